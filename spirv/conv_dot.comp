@@ -1,0 +1,69 @@
+#version 460
+// Q8 convolution on packed dot products, for Vulkan devices without matrix units.
+//
+// A workgroup owns TILE_M output pixels by TILE_N output channels, and walks their sums in steps of CHUNKS
+// chunks of 16 bytes. An invocation owns ROWS pixels by four channels. wgsl/conv/tiled.wgsl is its twin.
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_integer_dot_product : require
+#extension GL_GOOGLE_include_directive : require
+
+layout(constant_id = 0) const uint THREADS = 256;
+layout(constant_id = 1) const uint TILE_M = 64;
+layout(constant_id = 2) const uint TILE_N = 64;
+layout(constant_id = 3) const uint CHUNKS = 4;
+layout(constant_id = 4) const uint ROWS = 4;
+layout(local_size_x_id = 0) in;
+
+#include "conv.glsl"
+
+// [chunk][pixel] and [chunk][channel % 4][channel / 4], padded to spread a row's chunks over the banks.
+const uint INPUT_PITCH = TILE_M + 2;
+const uint WEIGHT_PITCH = TILE_N + 2;
+shared ivec4 input_tile[CHUNKS * INPUT_PITCH];
+shared ivec4 weight_tile[CHUNKS * WEIGHT_PITCH];
+
+int accumulate(ivec4 a, ivec4 b, int sum) {
+    return sum + dotPacked4x8EXT(a.x, b.x) + dotPacked4x8EXT(a.y, b.y) + dotPacked4x8EXT(a.z, b.z) + dotPacked4x8EXT(a.w, b.w);
+}
+
+void main() {
+    Params g = geometry();
+    Work work = find_work(g);
+    uint padding = table.padding;
+    uint column = gl_LocalInvocationIndex % COLUMNS, row = gl_LocalInvocationIndex / COLUMNS * ROWS;
+    find_anchors(g, work);
+
+    ivec4 sums[ROWS];
+    [[unroll]] for (uint i = 0; i < ROWS; i++) sums[i] = ivec4(0);
+
+    // Each turn starts the loads of one step, and multiplies the step before while they are on their way.
+    [[dont_unroll]] for (uint step = work.first_step; step <= work.end_step; step++) {
+        if (step < work.end_step) fetch(g, work, step, padding);
+        if (step > work.first_step) {
+            [[unroll]] for (uint chunk = 0; chunk < CHUNKS; chunk++) {
+                ivec4 w[4];
+                [[unroll]] for (uint lane = 0; lane < 4; lane++) w[lane] = weight_tile[chunk * WEIGHT_PITCH + lane * COLUMNS + column];
+                [[unroll]] for (uint i = 0; i < ROWS; i++) {
+                    ivec4 inputs = input_tile[chunk * INPUT_PITCH + row + i];
+                    [[unroll]] for (uint lane = 0; lane < 4; lane++) sums[i][lane] = accumulate(inputs, w[lane], sums[i][lane]);
+                }
+            }
+        }
+        if (step < work.end_step) {
+            // Everyone has read the old tiles before anyone overwrites them.
+            barrier();
+            [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
+                if (load_row(i) < TILE_M) input_tile[load_chunk() * INPUT_PITCH + load_row(i)] = ivec4(next_inputs[i]);
+            }
+            [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
+                uint at = load_chunk() * WEIGHT_PITCH + load_row(i) % 4 * COLUMNS + load_row(i) / 4;
+                if (load_row(i) < TILE_N) weight_tile[at] = ivec4(next_weights[i]);
+            }
+            barrier();
+        }
+    }
+
+    uint quad = work.first_quad + column;
+    Epilogue epilogue = load_epilogue(min(quad, work.end_quad - 1));
+    [[unroll]] for (uint i = 0; i < ROWS; i++) store(g, work, sums[i], work.first_pixel + row + i, quad, epilogue);
+}

@@ -1,0 +1,137 @@
+#version 460
+// Q8 convolution on matrix units: a matrix product whose left side is gathered on the fly.
+//
+// A workgroup owns TILE_M output pixels by TILE_N output channels, and walks their sums in steps of CHUNKS
+// chunks of 16 bytes. A subgroup owns FRAGMENTS_M by FRAGMENTS_N of the hardware's matrices. Where there are
+// too few outputs to fill the device, SLICES subgroups own the same ones and divide each step among them.
+//
+// THREADS assumes the device's largest subgroups. If the driver picks smaller ones, the surplus subgroups
+// help to load and store, and multiply nothing.
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+layout(constant_id = 0) const uint THREADS = 128;
+layout(constant_id = 1) const uint TILE_M = 64;
+layout(constant_id = 2) const uint TILE_N = 64;
+layout(constant_id = 3) const uint CHUNKS = 4;
+layout(constant_id = 4) const uint FRAGMENTS_M = 2;
+layout(constant_id = 5) const uint FRAGMENTS_N = 2;
+layout(constant_id = 6) const uint SLICES = 1;
+layout(constant_id = 7) const uint MATRIX_M = 16;
+layout(constant_id = 8) const uint MATRIX_N = 16;
+layout(constant_id = 9) const uint MATRIX_K = 32;
+layout(constant_id = 10) const uint SURPLUS_SUBGROUPS = 0;
+// The length of `scratch`: the larger of two stages and the staged sums.
+layout(constant_id = 11) const uint SCRATCH_CELLS = 1280;
+layout(local_size_x_id = 0) in;
+
+#include "conv.glsl"
+
+const uint SUBGROUPS_M = TILE_M / (FRAGMENTS_M * MATRIX_M);
+const uint SUBGROUPS_N = TILE_N / (FRAGMENTS_N * MATRIX_N);
+
+// Workgroup memory is counted in cells of 16 bytes. A matrix must start on a cell, so where matrices are
+// only 8 bytes deep, a chunk is spread over the first halves of two.
+shared uvec4 scratch[SCRATCH_CELLS];
+const uint CHUNK_CELLS = MATRIX_K == 8 ? 2 : 1;
+const uint MATRIX_CELLS = MATRIX_K * CHUNK_CELLS / 16;
+
+// A stage holds one step: the input rows, then the weight rows. A cell of padding staggers them over the banks.
+const uint ROW_CELLS = CHUNKS * CHUNK_CELLS + 1;
+const uint STAGE_CELLS = (TILE_M + TILE_N) * ROW_CELLS;
+// Matrices along one step, for each slice.
+const uint SLICE_DEPTH = CHUNKS * 16 / MATRIX_K / SLICES;
+
+// The epilogue stages one row of fragments from every subgroup at a time, as [slice][row][quad].
+const uint STAGED_ROWS = SUBGROUPS_M * MATRIX_M;
+const uint STAGED_PITCH = COLUMNS + 2;
+
+#define Inputs coopmat<int8_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
+#define Filters coopmat<int8_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
+#define Sums coopmat<int, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+
+void put(uint stage, uint row, uvec4 chunk) {
+    uint at = stage + row * ROW_CELLS + load_chunk() * CHUNK_CELLS;
+    scratch[at] = chunk;
+    if (CHUNK_CELLS == 2) scratch[at + 1] = chunk.zwzw;
+}
+
+void stash(uint stage) {
+    [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
+        if (TILE_M % LOAD_STRIDE == 0 || load_row(i) < TILE_M) put(stage, load_row(i), next_inputs[i]);
+    }
+    [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
+        if (TILE_N % LOAD_STRIDE == 0 || load_row(i) < TILE_N) put(stage, TILE_M + load_row(i), next_weights[i]);
+    }
+}
+
+void main() {
+    Params g = geometry();
+    Work work = find_work(g);
+    uint padding = table.padding;
+    uint column = gl_LocalInvocationIndex % COLUMNS, quad = work.first_quad + column;
+    find_anchors(g, work);
+
+    uint subgroup_n = gl_SubgroupID % SUBGROUPS_N;
+    uint subgroup_m = gl_SubgroupID / SUBGROUPS_N % SUBGROUPS_M;
+    uint slice = gl_SubgroupID / (SUBGROUPS_N * SUBGROUPS_M);
+    bool multiplies = SURPLUS_SUBGROUPS == 0 || slice < SLICES;
+    uint input_cell = subgroup_m * FRAGMENTS_M * MATRIX_M * ROW_CELLS + slice * SLICE_DEPTH * MATRIX_CELLS;
+    uint weight_cell = (TILE_M + subgroup_n * FRAGMENTS_N * MATRIX_N) * ROW_CELLS + slice * SLICE_DEPTH * MATRIX_CELLS;
+
+    Sums sums[FRAGMENTS_M * FRAGMENTS_N];
+    [[unroll]] for (uint i = 0; i < FRAGMENTS_M * FRAGMENTS_N; i++) sums[i] = Sums(0);
+
+    // Each turn starts the loads of one step, and multiplies the step before while they are on their way.
+    // With two stages, one barrier a turn is enough.
+    [[dont_unroll]] for (uint step = work.first_step; step <= work.end_step; step++) {
+        if (step < work.end_step) fetch(g, work, step, padding);
+        if (step > work.first_step && multiplies) {
+            uint stage = (step - 1) % 2 * STAGE_CELLS;
+            [[unroll]] for (uint k = 0; k < SLICE_DEPTH; k++) {
+                Filters w[FRAGMENTS_N];
+                [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+                    uint at = stage + weight_cell + j * MATRIX_N * ROW_CELLS + k * MATRIX_CELLS;
+                    coopMatLoad(w[j], scratch, at, ROW_CELLS, gl_CooperativeMatrixLayoutColumnMajor);
+                }
+                [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
+                    Inputs x;
+                    uint at = stage + input_cell + i * MATRIX_M * ROW_CELLS + k * MATRIX_CELLS;
+                    coopMatLoad(x, scratch, at, ROW_CELLS, gl_CooperativeMatrixLayoutRowMajor);
+                    [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+                        sums[i * FRAGMENTS_N + j] = coopMatMulAdd(x, w[j], sums[i * FRAGMENTS_N + j]);
+                    }
+                }
+            }
+        }
+        if (step < work.end_step) stash(step % 2 * STAGE_CELLS);
+        barrier();
+    }
+
+    // Which invocation holds which sum is the driver's secret, so the sums pass through workgroup memory.
+    // Each invocation then keeps to one quad of channels, and neighbours store neighbouring words.
+    Epilogue epilogue = load_epilogue(min(quad, work.end_quad - 1));
+    [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
+        if (i > 0) barrier();
+        if (multiplies) {
+            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+                uint at = (slice * STAGED_ROWS + subgroup_m * MATRIX_M) * STAGED_PITCH + (subgroup_n * FRAGMENTS_N + j) * MATRIX_N / 4;
+                coopMatStore(sums[i * FRAGMENTS_N + j], scratch, at, STAGED_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+            }
+        }
+        barrier();
+        [[unroll]] for (uint first = 0; first < STAGED_ROWS; first += THREADS / COLUMNS) {
+            uint row = first + gl_LocalInvocationIndex / COLUMNS;
+            if (STAGED_ROWS % (THREADS / COLUMNS) == 0 || row < STAGED_ROWS) {
+                uvec4 total = uvec4(0);
+                [[unroll]] for (uint s = 0; s < SLICES; s++) total += scratch[(s * STAGED_ROWS + row) * STAGED_PITCH + column];
+                uint pixel = work.first_pixel + (row / MATRIX_M * FRAGMENTS_M + i) * MATRIX_M + row % MATRIX_M;
+                store(g, work, ivec4(total), pixel, quad, epilogue);
+            }
+        }
+    }
+}

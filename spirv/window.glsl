@@ -1,0 +1,83 @@
+// Finds the input pixel under each tap of a sliding window. wgsl/window.wgsl is its twin, and explains it.
+
+const uint GENERIC = 0xffffffffu;
+
+uint known(uint constant, uint pushed) { return constant == GENERIC ? pushed : constant; }
+uint div_ceil(uint value, uint divisor) { return (value + divisor - 1) / divisor; }
+
+layout(constant_id = 100) const uint AXES = GENERIC;
+layout(constant_id = 101) const uint TRANSPOSED = GENERIC;
+layout(constant_id = 102) const uint KERNEL_X = GENERIC;
+layout(constant_id = 103) const uint KERNEL_Y = GENERIC;
+layout(constant_id = 104) const uint KERNEL_Z = GENERIC;
+layout(constant_id = 105) const uint STRIDE_X = GENERIC;
+layout(constant_id = 106) const uint STRIDE_Y = GENERIC;
+layout(constant_id = 107) const uint STRIDE_Z = GENERIC;
+layout(constant_id = 108) const uint DILATION_X = GENERIC;
+layout(constant_id = 109) const uint DILATION_Y = GENERIC;
+layout(constant_id = 110) const uint DILATION_Z = GENERIC;
+layout(constant_id = 111) const uint PAD_X = GENERIC;
+layout(constant_id = 112) const uint PAD_Y = GENERIC;
+layout(constant_id = 113) const uint PAD_Z = GENERIC;
+
+struct Window {
+    uvec3 in_size;
+    uint pixels;
+    uvec3 out_size;
+    uint axes;
+    uvec3 kernel;
+    uint transposed;
+    uvec3 stride;
+    uvec3 dilation;
+    uvec3 pad;
+};
+
+uvec3 known(uvec3 constant, uvec3 pushed) { return mix(constant, pushed, equal(constant, uvec3(GENERIC))); }
+
+Window specialize(Window w) {
+    w.axes = known(AXES, w.axes);
+    w.transposed = known(TRANSPOSED, w.transposed);
+    w.kernel = known(uvec3(KERNEL_X, KERNEL_Y, KERNEL_Z), w.kernel);
+    w.stride = known(uvec3(STRIDE_X, STRIDE_Y, STRIDE_Z), w.stride);
+    w.dilation = known(uvec3(DILATION_X, DILATION_Y, DILATION_Z), w.dilation);
+    w.pad = known(uvec3(PAD_X, PAD_Y, PAD_Z), w.pad);
+    bvec3 exists = lessThan(uvec3(0, 1, 2), uvec3(w.axes));
+    w.in_size = mix(uvec3(1), w.in_size, exists);
+    w.out_size = mix(uvec3(1), w.out_size, exists);
+    return w;
+}
+
+uint flatten(uvec3 position, uvec3 size) { return (position.z * size.y + position.y) * size.x + position.x; }
+
+uvec4 unflatten(uint index, uvec3 size) {
+    uint row = index / size.x, plane = row / size.y;
+    return uvec4(index % size.x, row % size.y, plane % size.z, plane / size.z);
+}
+
+struct Anchor {
+    uvec3 corner;
+    uint pixel;
+};
+
+Anchor anchor_of(Window w, uint output_pixel) {
+    uvec4 place = unflatten(output_pixel, w.out_size);
+    uint first = place.w * w.in_size.x * w.in_size.y * w.in_size.z;
+    if (w.transposed != 0) return Anchor(place.xyz - w.pad, first);
+    uvec3 corner = place.xyz * w.stride - w.pad;
+    return Anchor(corner, first + flatten(corner, w.in_size));
+}
+
+struct Tap {
+    bool inside;
+    uint pixel;
+};
+
+Tap locate(Window w, Anchor anchor, uvec3 tap) {
+    uvec3 offset = tap * w.dilation, position = anchor.corner + offset;
+    if (w.transposed != 0) {
+        uvec3 source = position / w.stride;
+        bool inside = source * w.stride == position && all(lessThan(source, w.in_size));
+        return Tap(inside, anchor.pixel + flatten(source, w.in_size));
+    }
+    return Tap(all(lessThan(position, w.in_size)), anchor.pixel + flatten(offset, w.in_size));
+}

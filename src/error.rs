@@ -1,0 +1,78 @@
+//! The crate's one error type.
+
+use std::fmt;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in which operation, and with which values.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{operation}: {message}")]
+pub struct Error {
+    kind: ErrorKind,
+    operation: &'static str,
+    message: String,
+}
+
+/// The class of an [`Error`], for callers that react to some of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The shapes, types or options make no sense together.
+    InvalidArgument,
+    /// The request makes sense but exceeds a limit of the device or of this crate.
+    Limit,
+    /// No adapter matches the request.
+    NoAdapter,
+    /// The device has no memory left.
+    OutOfMemory,
+    /// The device was destroyed, reset or unplugged.
+    DeviceLost,
+    /// The driver refused a pipeline or a submission, or lacks a feature.
+    Driver,
+    /// A file could not be read or written.
+    Io,
+    /// A file does not hold what it should.
+    Format,
+}
+
+impl Error {
+    /// The public method that the failure surfaces in names the operation, through [`during`].
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, operation: "tensor8", message: message.to_string() }
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The name of the method that failed, such as `"conv2d"`.
+    pub fn operation(&self) -> &str {
+        self.operation
+    }
+}
+
+/// Runs `body`, and blames `operation` for any error.
+pub(crate) fn during<T>(operation: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    body().map_err(|error| Error { operation, ..error })
+}
+
+/// Returns an error of the given [`ErrorKind`] with a formatted message.
+macro_rules! bail {
+    ($kind:ident, $($message:tt)+) => {
+        return Err($crate::error::Error::new($crate::error::ErrorKind::$kind, format_args!($($message)+)))
+    };
+}
+
+/// Returns an [`ErrorKind::InvalidArgument`] error unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
+            $crate::error::bail!(InvalidArgument, $($message)+);
+        }
+    }};
+}
+
+pub(crate) use {bail, ensure};

@@ -1,0 +1,216 @@
+//! Pooled storage buffers, and the results that are remembered with them.
+
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use wgpu::BufferUsages;
+
+use super::{Gpu, lock};
+use crate::error::{Result, bail};
+
+/// Shaders move up to 16 bytes at once, so every buffer is a whole number of those.
+pub(super) const ALIGNMENT: u64 = 16;
+/// The byte that fills a poisoned buffer: NaN as a float, and not zero as an integer.
+pub(super) const JUNK: u8 = 0xff;
+const GUARD_BYTES: u64 = 256;
+/// The pool frees its oldest buffers to keep its idle ones under these bounds.
+const IDLE_BYTES: u64 = 1 << 30;
+const IDLE_BUFFERS: usize = 512;
+const DERIVED_KEPT: usize = 16;
+
+/// A shared handle to device memory that is written once. The last handle returns it to the pool.
+#[derive(Clone)]
+pub(crate) struct Buffer(Arc<Lease>);
+
+struct Lease {
+    raw: wgpu::Buffer,
+    bytes: u64,
+    id: u64,
+    pool: Arc<Pool>,
+    derived: Memo<(&'static str, Vec<u64>)>,
+}
+
+impl Buffer {
+    /// Names these contents: a recycled allocation gets a new id.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// A buffer computed from this one, such as packed weights. It is made on first use and freed with this
+    /// one. `key` must hold everything else that the result depends on.
+    pub fn derived(
+        &self,
+        what: &'static str,
+        key: Vec<u64>,
+        make: impl FnOnce() -> Result<Self>,
+    ) -> Result<Self> {
+        self.0.derived.get((what, key), make)
+    }
+
+    pub(super) fn raw(&self) -> &wgpu::Buffer {
+        &self.0.raw
+    }
+
+    /// The bytes that kernels may write. The allocation may be larger.
+    pub(super) fn bytes(&self) -> u64 {
+        self.0.bytes
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.pool.release(self.raw.clone());
+    }
+}
+
+/// A bounded map of buffers that forgets the least recently used.
+pub(super) struct Memo<K> {
+    capacity: usize,
+    state: Mutex<(u64, HashMap<K, (u64, Buffer)>)>,
+}
+
+impl<K: Hash + Eq> Memo<K> {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, state: Mutex::default() }
+    }
+
+    fn get(&self, key: K, make: impl FnOnce() -> Result<Buffer>) -> Result<Buffer> {
+        let now = {
+            let (clock, entries) = &mut *lock(&self.state);
+            *clock += 1;
+            if let Some((used, buffer)) = entries.get_mut(&key) {
+                *used = *clock;
+                return Ok(buffer.clone());
+            }
+            *clock
+        };
+        // Unlocked, because `make` may derive buffers itself. Two threads may both make it, to no harm.
+        let buffer = make()?;
+        let (_, entries) = &mut *lock(&self.state);
+        if entries.len() >= self.capacity {
+            let oldest = entries.values().map(|(used, _)| *used).min();
+            entries.retain(|_, (used, _)| Some(*used) != oldest);
+        }
+        entries.insert(key, (now, buffer.clone()));
+        Ok(buffer)
+    }
+}
+
+pub(super) struct Pool {
+    pub poison: bool,
+    /// Counts submissions, and so names the batch that is being recorded.
+    pub batch: AtomicU64,
+    leases: AtomicU64,
+    allocated_bytes: AtomicU64,
+    /// Oldest first, each with the batch in which it was released.
+    idle: Mutex<Vec<(wgpu::Buffer, u64)>>,
+}
+
+/// Who fills a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Writer {
+    /// Dispatches run in order, so one may overwrite a buffer that a pending dispatch still reads.
+    Dispatch,
+    /// An upload lands ahead of the whole pending batch, so it needs a buffer that the batch does not use.
+    Upload,
+}
+
+impl Pool {
+    pub fn new(poison: bool) -> Self {
+        let zero = || AtomicU64::new(0);
+        Self { poison, batch: zero(), leases: zero(), allocated_bytes: zero(), idle: Mutex::default() }
+    }
+
+    fn take(&self, size: u64, writer: Writer) -> Option<wgpu::Buffer> {
+        let mut idle = lock(&self.idle);
+        let pending = self.batch.load(Ordering::SeqCst);
+        // The most recent fit is the likeliest to be in the device's cache.
+        let index = idle.iter().rposition(|(raw, released)| {
+            raw.size() == size && (writer == Writer::Dispatch || *released < pending)
+        })?;
+        Some(idle.remove(index).0)
+    }
+
+    fn release(&self, raw: wgpu::Buffer) {
+        lock(&self.idle).push((raw, self.batch.load(Ordering::SeqCst)));
+    }
+
+    fn trim(&self, max_bytes: u64) {
+        let mut idle = lock(&self.idle);
+        let mut bytes: u64 = idle.iter().map(|(raw, _)| raw.size()).sum();
+        while bytes > max_bytes || idle.len() > IDLE_BUFFERS {
+            let size = idle.remove(0).0.size();
+            bytes -= size;
+            self.allocated_bytes.fetch_sub(size, Ordering::Relaxed);
+        }
+    }
+}
+
+/// Rounds up to one of eight sizes in each doubling, so that similar tensors share buffers.
+fn size_class(bytes: u64) -> u64 {
+    bytes.next_multiple_of((bytes.next_power_of_two() / 16).max(256))
+}
+
+impl Gpu {
+    /// A buffer for a dispatch to fill. Until then it holds junk.
+    pub fn allocate(&self, bytes: u64) -> Result<Buffer> {
+        self.lease(bytes, Writer::Dispatch)
+    }
+
+    /// A small read-only buffer with these contents, shared by all who ask for the same.
+    pub fn constant(&self, bytes: &[u8]) -> Result<Buffer> {
+        self.constants.get(bytes.to_vec(), || self.upload(bytes))
+    }
+
+    /// The size of all buffers in use and in the pool.
+    pub fn allocated_bytes(&self) -> u64 {
+        self.pool.allocated_bytes.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn lease(&self, bytes: u64, writer: Writer) -> Result<Buffer> {
+        let (pool, limit) = (&self.pool, self.caps.binding_bytes);
+        if bytes > limit {
+            bail!(Limit, "a buffer of {bytes} bytes exceeds the {limit} that this device can bind");
+        }
+        let bytes = bytes.max(1).next_multiple_of(ALIGNMENT);
+        let size = size_class(bytes + if pool.poison { GUARD_BYTES } else { 0 }).min(limit);
+        let raw = match pool.take(size, if pool.poison { Writer::Upload } else { writer }) {
+            Some(raw) => raw,
+            None => self.grow(size)?,
+        };
+        if pool.poison {
+            let junk = vec![JUNK; size as usize];
+            self.guarded(format_args!("poison a buffer"), || self.queue.write_buffer(&raw, 0, &junk))?;
+        }
+        let id = pool.leases.fetch_add(1, Ordering::Relaxed);
+        Ok(Buffer(Arc::new(Lease {
+            raw,
+            bytes,
+            id,
+            pool: Arc::clone(pool),
+            derived: Memo::new(DERIVED_KEPT),
+        })))
+    }
+
+    fn grow(&self, size: u64) -> Result<wgpu::Buffer> {
+        let create = |idle_bytes: u64| {
+            self.pool.trim(idle_bytes);
+            self.create_buffer(size, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+        };
+        let raw = create(IDLE_BYTES).or_else(|_| create(0))?;
+        self.pool.allocated_bytes.fetch_add(size, Ordering::Relaxed);
+        Ok(raw)
+    }
+
+    pub(super) fn create_buffer(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
+        let descriptor =
+            wgpu::BufferDescriptor { label: Some("tensor8"), size, usage, mapped_at_creation: false };
+        self.guarded(format_args!("allocate {size} bytes"), || self.device.create_buffer(&descriptor))
+    }
+}

@@ -1,0 +1,65 @@
+//! What a device can do, as plain data that the choice of kernels reads.
+
+use std::{fmt, str::FromStr};
+
+use crate::error::{Error, Result, bail, during};
+
+/// A tier of shaders. Integer results are the same bytes on all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Path {
+    /// WGSL within WebGPU's default limits, with no optional features.
+    Portable,
+    /// WGSL with push constants, subgroups and the adapter's own limits.
+    Wgsl,
+    /// As [`Path::Wgsl`], with Q8 convolutions in SPIR-V, on matrix units where there are any. Vulkan only.
+    Native,
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Portable => "portable",
+            Self::Wgsl => "wgsl",
+            Self::Native => "native",
+        })
+    }
+}
+
+impl FromStr for Path {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        during("Path::from_str", || match name.trim().to_ascii_lowercase().as_str() {
+            "portable" => Ok(Self::Portable),
+            "wgsl" => Ok(Self::Wgsl),
+            "native" => Ok(Self::Native),
+            _ => bail!(InvalidArgument, "{name:?} is not a path; choose portable, wgsl or native"),
+        })
+    }
+}
+
+/// A device's int8 matrix instruction: a subgroup multiplies `m x k` by `k x n` into `i32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct MatrixUnits {
+    pub m: u32,
+    pub n: u32,
+    pub k: u32,
+    /// The driver may pick any subgroup size from the smallest to the largest.
+    pub smallest_subgroup: u32,
+    pub largest_subgroup: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Caps {
+    pub path: Path,
+    pub matrix: Option<MatrixUnits>,
+    pub subgroups: bool,
+    /// Whether a CPU emulates the device.
+    pub software: bool,
+    pub push_constant_bytes: u32,
+    pub workgroup_threads: u32,
+    pub workgroup_bytes: u32,
+    pub workgroups_per_axis: u32,
+    pub binding_bytes: u64,
+}

@@ -1,0 +1,60 @@
+//! Asks Vulkan for what wgpu enables but does not report.
+
+use ash::{khr, vk};
+
+use super::{Instructions, MatrixUnits};
+
+pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Instructions {
+    // SAFETY: the handle is only queried, never destroyed, and the guard ends with this function.
+    let Some(hal) = (unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }) else {
+        return Instructions::default();
+    };
+    let (shared, physical) = (hal.shared_instance(), hal.raw_physical_device());
+    let capabilities = hal.physical_device_capabilities();
+    let version = capabilities.properties().api_version.min(shared.instance_api_version());
+    let vulkan_1_3 = version >= vk::API_VERSION_1_3;
+    if version < vk::API_VERSION_1_2
+        || !(vulkan_1_3 || capabilities.supports_extension(khr::shader_integer_dot_product::NAME))
+    {
+        return Instructions::default();
+    }
+
+    let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default();
+    let mut small = vk::PhysicalDeviceShaderFloat16Int8Features::default();
+    let mut features = vk::PhysicalDeviceFeatures2::default().push_next(&mut dot).push_next(&mut small);
+    // SAFETY: `physical` belongs to this instance, and the checks above show that it knows both structures.
+    unsafe { shared.raw_instance().get_physical_device_features2(physical, &mut features) };
+
+    // The matrix kernel is SPIR-V 1.6, which guarantees it full subgroups.
+    let has_matrices = vulkan_1_3
+        && small.shader_int8 == vk::TRUE
+        && capabilities.supports_extension(khr::cooperative_matrix::NAME);
+    let extension = khr::cooperative_matrix::Instance::new(shared.entry(), shared.raw_instance());
+    let shapes = if has_matrices {
+        // SAFETY: the device offers the extension, and `physical` belongs to this instance.
+        unsafe { extension.get_physical_device_cooperative_matrix_properties(physical) }.unwrap_or_default()
+    } else {
+        Vec::new()
+    };
+    let info = adapter.get_info();
+    let matrix = shapes.iter().filter(|shape| is_usable(shape)).map(|shape| MatrixUnits {
+        m: shape.m_size,
+        n: shape.n_size,
+        k: shape.k_size,
+        smallest_subgroup: info.subgroup_min_size,
+        largest_subgroup: info.subgroup_max_size,
+    });
+    Instructions {
+        packed_dot: dot.shader_integer_dot_product == vk::TRUE,
+        matrix: matrix.max_by_key(|units| units.m * units.n * units.k),
+    }
+}
+
+/// Signed bytes into wrapping 32-bit sums, in a shape that the kernel's tiles can be built from.
+fn is_usable(shape: &vk::CooperativeMatrixPropertiesKHR<'_>) -> bool {
+    let (byte, sum) = (vk::ComponentTypeKHR::SINT8, vk::ComponentTypeKHR::SINT32);
+    [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [byte, byte, sum, sum]
+        && shape.scope == vk::ScopeKHR::SUBGROUP
+        && shape.saturating_accumulation == vk::FALSE
+        && [shape.m_size, shape.n_size, shape.k_size].iter().all(|size| [8, 16, 32].contains(size))
+}

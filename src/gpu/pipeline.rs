@@ -1,0 +1,169 @@
+//! Compiles variants into pipelines, once each.
+
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+use super::{
+    Gpu, lock,
+    shader::{Code, PARAMS_BINDING, Variant},
+};
+use crate::error::Result;
+
+/// Past this many pipelines, a new geometry runs on the generic pipeline of its kernel.
+const MAX_SPECIALIZED: usize = 512;
+
+/// When a kernel is compiled for a layer's channels, kernel size, stride, dilation and padding.
+/// Batch and image size never need a pipeline of their own. Integer results do not depend on the choice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Specialization {
+    /// A few generic pipelines serve every geometry: the quickest start.
+    Never,
+    /// Each new geometry is compiled on first use: the quickest steady state.
+    #[default]
+    UpFront,
+}
+
+pub(super) struct Pipeline {
+    pub raw: wgpu::ComputePipeline,
+    pub bindings: wgpu::BindGroupLayout,
+    /// Whether the parameters travel as push constants, or else in a uniform buffer.
+    pub pushed: bool,
+    pub name: Arc<str>,
+}
+
+/// A variant, with the values of its `fixed` parameters unless it is generic.
+type Key = (Variant, Vec<u32>);
+type Slot = Arc<OnceLock<Result<Arc<Pipeline>>>>;
+
+pub(super) struct Pipelines {
+    specialization: Specialization,
+    slots: Mutex<HashMap<Key, Slot>>,
+}
+
+impl Pipelines {
+    pub fn new(specialization: Specialization) -> Self {
+        Self { specialization, slots: Mutex::default() }
+    }
+}
+
+impl Gpu {
+    pub(super) fn pipeline(&self, variant: Variant, fixed: Vec<u32>) -> Result<Arc<Pipeline>> {
+        let mut key = (variant, fixed);
+        let slot = {
+            let mut slots = lock(&self.pipelines.slots);
+            let full = slots.len() >= MAX_SPECIALIZED && !slots.contains_key(&key);
+            if full || self.pipelines.specialization == Specialization::Never {
+                key.1.clear();
+            }
+            match slots.get(&key) {
+                Some(slot) => Arc::clone(slot),
+                None => Arc::clone(slots.entry(key.clone()).or_default()),
+            }
+        };
+        // Outside the lock, so that only threads that need this pipeline wait for the compiler.
+        let pipeline = slot.get_or_init(|| self.compile(&key.0, &key.1).map(Arc::new)).clone();
+        if pipeline.is_err() {
+            // The cause may pass, as a lack of memory does.
+            lock(&self.pipelines.slots).remove(&key);
+        }
+        pipeline
+    }
+
+    /// The variant of each pipeline.
+    #[cfg(feature = "__internals")]
+    pub fn compiled(&self) -> Vec<Variant> {
+        lock(&self.pipelines.slots).keys().map(|(variant, _)| variant.clone()).collect()
+    }
+
+    fn compile(&self, variant: &Variant, fixed: &[u32]) -> Result<Pipeline> {
+        log::debug!("compiling {variant} for {fixed:?}");
+        let name: Arc<str> = variant.to_string().into();
+        let block = (variant.kernel.params)();
+        let pushed = block.bytes <= self.caps.push_constant_bytes;
+        let mut constants: Vec<(String, u32)> = block.constant_names().zip(fixed.iter().copied()).collect();
+
+        let module = match variant.kernel.code {
+            Code::Wgsl(files) => self.wgsl_module(&name, variant.wgsl(files, pushed))?,
+            Code::Spirv(modules) => {
+                self.spirv_module(&name, variant.spirv(modules, pushed, std::mem::take(&mut constants))?)?
+            }
+        };
+        let overrides: Vec<(&str, f64)> =
+            constants.iter().map(|(name, value)| (&**name, f64::from(*value))).collect();
+
+        let (raw, bindings) = self.guarded(format_args!("compile {name}"), || {
+            let bindings = self.bind_group_layout(variant, pushed);
+            let layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+                label: Some(&name),
+                bind_group_layouts: &[Some(&bindings)],
+                immediate_size: if pushed { block.bytes } else { 0 },
+            });
+            let raw = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: Some(&name),
+                layout: Some(&layout),
+                module: &module,
+                entry_point: Some("main"),
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    constants: &overrides,
+                    // Every kernel writes its workgroup memory before it reads it.
+                    zero_initialize_workgroup_memory: false,
+                },
+                cache: None,
+            });
+            (raw, bindings)
+        })?;
+        Ok(Pipeline { raw, bindings, pushed, name })
+    }
+
+    fn wgsl_module(&self, name: &str, source: String) -> Result<wgpu::ShaderModule> {
+        let descriptor = wgpu::ShaderModuleDescriptor {
+            label: Some(name),
+            source: wgpu::ShaderSource::Wgsl(source.into()),
+        };
+        self.guarded(format_args!("translate {name}"), || {
+            // SAFETY: naga's checks cost a convolution 2.2x, and our shaders do without them. Each index,
+            // divisor and loop bound follows from sizes that `op` has checked and that also sized the
+            // buffers. None comes from a tensor's contents.
+            unsafe {
+                self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
+            }
+        })
+    }
+
+    fn spirv_module(&self, name: &str, words: Vec<u32>) -> Result<wgpu::ShaderModule> {
+        // Only Metal reads the workgroup size from here; Vulkan takes it from the module.
+        let entry_points =
+            [wgpu::PassthroughShaderEntryPoint { name: "main".into(), workgroup_size: (1, 1, 1) }];
+        let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
+            label: Some(name),
+            spirv: Some(Cow::Owned(words)),
+            entry_points: Cow::Borrowed(&entry_points),
+            ..Default::default()
+        };
+        self.guarded(format_args!("load {name}"), || {
+            // SAFETY: the module is one of ours, validated by `cargo xtask shaders`, and is chosen only where
+            // `Caps` shows its instructions and limits. Its indices are bounded as the WGSL's are.
+            unsafe { self.device.create_shader_module_passthrough(descriptor) }
+        })
+    }
+
+    fn bind_group_layout(&self, variant: &Variant, pushed: bool) -> wgpu::BindGroupLayout {
+        let entry = |binding: u32, ty: wgpu::BufferBindingType| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            count: None,
+        };
+        let inputs = variant.kernel.inputs;
+        let storage =
+            |binding| entry(binding, wgpu::BufferBindingType::Storage { read_only: binding < inputs });
+        let uniform = (!pushed).then(|| entry(PARAMS_BINDING, wgpu::BufferBindingType::Uniform));
+        let entries: Vec<_> = (0..=inputs).map(storage).chain(uniform).collect();
+        self.device
+            .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
+    }
+}

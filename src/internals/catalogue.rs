@@ -1,0 +1,110 @@
+//! Every shader that the crate can compile, for the static checks of `cargo xtask shaders`.
+
+use std::collections::HashSet;
+
+use crate::{
+    Path, Result,
+    gpu::{
+        Caps, MatrixUnits,
+        native::spirv::specialize,
+        shader::{Code, Variant},
+    },
+    kernel,
+};
+
+/// One variant of a kernel, with its parameters pushed or in a uniform buffer.
+pub struct Shader {
+    /// Unique, and fit to be a file's name.
+    pub name: String,
+    /// The complete module.
+    pub source: Source,
+    /// The name and byte offset of each scalar and vector in the Rust side's parameter block.
+    pub fields: Vec<(&'static str, u32)>,
+    /// The size of that block.
+    pub params_bytes: u32,
+    /// The geometry constants that the host sets in a specialized pipeline.
+    pub geometry: Vec<String>,
+    /// Storage buffers that are read. The one after them is written.
+    pub inputs: u32,
+    /// The most invocations that a workgroup may have on the least device that is given this variant.
+    pub max_threads: u32,
+    /// The most workgroup memory, likewise.
+    pub max_workgroup_bytes: u32,
+}
+
+/// The code of a [`Shader`].
+pub enum Source {
+    /// WGSL as naga takes it: without `enable subgroups;`.
+    Wgsl(String),
+    /// SPIR-V with the variant's constants set, and its geometry still generic.
+    Spirv(Vec<u32>),
+}
+
+impl Shader {
+    /// SPIR-V with every geometry constant set to `value`.
+    pub fn specialized(&self, words: &[u32], value: u32) -> Result<Vec<u32>> {
+        let constants: Vec<_> = self.geometry.iter().map(|name| (name.clone(), value)).collect();
+        specialize(bytemuck::cast_slice(words), &constants)
+    }
+}
+
+/// WebGPU's default limits, which every kernel but the matrix one keeps to.
+const LEAST: Caps = Caps {
+    path: Path::Native,
+    matrix: None,
+    subgroups: true,
+    software: false,
+    push_constant_bytes: 128,
+    workgroup_threads: 256,
+    workgroup_bytes: 16 << 10,
+    workgroups_per_axis: 65_535,
+    binding_bytes: 128 << 20,
+};
+
+/// Matrix shape, subgroup sizes and workgroup memory in KiB: NVIDIA, AMD, Intel and lavapipe.
+const MATRIX_DEVICES: [([u32; 3], [u32; 2], u32); 4] = [
+    ([16, 16, 32], [32, 32], 48),
+    ([16, 16, 16], [32, 64], 64),
+    ([8, 8, 32], [8, 32], 32),
+    ([8, 8, 8], [8, 8], 32),
+];
+
+/// All variants, the matrix kernel's for each of several devices.
+pub fn shaders() -> Result<Vec<Shader>> {
+    let with_matrices =
+        MATRIX_DEVICES.map(|([m, n, k], [smallest_subgroup, largest_subgroup], kibibytes)| Caps {
+            matrix: Some(MatrixUnits { m, n, k, smallest_subgroup, largest_subgroup }),
+            workgroup_threads: 1024,
+            workgroup_bytes: kibibytes << 10,
+            ..LEAST
+        });
+    let mut seen = HashSet::new();
+    let mut shaders = Vec::new();
+    for caps in [LEAST].iter().chain(&with_matrices) {
+        for variant in kernel::variants(caps).into_iter().filter(|variant| seen.insert(variant.clone())) {
+            shaders.push(shader(&variant, caps, true)?);
+            shaders.push(shader(&variant, caps, false)?);
+        }
+    }
+    Ok(shaders)
+}
+
+fn shader(variant: &Variant, caps: &Caps, pushed: bool) -> Result<Shader> {
+    let block = (variant.kernel.params)();
+    let source = match variant.kernel.code {
+        Code::Wgsl(files) => Source::Wgsl(variant.wgsl(files, pushed)),
+        Code::Spirv(modules) => Source::Spirv(variant.spirv(modules, pushed, Vec::new())?),
+    };
+    Ok(Shader {
+        name: format!("{variant} {}", if pushed { "pushed" } else { "uniform" })
+            .replace(' ', "-")
+            .replace('=', "_"),
+        source,
+        fields: block.fields.iter().map(|field| (field.name, field.offset)).collect(),
+        params_bytes: block.bytes,
+        geometry: block.constant_names().collect(),
+        inputs: variant.kernel.inputs,
+        max_threads: caps.workgroup_threads,
+        max_workgroup_bytes: caps.workgroup_bytes,
+    })
+}

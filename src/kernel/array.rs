@@ -1,0 +1,117 @@
+//! A tensor's data as kernels see it: a buffer, and how to read it.
+
+use std::{borrow::Cow, sync::Arc};
+
+use super::encoding::Encoding;
+use crate::{
+    dtype::{DType, Element},
+    error::Result,
+    gpu::{Buffer, Dispatch, Gpu, params::Params, shader::Variant},
+    shape::Shape,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Layout {
+    /// Row-major, as the shape reads.
+    Dense,
+    /// `[batch, spatial.., pitch]`, where the lanes between the channels and the [`pitch`] hold junk.
+    ChannelsLast,
+}
+
+/// The elements from one pixel to the next in [`Layout::ChannelsLast`]. A pixel is whole quads, and for
+/// bytes whole chunks of 16, unless one word holds it: an RGB image would be five times its size.
+pub(crate) fn pitch(dtype: DType, channels: usize) -> usize {
+    channels.next_multiple_of(if dtype.is_byte() && channels > 4 { 16 } else { 4 })
+}
+
+#[derive(Clone)]
+pub(crate) struct Array {
+    pub buffer: Buffer,
+    pub shape: Shape,
+    pub dtype: DType,
+    pub layout: Layout,
+    pub encoding: Option<Encoding>,
+    /// The pipeline that computed the values.
+    pub kernel: Option<Arc<str>>,
+}
+
+impl Array {
+    /// An array for a dispatch to [`fill`](Self::fill).
+    pub fn allocate(gpu: &Gpu, shape: Shape, dtype: DType, layout: Layout) -> Result<Self> {
+        let buffer = gpu.allocate(stored_elements(&shape, dtype, layout) * dtype.size_in_bytes() as u64)?;
+        Ok(Self { layout, ..Self::dense(buffer, shape, dtype) })
+    }
+
+    pub fn dense(buffer: Buffer, shape: Shape, dtype: DType) -> Self {
+        Self { buffer, shape, dtype, layout: Layout::Dense, encoding: None, kernel: None }
+    }
+
+    /// `bytes` are row-major and little-endian.
+    pub fn upload(gpu: &Gpu, bytes: &[u8], shape: Shape, dtype: DType) -> Result<Self> {
+        let mut bytes = Cow::Borrowed(bytes);
+        if dtype == DType::U8 {
+            flip_signs(bytes.to_mut());
+        }
+        Ok(Self::dense(gpu.upload(&bytes)?, shape, dtype))
+    }
+
+    /// Waits for a dense array, and returns it as `T`: its own type, or bytes.
+    pub fn read<T: Element>(&self, gpu: &Gpu) -> Result<Vec<T>> {
+        let count = self.shape.elements() * self.dtype.size_in_bytes() / size_of::<T>();
+        let mut values = gpu.read::<T>(&self.buffer, count)?;
+        if self.dtype == DType::U8 {
+            flip_signs(bytemuck::cast_slice_mut(&mut values));
+        }
+        Ok(values)
+    }
+
+    /// Queues the dispatch that computes this array.
+    pub fn fill(
+        mut self,
+        gpu: &Gpu,
+        variant: Variant,
+        params: impl Params,
+        inputs: &[&Buffer],
+        workgroups: usize,
+    ) -> Result<Self> {
+        self.kernel =
+            Some(gpu.dispatch(Dispatch { variant, params, inputs, output: &self.buffer, workgroups })?);
+        Ok(self)
+    }
+
+    pub fn encoded(self, encoding: Option<Encoding>) -> Self {
+        Self { encoding, ..self }
+    }
+
+    /// The array's encoding, or for plain values the one that changes nothing.
+    pub fn encoding_or_identity(&self, gpu: &Gpu) -> Result<Encoding> {
+        self.encoding.clone().map_or_else(|| Encoding::identity(gpu, self.dtype), Ok)
+    }
+
+    /// The axis that the scales vary along.
+    pub fn quant_axis(&self) -> Option<usize> {
+        self.encoding.as_ref().and_then(|encoding| encoding.axis)
+    }
+
+    /// The [`pitch`] that this array has, or would have, in [`Layout::ChannelsLast`].
+    pub fn pitch(&self) -> usize {
+        pitch(self.dtype, self.shape[1])
+    }
+
+    /// Quads in the buffer, padding included.
+    pub fn quads(&self) -> usize {
+        stored_elements(&self.shape, self.dtype, self.layout).div_ceil(4) as usize
+    }
+}
+
+fn stored_elements(shape: &Shape, dtype: DType, layout: Layout) -> u64 {
+    match layout {
+        Layout::Dense => shape.elements() as u64,
+        Layout::ChannelsLast => (shape[0] * shape.inner(1)) as u64 * pitch(dtype, shape[1]) as u64,
+    }
+}
+
+/// Between `u8` and the `i8` that is 128 less, either way. See [`DType::stored`].
+fn flip_signs(bytes: &mut [u8]) {
+    bytes.iter_mut().for_each(|byte| *byte ^= 0x80);
+}

@@ -1,0 +1,136 @@
+//! Which kernel runs a convolution, judged from its shape and the device alone.
+
+use std::fmt;
+
+use super::{
+    filter::Blocks,
+    tile::{DotTile, MatrixTile},
+};
+use crate::{
+    gpu::{Caps, Path},
+    kernel::workgroups_for,
+    op::conv::ConvShape,
+};
+
+/// The pixels that one invocation of the direct kernel may own.
+pub(super) const RUNS: [u32; 2] = [1, 4];
+
+/// Mesa 22 ends an invocation's loops after 65,535 turns in all. This many steps, with their inner loops,
+/// stay well under that.
+const MOST_SOFTWARE_STEPS: usize = 512;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Problem<'a> {
+    pub shape: &'a ConvShape,
+    /// Whether both operands are bytes.
+    pub bytes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Algorithm {
+    /// SPIR-V on matrix units.
+    Matrix(MatrixTile),
+    /// SPIR-V on packed dot products.
+    Dot(DotTile),
+    /// WGSL on packed dot products or floats.
+    Tiled(DotTile),
+    /// WGSL without tiles.
+    Direct { run: u32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Plan {
+    pub algorithm: Algorithm,
+    /// Workgroups that share each sum. More than one takes a second dispatch.
+    pub splits: usize,
+}
+
+impl Algorithm {
+    /// Pixels, channels and chunks in a step. `None` for the direct kernel.
+    pub fn tile(self) -> Option<[usize; 3]> {
+        let sizes = match self {
+            Self::Matrix(tile) => [tile.pixels(), tile.channels(), tile.chunks()],
+            Self::Dot(tile) | Self::Tiled(tile) => [tile.pixels, tile.channels, tile.chunks],
+            Self::Direct { .. } => return None,
+        };
+        Some(sizes.map(|size| size as usize))
+    }
+
+    pub(super) fn blocks(self, Problem { shape, bytes }: Problem<'_>) -> Option<Blocks> {
+        match self {
+            Self::Direct { .. } => None,
+            _ if !bytes => Blocks::of_floats(shape),
+            // Matrix units have products to spare, and 32 bytes are what a load from memory brings anyway.
+            Self::Matrix(_) => Some(Blocks::of_bytes(shape, 32)),
+            Self::Dot(_) | Self::Tiled(_) => Some(Blocks::of_bytes(shape, 16)),
+        }
+    }
+
+    pub(super) fn workgroups(self, problem: Problem<'_>, splits: usize) -> usize {
+        let shape = problem.shape;
+        let quads = shape.out_channels().div_ceil(4);
+        if let (Some([pixels, channels, _]), Some(blocks)) = (self.tile(), self.blocks(problem)) {
+            let column_tiles = quads.div_ceil(blocks.quads) * blocks.quads.div_ceil(channels / 4);
+            return shape.pixels().div_ceil(pixels) * column_tiles * splits;
+        }
+        let Self::Direct { run } = self else {
+            unreachable!("a tiled kernel is only chosen where it has blocks")
+        };
+        let width =
+            shape.window.axes.last().filter(|_| !shape.window.is_pointwise()).map_or(1, |axis| axis.output);
+        workgroups_for(shape.pixels() / width * width.div_ceil(run as usize) * quads * splits)
+    }
+
+    /// Turns of the main loop in a whole sum.
+    fn steps(self, problem: Problem<'_>) -> usize {
+        match (self.tile(), self.blocks(problem)) {
+            (Some([_, _, chunks]), Some(blocks)) => {
+                blocks.depth(problem.shape).div_ceil(chunks * if problem.bytes { 16 } else { 4 })
+            }
+            _ => problem.shape.depth(),
+        }
+    }
+
+    /// The fewest splits that are right on this device.
+    pub fn least_splits(self, caps: &Caps, problem: Problem<'_>) -> usize {
+        if caps.software { self.steps(problem).div_ceil(MOST_SOFTWARE_STEPS) } else { 1 }
+    }
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [pixels, channels, chunks] = self.tile().unwrap_or_default();
+        match self {
+            Self::Matrix(tile) => write!(f, "matrix {pixels}x{channels}x{chunks} by {:?}", tile.subgroups),
+            Self::Dot(_) => write!(f, "dot {pixels}x{channels}x{chunks}"),
+            Self::Tiled(_) => write!(f, "tiled {pixels}x{channels}x{chunks}"),
+            Self::Direct { run } => write!(f, "direct {run}"),
+        }
+    }
+}
+
+/// Every kernel that can run the problem on the device's path.
+pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
+    let tiles = DotTile::ALL.iter().copied().filter(|tile| tile.threads() <= caps.workgroup_threads);
+    let mut all: Vec<_> = match (problem.bytes, caps.path) {
+        (true, Path::Native) => {
+            MatrixTile::all(caps).map(Algorithm::Matrix).chain(tiles.map(Algorithm::Dot)).collect()
+        }
+        _ => tiles.map(Algorithm::Tiled).collect(),
+    };
+    all.retain(|algorithm| algorithm.blocks(problem).is_some());
+    all.extend(RUNS.map(|run| Algorithm::Direct { run }));
+    all
+}
+
+pub(crate) fn choose(caps: &Caps, problem: Problem<'_>) -> Plan {
+    let all = candidates(caps, problem);
+    let algorithm = if problem.shape.group_in == 1 && problem.shape.groups > 1 {
+        all[all.len() - 1]
+    } else {
+        *all.iter()
+            .find(|a| matches!(a, Algorithm::Dot(t) | Algorithm::Tiled(t) if t.rows == 4))
+            .unwrap_or(&all[0])
+    };
+    Plan { algorithm, splits: algorithm.least_splits(caps, problem) }
+}

@@ -1,0 +1,138 @@
+//! The convolution kernels and their variants.
+
+use super::{
+    choice::{Algorithm, RUNS},
+    filter, table,
+    tile::{DotTile, MatrixTile},
+};
+use crate::{
+    dtype::DType,
+    gpu::{
+        Caps,
+        params::{Params as _, params},
+        shader::{Code, Kernel, Variant, spirv, wgsl},
+    },
+    kernel::{FLOAT_TYPES, STORED_TYPES, window::WindowParams},
+};
+
+params! {
+    /// 128 bytes, which every Vulkan device can push.
+    pub(super) struct Params {
+        fixed window: WindowParams,
+        fixed in_pitch: u32,
+        fixed out_pitch: u32,
+        fixed out_channels: u32,
+        fixed block_chunks: u32,
+        fixed block_quads: u32,
+        fixed group_in: u32,
+        fixed group_out: u32,
+        fixed splits: u32,
+    }
+}
+
+const fn kernel(name: &'static str, code: Code) -> Kernel {
+    Kernel { name, code, inputs: 4, params: Params::block }
+}
+
+/// The [`Code`] of a WGSL convolution whose entry point is in the given file.
+macro_rules! with_common {
+    ($main:literal) => {
+        Code::Wgsl(&[
+            wgsl!("exact"),
+            wgsl!("window"),
+            wgsl!("conv/channels"),
+            wgsl!("conv/common"),
+            wgsl!($main),
+        ])
+    };
+}
+
+static MATRIX: Kernel = kernel("conv_matrix", spirv!("conv_matrix"));
+static DOT: Kernel = kernel("conv_dot", spirv!("conv_dot"));
+static TILED: Kernel = kernel("conv_tiled", with_common!("conv/tiled"));
+static DIRECT: Kernel = kernel("conv_direct", with_common!("conv/direct"));
+static FINISH: Kernel = kernel("conv_finish", with_common!("conv/finish"));
+
+/// What a variant must know about its tensors.
+#[derive(Clone, Copy)]
+pub(super) struct Operands {
+    pub x: DType,
+    pub weights: DType,
+    pub y: DType,
+    /// Whether an input pixel is one quad.
+    pub narrow: bool,
+    /// Whether byte inputs meet weights that may have zero points.
+    pub asymmetric: bool,
+}
+
+pub(super) fn main(algorithm: Algorithm, operands: Operands) -> Variant {
+    let Operands { x, weights, y, narrow, asymmetric } = operands;
+    let tiled = |kernel: &'static Kernel| {
+        let sizes = ["TILE_M", "TILE_N", "CHUNKS"].into_iter().zip(algorithm.tile().into_iter().flatten());
+        sizes.fold(kernel.variant(), |variant, (name, size)| variant.constant(name, size as u32))
+    };
+    let native = |variant: Variant, threads: u32| {
+        let y_type =
+            STORED_TYPES.iter().position(|&dtype| dtype == y.stored()).expect("every type is stored as one");
+        let variant = variant.constant("THREADS", threads).constant("NARROW", narrow);
+        variant.constant("Y_TYPE", y_type as u32).constant("WINDOW_SUMS", asymmetric)
+    };
+    let typed = |variant: Variant| variant.element("x", x).element("w", weights).element("y", y);
+
+    match algorithm {
+        Algorithm::Matrix(tile) => {
+            let variant = tile
+                .constants()
+                .into_iter()
+                .fold(tiled(&MATRIX), |all, (name, value)| all.constant(name, value));
+            native(variant, tile.threads())
+        }
+        Algorithm::Dot(tile) => native(tiled(&DOT).constant("ROWS", tile.rows), tile.threads()),
+        Algorithm::Tiled(tile) => {
+            let variant =
+                typed(tiled(&TILED)).constant("ROWS", tile.rows).constant("WINDOW_SUMS", asymmetric);
+            match (x.is_byte(), narrow) {
+                (true, true) => variant.with(wgsl!("conv/chunks_q8")).with(wgsl!("conv/narrow")),
+                (true, false) => variant.with(wgsl!("conv/chunks_q8")).with(wgsl!("conv/wide")),
+                (false, _) => variant.with(wgsl!("conv/chunks_float")),
+            }
+        }
+        Algorithm::Direct { run } => {
+            let lanes = if x.is_byte() { wgsl!("conv/lanes_q8") } else { wgsl!("conv/lanes_float") };
+            let variant = typed(DIRECT.variant().with(lanes)).constant("RUN", run);
+            variant.constant("ASYMMETRIC", asymmetric).constant("WINDOW_SUMS", false)
+        }
+    }
+}
+
+pub(super) fn finish(bytes: bool, y: DType, window_sums: bool) -> Variant {
+    let x = if bytes { DType::I8 } else { DType::F32 };
+    FINISH.variant().element("x", x).element("y", y).constant("WINDOW_SUMS", window_sums)
+}
+
+/// Every variant, with the matrix tiles that these capabilities allow.
+pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
+    let tiles = DotTile::ALL.iter().copied();
+    let in_wgsl: Vec<_> =
+        tiles.clone().map(Algorithm::Tiled).chain(RUNS.map(|run| Algorithm::Direct { run })).collect();
+    let in_spirv: Vec<_> =
+        tiles.map(Algorithm::Dot).chain(MatrixTile::all(caps).map(Algorithm::Matrix)).collect();
+
+    let mut variants = vec![table::PREPARE.variant()];
+    variants.extend(filter::variants());
+    for y in STORED_TYPES {
+        for (narrow, asymmetric) in [(false, false), (false, true), (true, false), (true, true)] {
+            let operands = Operands { x: DType::I8, weights: DType::I8, y, narrow, asymmetric };
+            variants.extend(in_wgsl.iter().chain(&in_spirv).map(|&algorithm| main(algorithm, operands)));
+            variants.push(finish(true, y, asymmetric));
+        }
+    }
+    for (x, y) in FLOAT_TYPES.into_iter().flat_map(|x| FLOAT_TYPES.map(|y| (x, y))) {
+        for weights in [DType::F32, DType::F16, DType::I8] {
+            let operands = Operands { x, weights, y, narrow: false, asymmetric: false };
+            variants.extend(in_wgsl.iter().map(|&algorithm| main(algorithm, operands)));
+        }
+        variants.push(finish(false, y, false));
+    }
+    variants
+}

@@ -1,0 +1,78 @@
+//! The constants of a convolution's epilogue. `wgsl/conv/channels.wgsl` gives the layout.
+
+use super::{Convolution, filter::Filter};
+use crate::{
+    dtype::DType,
+    error::Result,
+    gpu::{
+        Buffer, Dispatch, Gpu,
+        params::{Params as _, params},
+        shader::{Code, Kernel, wgsl},
+    },
+    kernel::{array::Array, convert::constant_f32, encoding::Encoding, workgroups_for},
+};
+
+pub(super) static PREPARE: Kernel = Kernel {
+    name: "conv_prepare",
+    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("conv/channels"), wgsl!("conv/prepare")]),
+    inputs: 5,
+    params: Params::block,
+};
+
+/// The sizes of the head of `Table`, and of one `Channels`.
+const HEAD_BYTES: u64 = 32;
+const QUAD_BYTES: u64 = 80;
+
+params! {
+    struct Params {
+        pushed channels: u32,
+        pushed weight_entries: u32,
+        pushed depth: u32,
+        pushed bias: u32,
+        pushed result: u32,
+        pushed low: f32,
+        pushed high: f32,
+    }
+}
+
+/// Scales may be tensors, so the table is always computed on the device. It stays with the packed weights,
+/// and a layer whose encodings are constants finds it there from its second run on.
+pub(super) fn prepare(gpu: &Gpu, conv: &Convolution<'_>, filter: &Filter) -> Result<Buffer> {
+    let (x, weights) = (conv.x.encoding_or_identity(gpu)?, conv.weights.encoding_or_identity(gpu)?);
+    let y = conv.encoding.clone().map_or_else(|| Encoding::identity(gpu, DType::F32), Ok)?;
+    let as_stored =
+        |bias: &Array| if bias.dtype == DType::I32 { Ok(bias.clone()) } else { constant_f32(gpu, bias) };
+    let bias = conv.bias.map(as_stored).transpose()?;
+    let channels = conv.shape.out_channels();
+    let params = Params {
+        channels: channels as u32,
+        weight_entries: weights.entries as u32,
+        depth: conv.shape.depth() as u32,
+        bias: bias.as_ref().map_or(0, |bias| if bias.dtype == DType::I32 { 1 } else { 2 }),
+        result: match conv.dtype {
+            DType::F32 | DType::F16 => 0,
+            DType::I32 => 1,
+            DType::I8 | DType::U8 => 2,
+        },
+        low: conv.clamp.low,
+        high: conv.clamp.high,
+    };
+    // The shader does not read what is absent, so any buffer stands in.
+    let bias = bias.as_ref().map_or(&x.table, |bias| &bias.buffer);
+
+    let mut key = params.key();
+    key.extend([&x.table, &weights.table, &y.table, bias].map(Buffer::id));
+    filter.packed.buffer.derived("table", key, || {
+        let sums = if x.symmetric { x.table.clone() } else { filter.sums(gpu)? };
+        let quads = channels.div_ceil(4);
+        let table = gpu.allocate(HEAD_BYTES + quads as u64 * QUAD_BYTES)?;
+        gpu.dispatch(Dispatch {
+            variant: PREPARE.variant(),
+            params,
+            inputs: &[&x.table, &weights.table, &y.table, &sums, bias],
+            output: &table,
+            workgroups: workgroups_for(quads),
+        })?;
+        Ok(table)
+    })
+}

@@ -1,0 +1,120 @@
+//! The tiles of the tiled kernels, and what each asks of a device.
+
+use crate::gpu::{Caps, MatrixUnits};
+
+/// A workgroup's share in the kernels on packed dot products or floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DotTile {
+    pub pixels: u32,
+    pub channels: u32,
+    /// Chunks of the sum in one step.
+    pub chunks: u32,
+    /// Pixels for each invocation.
+    pub rows: u32,
+}
+
+impl DotTile {
+    /// All within WebGPU's default limits.
+    pub const ALL: &[Self] = &[
+        Self { pixels: 128, channels: 64, chunks: 4, rows: 8 },
+        Self { pixels: 64, channels: 64, chunks: 4, rows: 4 },
+        Self { pixels: 32, channels: 32, chunks: 8, rows: 2 },
+        Self { pixels: 128, channels: 16, chunks: 2, rows: 4 },
+    ];
+
+    pub fn threads(self) -> u32 {
+        self.pixels / self.rows * self.channels / 4
+    }
+}
+
+/// A workgroup's share in the matrix kernel, counted in the hardware's matrices so that one list serves
+/// every device. The comments give the sizes on 16x16x32 units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MatrixTile {
+    pub units: MatrixUnits,
+    /// Subgroups along the pixels and the channels, and how many divide each step.
+    pub subgroups: [u32; 3],
+    /// Matrices that one subgroup multiplies in a step, along the pixels, the channels and the sum.
+    fragments: [u32; 3],
+}
+
+const MATRIX_TILES: &[([u32; 3], [u32; 3])] = &[
+    ([2, 4, 1], [4, 2, 2]),
+    ([2, 2, 1], [4, 4, 2]),
+    ([2, 2, 1], [4, 2, 2]),
+    ([4, 1, 1], [2, 4, 2]),
+    ([4, 2, 1], [2, 2, 2]),
+    ([2, 2, 1], [2, 4, 2]),
+    ([2, 2, 1], [2, 2, 2]),
+    ([2, 2, 1], [2, 2, 4]),
+    ([2, 2, 2], [2, 2, 2]),
+    ([4, 1, 1], [2, 2, 1]),
+    ([4, 1, 1], [2, 2, 2]),
+    ([4, 1, 1], [2, 4, 1]),
+    ([4, 1, 1], [2, 1, 2]),
+    ([2, 2, 1], [1, 2, 2]),
+    ([2, 2, 2], [1, 2, 2]),
+    ([1, 2, 4], [2, 2, 1]),
+    ([2, 2, 1], [1, 1, 4]),
+    ([2, 2, 1], [1, 1, 8]),
+    ([1, 1, 4], [2, 2, 2]),
+    ([2, 2, 2], [1, 1, 4]),
+    ([1, 1, 8], [2, 2, 1]),
+    ([1, 2, 4], [1, 1, 2]),
+    ([1, 1, 8], [1, 1, 2]),
+    ([1, 1, 16], [1, 1, 1]),
+];
+
+impl MatrixTile {
+    /// The tiles that fit a device's limits.
+    pub fn all(caps: &Caps) -> impl Iterator<Item = Self> {
+        let on = |units| {
+            MATRIX_TILES.iter().map(move |&(subgroups, fragments)| Self { units, subgroups, fragments })
+        };
+        caps.matrix.into_iter().flat_map(on).filter(|tile| {
+            let threads = tile.threads();
+            threads <= caps.workgroup_threads
+                && tile.scratch_cells() * 16 <= caps.workgroup_bytes
+                && tile.chunks() > 0
+                && threads >= tile.chunks().max(tile.channels() / 4)
+        })
+    }
+
+    pub fn pixels(self) -> u32 {
+        self.subgroups[0] * self.fragments[0] * self.units.m
+    }
+
+    pub fn channels(self) -> u32 {
+        self.subgroups[1] * self.fragments[1] * self.units.n
+    }
+
+    pub fn chunks(self) -> u32 {
+        self.subgroups[2] * self.fragments[2] * self.units.k / 16
+    }
+
+    pub fn threads(self) -> u32 {
+        self.subgroups.iter().product::<u32>() * self.units.largest_subgroup
+    }
+
+    /// Workgroup memory in cells of 16 bytes: two stages, which the epilogue then reuses.
+    fn scratch_cells(self) -> u32 {
+        let row = self.chunks() * if self.units.k == 8 { 2 } else { 1 } + 1;
+        let staged_sums = self.subgroups[2] * self.subgroups[0] * self.units.m * (self.channels() / 4 + 2);
+        staged_sums.max(2 * (self.pixels() + self.channels()) * row)
+    }
+
+    /// The constants of `spirv/conv_matrix.comp` that no other kernel has.
+    pub fn constants(self) -> [(&'static str, u32); 8] {
+        let MatrixUnits { m, n, k, smallest_subgroup, largest_subgroup } = self.units;
+        [
+            ("FRAGMENTS_M", self.fragments[0]),
+            ("FRAGMENTS_N", self.fragments[1]),
+            ("SLICES", self.subgroups[2]),
+            ("MATRIX_M", m),
+            ("MATRIX_N", n),
+            ("MATRIX_K", k),
+            ("SURPLUS_SUBGROUPS", (smallest_subgroup < largest_subgroup).into()),
+            ("SCRATCH_CELLS", self.scratch_cells()),
+        ]
+    }
+}

@@ -1,0 +1,128 @@
+//! Encodings that are made on the device: from tensors of scales, or from a tensor's range.
+
+use super::{
+    array::{Array, Layout},
+    convert::{cast, constant_f32, to_float},
+    encoding::{ENTRY_BYTES, Encoding},
+    reduce::reduce,
+    relayout::relayout,
+    workgroups_for,
+};
+use crate::{
+    dtype::DType,
+    error::Result,
+    gpu::{
+        Buffer, Dispatch, Gpu,
+        params::{Params, params},
+        shader::{Code, Kernel, Variant, wgsl},
+    },
+    op::reduce::Reduction,
+    shape::Shape,
+};
+
+static TABLE: Kernel = Kernel {
+    name: "quant_table",
+    code: Code::Wgsl(&[wgsl!("quant_table")]),
+    inputs: 2,
+    params: TableParams::block,
+};
+static FIT: Kernel = Kernel {
+    name: "quant_fit",
+    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("quant_fit")]),
+    inputs: 2,
+    params: FitParams::block,
+};
+static RANGE: Kernel =
+    Kernel { name: "range", code: Code::Wgsl(&[wgsl!("range")]), inputs: 3, params: RangeParams::block };
+
+params! {
+    struct RangeParams {
+        pushed continues: u32,
+    }
+}
+
+params! {
+    struct TableParams {
+        pushed entries: u32,
+        pushed zero_stride: u32,
+    }
+}
+
+params! {
+    struct FitParams {
+        pushed entries: u32,
+        pushed symmetric: u32,
+    }
+}
+
+pub(crate) fn variants() -> Vec<Variant> {
+    vec![
+        TABLE.variant().element("z", DType::I8),
+        TABLE.variant().element("z", DType::I32),
+        FIT.variant(),
+        RANGE.variant(),
+    ]
+}
+
+/// Pairs `scales` with `zero_points`, of which there are as many or one.
+pub(crate) fn from_arrays(gpu: &Gpu, scales: &Array, zero_points: &Array) -> Result<Encoding> {
+    let (scales, zero_points) = (constant_f32(gpu, scales)?, relayout(gpu, zero_points, Layout::Dense)?);
+    let entries = scales.shape.elements();
+    let table = scales.buffer.derived("encoding", vec![zero_points.buffer.id()], || {
+        let params =
+            TableParams { entries: entries as u32, zero_stride: (zero_points.shape.elements() > 1).into() };
+        let variant = TABLE.variant().element("z", zero_points.dtype);
+        write_table(gpu, variant, params, [&scales.buffer, &zero_points.buffer], entries)
+    })?;
+    Ok(Encoding { table, entries, axis: None, symmetric: false })
+}
+
+/// The byte encoding that covers the floats of `x`: of each position along `axis`, or of all.
+pub(crate) fn fit(gpu: &Gpu, x: &Array, axis: Option<usize>, symmetric: bool) -> Result<Encoding> {
+    let [minima, maxima] = extremes(gpu, x, axis)?;
+    let entries = minima.shape.elements();
+    let params = FitParams { entries: entries as u32, symmetric: symmetric.into() };
+    let table = write_table(gpu, FIT.variant(), params, [&minima.buffer, &maxima.buffer], entries)?;
+    Ok(Encoding { table, entries, axis, symmetric })
+}
+
+/// The minimum and the maximum over `x` and the range `before`.
+pub(crate) fn widen_range(gpu: &Gpu, before: Option<&Array>, x: &Array) -> Result<Array> {
+    let [minimum, maximum] = extremes(gpu, &to_float(gpu, x)?, None)?;
+    let inputs = [&before.unwrap_or(&minimum).buffer, &minimum.buffer, &maximum.buffer];
+    let params = RangeParams { continues: before.is_some().into() };
+    Array::allocate(gpu, Shape::new([2])?, DType::F32, Layout::Dense)?.fill(
+        gpu,
+        RANGE.variant(),
+        params,
+        &inputs,
+        1,
+    )
+}
+
+/// The `f32` minima and maxima of floats: of each position along `axis`, or of all.
+fn extremes(gpu: &Gpu, x: &Array, axis: Option<usize>) -> Result<[Array; 2]> {
+    let reduced: Vec<bool> = (0..x.shape.len()).map(|index| Some(index) != axis).collect();
+    let shape = Shape::new([axis.map_or(1, |axis| x.shape[axis])])?;
+    let extreme =
+        |reduction| cast(gpu, &reduce(gpu, x, reduction, 0.0, &reduced, shape.clone())?, DType::F32);
+    Ok([extreme(Reduction::Min)?, extreme(Reduction::Max)?])
+}
+
+fn write_table(
+    gpu: &Gpu,
+    variant: Variant,
+    params: impl Params,
+    inputs: [&Buffer; 2],
+    entries: usize,
+) -> Result<Buffer> {
+    let table = gpu.allocate(entries as u64 * ENTRY_BYTES as u64)?;
+    gpu.dispatch(Dispatch {
+        variant,
+        params,
+        inputs: &inputs,
+        output: &table,
+        workgroups: workgroups_for(entries),
+    })?;
+    Ok(table)
+}

@@ -1,0 +1,49 @@
+//! A sliding window as the shaders' `Window`.
+
+use crate::{
+    gpu::params::{UVec3, params},
+    op::window::{Axis, Mode, Window},
+};
+
+params! {
+    pub(super) struct WindowParams {
+        pushed in_size: UVec3,
+        pushed pixels: u32,
+        pushed out_size: UVec3,
+        fixed axes: u32,
+        fixed kernel: UVec3,
+        fixed transposed: u32,
+        fixed stride: UVec3,
+        fixed dilation: UVec3,
+        fixed pad: UVec3,
+    }
+}
+
+impl WindowParams {
+    pub fn new(window: &Window, batch: usize) -> Self {
+        let transposed = window.mode == Mode::Transposed;
+        let axes = if window.is_pointwise() { &[] } else { &window.axes[..] };
+        // A transposed window starts a whole kernel early, less the padding. That may be negative, and wraps.
+        let pad = |axis: &Axis| match transposed {
+            true => ((axis.kernel - 1) * axis.slide.dilation).wrapping_sub(axis.slide.pad_before),
+            false => axis.slide.pad_before,
+        };
+        Self {
+            in_size: per_axis(axes, 1, |axis| axis.input),
+            pixels: (batch * window.output_pixels()) as u32,
+            out_size: per_axis(axes, 1, |axis| axis.output),
+            axes: axes.len() as u32,
+            kernel: per_axis(axes, 1, |axis| axis.kernel),
+            transposed: transposed.into(),
+            stride: per_axis(axes, 1, |axis| axis.slide.stride),
+            dilation: per_axis(axes, 1, |axis| axis.slide.dilation),
+            pad: per_axis(axes, 0, pad),
+        }
+    }
+}
+
+/// One value for each axis, innermost first, and `absent` for the axes that the window lacks.
+pub(super) fn per_axis(axes: &[Axis], absent: u32, value: impl Fn(&Axis) -> usize) -> UVec3 {
+    let mut values = axes.iter().rev().map(|axis| value(axis) as u32);
+    UVec3(std::array::from_fn(|_| values.next().unwrap_or(absent)))
+}

@@ -1,0 +1,62 @@
+//! Int8 tensors on any GPU, through [wgpu](https://wgpu.rs).
+//!
+//! ```
+//! use tensor8::{Conv2d, Device, Quant, Tensor};
+//!
+//! let device = Device::new()?;
+//! let image = Tensor::from_slice(&device, &[0.5f32; 3 * 32 * 32], [1, 3, 32, 32])?;
+//! let weights = Tensor::from_slice(&device, &[0.25f32; 8 * 3 * 3 * 3], [8, 3, 3, 3])?;
+//!
+//! let x = image.quantize(Quant::i8(0.01, -14))?;
+//! let w = weights.quantize_per_channel()?;
+//! let y = x.conv2d(&w, &Conv2d::new().stride(2).relu().output(Quant::u8(0.125, 0)))?;
+//!
+//! assert_eq!(y.shape(), [1, 8, 15, 15]);
+//! assert_eq!(y.to_vec::<u8>()?[0], 27); // 27 * 0.5 * 0.25 / 0.125
+//! # Ok::<(), tensor8::Error>(())
+//! ```
+//!
+//! - A [`Tensor`] is immutable, cheap to clone, and lives on a [`Device`]. Operations queue work and return
+//!   at once; only reading waits for the GPU.
+//! - Shapes are PyTorch's: `[batch, channels, height, width]`.
+//! - A quantized tensor carries its [`Quant`] and stands for the reals that it encodes.
+//! - Integer results are the same bytes on every device and [`Path`]. Float results may differ in their
+//!   last bits.
+
+mod dtype;
+mod error;
+mod gpu;
+#[cfg(feature = "__internals")]
+#[doc(hidden)]
+pub mod internals;
+mod kernel;
+mod op;
+mod safetensors;
+mod shape;
+mod tensor;
+
+pub use half::f16;
+
+pub use crate::{
+    dtype::{DType, Element},
+    error::{Error, ErrorKind, Result},
+    gpu::{Path, Specialization},
+    op::{reduce::Axes, window::PerAxis},
+    safetensors::Safetensors,
+    tensor::{
+        Tensor,
+        add::Add,
+        calibrate::Calibrator,
+        conv::{Conv, Conv1d, Conv2d, Conv3d},
+        device::{Device, DeviceBuilder},
+        linear::Linear,
+        normalize::Norm,
+        pool::{Pool, Pool1d, Pool2d, Pool3d},
+        quant::Quant,
+    },
+};
+
+/// Runs the README's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -1,0 +1,84 @@
+//! The shapes of a convolution.
+
+use super::window::{Mode, Slide, Window};
+use crate::{
+    error::{Result, ensure},
+    shape::Shape,
+};
+
+/// A convolution whose input, weights and options agree.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ConvShape {
+    pub batch: usize,
+    pub groups: usize,
+    /// Input channels in one group.
+    pub group_in: usize,
+    /// Output channels in one group.
+    pub group_out: usize,
+    pub window: Window,
+    pub output: Shape,
+}
+
+impl ConvShape {
+    /// Weights are `[out, in / groups, kernel..]`, or `[in, out / groups, kernel..]` when transposed.
+    pub fn new(input: &Shape, weights: &Shape, slides: &[Slide], groups: usize, mode: Mode) -> Result<Self> {
+        let rank = slides.len() + 2;
+        ensure!(weights.len() == rank, "weights have shape {weights:?}, expected {rank} axes");
+        let window = Window::new(input, &weights[2..], slides, mode)?;
+        ensure!(weights.elements() > 0, "weights of shape {weights:?} are empty");
+        ensure!(groups > 0, "groups is 0, and must be at least 1");
+        ensure!(
+            weights[0].is_multiple_of(groups),
+            "{groups} groups do not divide the {} channels on axis 0 of weights {weights:?}",
+            weights[0]
+        );
+        let (group_in, group_out) = match mode {
+            Mode::Transposed => (weights[0] / groups, weights[1]),
+            Mode::Floor | Mode::Ceil => (weights[1], weights[0] / groups),
+        };
+        ensure!(
+            input[1] == group_in * groups,
+            "input {input:?} has {} channels, weights {weights:?} in {groups} group(s) expect {}",
+            input[1],
+            group_in * groups
+        );
+        let output = window.output_shape(input[0], group_out * groups)?;
+        Ok(Self { batch: input[0], groups, group_in, group_out, window, output })
+    }
+
+    pub fn is_transposed(&self) -> bool {
+        self.window.mode == Mode::Transposed
+    }
+
+    pub fn in_channels(&self) -> usize {
+        self.groups * self.group_in
+    }
+
+    pub fn out_channels(&self) -> usize {
+        self.groups * self.group_out
+    }
+
+    /// Output pixels over the whole batch.
+    pub fn pixels(&self) -> usize {
+        self.batch * self.window.output_pixels()
+    }
+
+    /// Products in the sum behind one output.
+    pub fn depth(&self) -> usize {
+        self.group_in * self.window.taps()
+    }
+
+    /// The axis of the weights that per-channel scales run along.
+    pub fn filter_axis(&self) -> usize {
+        usize::from(self.is_transposed())
+    }
+
+    pub fn check_bias(&self, bias: &Shape) -> Result<()> {
+        let channels = self.out_channels();
+        ensure!(
+            **bias == [channels],
+            "bias has shape {bias:?}, expected one value for each of {channels} channels"
+        );
+        Ok(())
+    }
+}

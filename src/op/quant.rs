@@ -1,0 +1,58 @@
+//! Scales and zero points that are known on the host.
+
+use crate::{
+    dtype::DType,
+    error::{Result, bail, ensure},
+    shape::Shape,
+};
+
+/// Checks that `dtype` can encode reals with these scales and zero points.
+pub(crate) fn check_values(dtype: DType, scales: &[f32], zero_points: &[i32]) -> Result<()> {
+    let Some((min, max)) = dtype.integer_range() else {
+        bail!(InvalidArgument, "quantized values are i8, u8 or i32, not {dtype}");
+    };
+    ensure!(
+        scales.len() == zero_points.len(),
+        "{} scales do not pair with {} zero points",
+        scales.len(),
+        zero_points.len()
+    );
+    for (index, (scale, zero_point)) in scales.iter().zip(zero_points).enumerate() {
+        let place = || if scales.len() > 1 { format!(" at index {index}") } else { String::new() };
+        ensure!(scale.is_finite() && *scale > 0.0, "scale {scale}{} is not positive and finite", place());
+        ensure!((min..=max).contains(zero_point), "zero point {zero_point}{} does not fit {dtype}", place());
+    }
+    Ok(())
+}
+
+/// Checks that `count` scales cover a tensor: one in all, or one for each position along `axis`.
+pub(crate) fn resolve_axis(shape: &Shape, axis: Option<isize>, count: usize) -> Result<Option<usize>> {
+    let Some(axis) = axis else {
+        ensure!(count == 1, "{count} scales need an axis to run along");
+        return Ok(None);
+    };
+    let axis = shape.axis(axis)?;
+    ensure!(
+        count == shape[axis],
+        "{count} scales for the {} positions on axis {axis} of {shape:?}",
+        shape[axis]
+    );
+    Ok(Some(axis))
+}
+
+/// The scale and zero point that spread `min..=max`, widened to hold zero, over a byte type.
+/// `wgsl/quant_fit.wgsl` gives the same bits on the device.
+pub(crate) fn fit_range(dtype: DType, min: f32, max: f32) -> Result<(f32, i32)> {
+    check_byte(dtype)?;
+    ensure!(min <= max && (max - min).is_finite(), "{min} to {max} is not a finite range");
+    let (min, max) = (min.min(0.0), max.max(0.0));
+    let step = (max - min) / 255.0;
+    let scale = if step.is_normal() { step } else { 1.0 };
+    let zero_point = (-min / scale).round_ties_even().min(255.0) as i32;
+    Ok((scale, zero_point - 128 + dtype.storage_offset()))
+}
+
+pub(crate) fn check_byte(dtype: DType) -> Result<()> {
+    ensure!(dtype.is_byte(), "the quantized type must be i8 or u8, not {dtype}");
+    Ok(())
+}

@@ -1,0 +1,272 @@
+//! Loading and saving tensors as safetensors. `docs/quantization.md` describes how scales are stored.
+
+use std::{collections::HashMap, fmt, io::Write as _, path::Path};
+
+use safetensors::{
+    Dtype, SafeTensors,
+    tensor::{Metadata, TensorView},
+};
+
+use crate::{
+    DType, Device, Quant, Tensor,
+    error::{Error, ErrorKind, Result, bail, during, ensure},
+};
+
+/// Names and metadata keys under this prefix are the format's own.
+const RESERVED: &str = "tensor8.";
+const FORMAT_KEY: &str = "tensor8.format";
+const FORMAT_VERSION: &str = "1";
+const PER_TENSOR: &str = "none";
+
+const DTYPES: [(DType, Dtype); 5] = [
+    (DType::F32, Dtype::F32),
+    (DType::F16, Dtype::F16),
+    (DType::I8, Dtype::I8),
+    (DType::U8, Dtype::U8),
+    (DType::I32, Dtype::I32),
+];
+
+/// The metadata key of a quantized tensor's axis, and the names of its scales and its zero points.
+fn quant_names(name: &str) -> [String; 3] {
+    ["axis", "scale", "zero_point"].map(|part| format!("{RESERVED}{part}.{name}"))
+}
+
+/// A safetensors file in the host's memory, from which tensors are uploaded by name.
+///
+/// ```
+/// # use tensor8::{Device, Quant, Safetensors, Tensor};
+/// # let device = Device::new()?;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("model.safetensors");
+/// let weights = Tensor::from_slice(&device, &[0.5f32, -1.0], [1, 2])?.quantize(Quant::i8(0.25, 0))?;
+/// Safetensors::save(&path, [("fc.weight", &weights)], [])?;
+///
+/// let loaded = Safetensors::open(&path)?.tensor(&device, "fc.weight")?;
+/// assert_eq!(loaded.dequantize()?.to_vec::<f32>()?, [0.5, -1.0]);
+/// # Ok::<(), tensor8::Error>(())
+/// ```
+pub struct Safetensors {
+    bytes: Vec<u8>,
+    data_start: usize,
+    header: Metadata,
+    /// What errors call the file.
+    origin: String,
+}
+
+impl Safetensors {
+    /// Reads a file and checks its header.
+    ///
+    /// # Errors
+    /// If the file cannot be read, is not whole safetensors, or was saved in a newer format.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        during("Safetensors::open", || {
+            let bytes = std::fs::read(path).map_err(|error| io_error("read", path, &error))?;
+            Self::parse(bytes, path.display().to_string())
+        })
+    }
+
+    /// As [`open`](Self::open), for the contents of a file.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        during("Safetensors::from_bytes", || Self::parse(bytes.into(), "the data".to_owned()))
+    }
+
+    fn parse(bytes: Vec<u8>, origin: String) -> Result<Self> {
+        let (header_bytes, header) = match SafeTensors::read_metadata(&bytes) {
+            Ok(parsed) => parsed,
+            Err(_) if bytes.starts_with(b"version https://git-lfs") => {
+                bail!(Format, "{origin} is a Git LFS pointer, not the weights; run `git lfs pull`")
+            }
+            Err(_) if bytes.trim_ascii_start().starts_with(b"<") => {
+                bail!(Format, "{origin} is a web page, not safetensors")
+            }
+            Err(error) => {
+                bail!(Format, "{origin} ({} bytes) is not a whole safetensors file: {error}", bytes.len())
+            }
+        };
+        let file = Self { bytes, data_start: size_of::<u64>() + header_bytes, header, origin };
+        if let Some(version) = file.metadata(FORMAT_KEY).filter(|&version| version != FORMAT_VERSION) {
+            bail!(
+                Format,
+                "{} has tensor8's format {version:?}, and this release reads {FORMAT_VERSION}",
+                file.origin
+            );
+        }
+        Ok(file)
+    }
+
+    /// The names of the tensors, sorted.
+    pub fn names(&self) -> Vec<String> {
+        let mut names = self.header.offset_keys();
+        names.retain(|name| !name.starts_with(RESERVED));
+        names.sort();
+        names
+    }
+
+    /// One value of the file's text metadata.
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Uploads one tensor, with its quantization if [`save`](Self::save) stored one.
+    /// `bf16` becomes `f32`, and `i64` becomes `i32`.
+    ///
+    /// # Errors
+    /// If the name is missing, if the type is none of those or of [`DType`], or if an `i64` does not fit.
+    pub fn tensor(&self, device: &Device, name: &str) -> Result<Tensor> {
+        during("Safetensors::tensor", || {
+            let plain = self.plain_tensor(device, name)?;
+            let [axis, scales, zero_points] = quant_names(name);
+            let axis = match self.metadata(&axis) {
+                None => return Ok(plain),
+                Some(PER_TENSOR) => None,
+                Some(text) => {
+                    Some(text.parse().map_err(|_| self.damaged(name, format_args!("axis {text:?}")))?)
+                }
+            };
+            let (scales, zero_points) =
+                (self.values(&scales, Dtype::F32)?, self.values(&zero_points, Dtype::I32)?);
+            let quant = Quant::constants(plain.dtype(), axis, &scales, &zero_points);
+            plain.with_quant(quant).map_err(|error| match error.kind() {
+                ErrorKind::InvalidArgument => {
+                    self.damaged(name, format_args!("a bad quantization ({error})"))
+                }
+                _ => error,
+            })
+        })
+    }
+
+    fn plain_tensor(&self, device: &Device, name: &str) -> Result<Tensor> {
+        let (stored, shape, bytes) = self.entry(name)?;
+        if let Some(&(dtype, _)) = DTYPES.iter().find(|(_, known)| *known == stored) {
+            return Tensor::from_bytes(device, bytes, shape, dtype);
+        }
+        match stored {
+            Dtype::BF16 => {
+                let wide: Vec<f32> =
+                    self.values::<half::bf16>(name, stored)?.into_iter().map(f32::from).collect();
+                Tensor::from_slice(device, &wide, shape)
+            }
+            Dtype::I64 => {
+                let narrow = |value| {
+                    i32::try_from(value)
+                        .map_err(|_| self.damaged(name, format_args!("{value}, which exceeds i32")))
+                };
+                let narrowed: Result<Vec<i32>> =
+                    self.values::<i64>(name, stored)?.into_iter().map(narrow).collect();
+                Tensor::from_slice(device, &narrowed?, shape)
+            }
+            _ => Err(self.damaged(name, format_args!("type {stored}, which tensor8 does not support"))),
+        }
+    }
+
+    fn entry(&self, name: &str) -> Result<(Dtype, &[usize], &[u8])> {
+        let Some(info) = self.header.info(name) else {
+            bail!(Format, "{} has no tensor {name:?}", self.origin)
+        };
+        // `read_metadata` checked the offsets against the shape and the length of the file.
+        let (start, end) = info.data_offsets;
+        Ok((info.dtype, &info.shape, &self.bytes[self.data_start..][start..end]))
+    }
+
+    fn values<T: bytemuck::Pod>(&self, name: &str, expected: Dtype) -> Result<Vec<T>> {
+        match self.entry(name)? {
+            (dtype, _, bytes) if dtype == expected => Ok(bytemuck::pod_collect_to_vec(bytes)),
+            (dtype, ..) => Err(self.damaged(name, format_args!("type {dtype} in place of {expected}"))),
+        }
+    }
+
+    fn damaged(&self, name: &str, problem: fmt::Arguments<'_>) -> Error {
+        Error::new(ErrorKind::Format, format_args!("tensor {name:?} in {} has {problem}", self.origin))
+    }
+
+    /// Waits for the tensors and writes them, with their quantization and the text `metadata`.
+    /// The file appears whole or not at all.
+    ///
+    /// # Errors
+    /// If a name repeats, if a name or key starts with `tensor8.`, if a scale made on the GPU is not positive
+    /// and finite, or if the file cannot be written.
+    pub fn save<'a>(
+        path: impl AsRef<Path>,
+        tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
+        metadata: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<()> {
+        during("Safetensors::save", || {
+            let mut contents = Contents::default();
+            contents.metadata.insert(FORMAT_KEY.to_owned(), FORMAT_VERSION.to_owned());
+            for (key, value) in metadata {
+                ensure!(!key.starts_with(RESERVED), "metadata key {key:?} is reserved");
+                contents.metadata.insert(key.to_owned(), value.to_owned());
+            }
+            tensors.into_iter().try_for_each(|(name, tensor)| contents.add(name.as_ref(), tensor))?;
+            write_atomically(path.as_ref(), &contents.serialize()?)
+        })
+    }
+}
+
+impl fmt::Debug for Safetensors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Safetensors").field("origin", &self.origin).field("names", &self.names()).finish()
+    }
+}
+
+/// A file that is being put together.
+#[derive(Default)]
+struct Contents {
+    tensors: HashMap<String, (Dtype, Vec<usize>, Vec<u8>)>,
+    metadata: HashMap<String, String>,
+}
+
+impl Contents {
+    fn add(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
+        ensure!(!name.starts_with(RESERVED) && name != "__metadata__", "tensor name {name:?} is reserved");
+        ensure!(!self.tensors.contains_key(name), "tensor name {name:?} appears twice");
+        let &(_, dtype) =
+            DTYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype()).expect("every type is listed");
+        self.tensors.insert(name.to_owned(), (dtype, tensor.shape().to_vec(), tensor.read()?));
+
+        if let Some(quant) = tensor.quant() {
+            let (scales, zero_points) = quant.read()?;
+            if let Some(scale) = scales.iter().find(|scale| !(scale.is_finite() && **scale > 0.0)) {
+                bail!(InvalidArgument, "tensor {name:?} has scale {scale}, and could not be loaded again");
+            }
+            let [axis_key, scales_name, zero_points_name] = quant_names(name);
+            self.metadata
+                .insert(axis_key, quant.axis().map_or(PER_TENSOR.to_owned(), |axis| axis.to_string()));
+            self.tensors
+                .insert(scales_name, (Dtype::F32, vec![scales.len()], bytemuck::pod_collect_to_vec(&scales)));
+            self.tensors.insert(
+                zero_points_name,
+                (Dtype::I32, vec![scales.len()], bytemuck::pod_collect_to_vec(&zero_points)),
+            );
+        }
+        Ok(())
+    }
+
+    fn serialize(self) -> Result<Vec<u8>> {
+        let views = self
+            .tensors
+            .iter()
+            .map(|(name, (dtype, shape, bytes))| Ok((name, TensorView::new(*dtype, shape.clone(), bytes)?)));
+        let bytes = views
+            .collect::<Result<Vec<_>, _>>()
+            .and_then(|views| safetensors::serialize(views, Some(self.metadata)));
+        bytes.map_err(|error| Error::new(ErrorKind::Format, error))
+    }
+}
+
+fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        // Opened here, so that it gets a new file's usual permissions and not a temporary's.
+        let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    write().map_err(|error| io_error("write", path, &error))
+}
+
+fn io_error(verb: &str, path: &Path, error: &std::io::Error) -> Error {
+    Error::new(ErrorKind::Io, format_args!("cannot {verb} {}: {error}", path.display()))
+}

@@ -1,0 +1,146 @@
+//! Opening a device, and asking it about itself.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::{
+    error::{Result, during},
+    gpu::{Gpu, Options, Path, Specialization},
+};
+
+/// A GPU, with its queue of pending work, its pipelines and its pool of buffers.
+///
+/// Clones share the device, and may be used from any thread. Two `Device`s are equal if they are clones.
+///
+/// ```
+/// let device = tensor8::Device::new()?;
+/// println!("{} on the {} path", device.adapter_name(), device.path());
+/// # Ok::<(), tensor8::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) gpu: Arc<Gpu>,
+}
+
+impl Device {
+    /// Opens the best adapter on its best path: a discrete GPU before an integrated one, and a CPU last.
+    ///
+    /// | Variable | Effect |
+    /// |---|---|
+    /// | `WGPU_BACKEND` | Considers only these backends: a list of `vulkan`, `metal`, `dx12` and `gl`. |
+    /// | `WGPU_ADAPTER_NAME` | Considers only adapters whose name contains this, in any case. |
+    /// | `TENSOR8_PATH` | Caps the [`Path`] at `portable`, `wgsl` or `native`. |
+    ///
+    /// # Errors
+    /// If no adapter matches, if it fails to open, or if `TENSOR8_PATH` names no path.
+    pub fn new() -> Result<Self> {
+        Self::builder().open()
+    }
+
+    /// Options for opening a device.
+    pub fn builder() -> DeviceBuilder {
+        DeviceBuilder::default()
+    }
+
+    /// The adapter's name, as its driver gives it.
+    pub fn adapter_name(&self) -> &str {
+        &self.gpu.adapter.name
+    }
+
+    /// The tier of shaders in use. [`Tensor::kernel`](crate::Tensor::kernel) names single kernels.
+    pub fn path(&self) -> Path {
+        self.gpu.caps.path
+    }
+
+    /// Whether Q8 convolutions can run on matrix units.
+    pub fn has_matrix_units(&self) -> bool {
+        self.gpu.caps.matrix.is_some()
+    }
+
+    /// The device memory that tensors, packed weights and the pool of idle buffers take.
+    pub fn allocated_bytes(&self) -> u64 {
+        self.gpu.allocated_bytes()
+    }
+
+    /// Waits until all queued work is done. Reading a tensor does this by itself.
+    ///
+    /// # Errors
+    /// If the device is lost.
+    pub fn synchronize(&self) -> Result<()> {
+        during("synchronize", || self.gpu.finish())
+    }
+
+    /// Runs `work`, waits for it, and returns how long the GPU spent on it by its own clock.
+    ///
+    /// Uploads, compilation and the host's time are not counted. Work that other threads queue meanwhile is.
+    ///
+    /// # Errors
+    /// If `work` fails, if the adapter has no timestamps, or if the device is already being timed.
+    pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+        let mut outcome = Ok(());
+        let elapsed = during("time", || self.gpu.time(|| outcome = work()));
+        outcome.and(elapsed)
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.gpu, &other.gpu)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let adapter = &self.gpu.adapter;
+        let mut fields = f.debug_struct("Device");
+        fields
+            .field("adapter", &adapter.name)
+            .field("backend", &adapter.backend)
+            .field("driver", &adapter.driver_info);
+        fields.field("path", &self.path()).finish()
+    }
+}
+
+/// Options for opening a [`Device`].
+///
+/// ```
+/// use tensor8::{Device, Path};
+///
+/// let device = Device::builder().max_path(Path::Portable).open()?;
+/// assert_eq!(device.path(), Path::Portable);
+/// # Ok::<(), tensor8::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceBuilder {
+    pub(crate) options: Options,
+}
+
+impl DeviceBuilder {
+    /// Caps the path. If `TENSOR8_PATH` is set too, the lower cap holds.
+    pub fn max_path(mut self, path: Path) -> Self {
+        self.options.max_path = Some(path);
+        self
+    }
+
+    /// Considers only adapters whose name contains `part`, in any case. Replaces `WGPU_ADAPTER_NAME`.
+    pub fn adapter_name(mut self, part: impl Into<String>) -> Self {
+        self.options.adapter_name = Some(part.into());
+        self
+    }
+
+    /// Sets when kernels are compiled for a layer's geometry.
+    pub fn specialization(mut self, specialization: Specialization) -> Self {
+        self.options.specialization = specialization;
+        self
+    }
+
+    /// Opens the device.
+    ///
+    /// # Errors
+    /// As [`Device::new`].
+    pub fn open(&self) -> Result<Device> {
+        during("Device::new", || Ok(Device { gpu: Arc::new(Gpu::open(&self.options)?) }))
+    }
+}

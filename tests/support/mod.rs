@@ -1,0 +1,124 @@
+//! Devices, random data and comparisons.
+
+pub mod conv_case;
+mod host;
+
+use std::{
+    fmt::{Debug, Display},
+    io::Write,
+    sync::LazyLock,
+};
+
+pub use host::{Host, HostQuant};
+use tensor8::{Device, DeviceBuilder, Element, Path, Result, Specialization, Tensor, internals};
+
+/// Whether to run the long forms of the tests, as `cargo xtask test --full` asks.
+pub fn full() -> bool {
+    std::env::var_os("TENSOR8_TEST_FULL").is_some()
+}
+
+/// The seeds of a property test: `quick` of them, or ten times as many in a full run.
+pub fn seeds(quick: u64) -> std::ops::Range<u64> {
+    0..if full() { 10 * quick } else { quick }
+}
+
+/// Prints what this adapter cannot run, and fails if `TENSOR8_TEST_REQUIRE` lists it.
+fn skip(feature: &str, device: &Device) {
+    // Past the test harness, which would hide the line of a passing test.
+    writeln!(std::io::stderr(), "SKIPPED: {feature} on {}", device.adapter_name()).unwrap();
+    let required = std::env::var("TENSOR8_TEST_REQUIRE").unwrap_or_default();
+    assert!(!required.split(',').any(|name| name == feature), "{device:?} should have {feature}");
+}
+
+/// A new device for each path that the adapter has, lowest first. Buffers are poisoned and guarded.
+pub fn open_all(configure: impl Fn(DeviceBuilder) -> DeviceBuilder) -> Vec<Device> {
+    let open = |path| {
+        let device = configure(internals::poisoned(Device::builder().max_path(path))).open().unwrap();
+        if device.path() != path {
+            skip(&path.to_string(), &device);
+        }
+        (device.path() == path).then_some(device)
+    };
+    [Path::Portable, Path::Wgsl, Path::Native].into_iter().filter_map(open).collect()
+}
+
+static GENERIC: LazyLock<Vec<Device>> = LazyLock::new(|| {
+    let devices = open_all(|builder| builder.specialization(Specialization::Never));
+    let best = devices.last().unwrap();
+    if !best.has_matrix_units() {
+        skip("matrix", best);
+    }
+    devices
+});
+static SPECIALIZED: LazyLock<Vec<Device>> =
+    LazyLock::new(|| open_all(|builder| builder.specialization(Specialization::UpFront)));
+
+fn run_on(devices: &[Device], test: impl Fn(&Device)) {
+    for device in devices {
+        println!("on {device:?}");
+        test(device);
+        assert_eq!(internals::unlisted_variants(device), [""; 0], "the static checks miss these variants");
+    }
+}
+
+/// Runs a test on every path with generic pipelines, which many geometries can share.
+pub fn on_every_path(test: impl Fn(&Device)) {
+    run_on(&GENERIC, test);
+}
+
+/// Runs a test on every path with specialized pipelines.
+pub fn specialized_on_every_path(test: impl Fn(&Device)) {
+    run_on(&SPECIALIZED, test);
+}
+
+/// Runs a test on the paths that differ outside Q8 convolutions: the lowest and the highest.
+pub fn on_both_wgsl_paths(test: impl Fn(&Device)) {
+    if full() {
+        return on_every_path(test);
+    }
+    run_on(&[GENERIC[0].clone(), device().clone()], test);
+}
+
+/// The best path, for tests of the host's side.
+pub fn device() -> &'static Device {
+    GENERIC.last().unwrap()
+}
+
+pub fn tensor<T: Element>(device: &Device, values: &[T], shape: impl AsRef<[usize]>) -> Tensor {
+    Tensor::from_slice(device, values, shape).unwrap()
+}
+
+/// Asserts that each value is within its tolerance, or is the same infinity or NaN. Names the first that is not.
+#[track_caller]
+pub fn assert_close(
+    found: &[f64],
+    expected: &[f64],
+    tolerance: impl Fn(usize) -> f64,
+    context: impl Display,
+) {
+    assert_eq!(found.len(), expected.len(), "{context}");
+    for (index, (&found, &expected)) in found.iter().zip(expected).enumerate() {
+        let close = expected.is_finite() && approx::abs_diff_eq!(found, expected, epsilon = tolerance(index));
+        let same = found == expected || (found.is_nan() && expected.is_nan());
+        assert!(
+            same || close,
+            "element {index} is {found}, expected {expected} within {:e}: {context}",
+            tolerance(index)
+        );
+    }
+}
+
+#[track_caller]
+pub fn assert_same(found: &[f64], expected: &[f64], context: impl Display) {
+    assert_close(found, expected, |_| 0.0, context);
+}
+
+/// Asserts an error that names the operation and holds each of the `words`.
+#[track_caller]
+pub fn assert_error<T: Debug>(result: Result<T>, operation: &str, words: &[&str]) {
+    let message = result.unwrap_err().to_string();
+    assert!(message.starts_with(&format!("{operation}: ")), "{message:?} does not name {operation}");
+    for word in words {
+        assert!(message.contains(word), "{message:?} lacks {word:?}");
+    }
+}

@@ -1,0 +1,100 @@
+// The start of every module: element types, special floats and the grid.
+//
+// Ahead of this file the host declares `params`, the variant's constants and, for each typed operand `x`:
+//
+//   X_TYPE                F32, F16, I8 or I32. A u8 is stored as the i8 that is 128 less.
+//   XValue                what an element is computed as: f32 or i32.
+//   XQuad                 four elements as they are stored. `decode_x` and `encode_x` convert it.
+//   repack_x              four packed i8 as an XQuad, which is free where that is what an XQuad is.
+//   X_PER_WORD, pick_x    for a buffer bound as words: element i is `pick_x(x[i / X_PER_WORD], i)`.
+//
+// Every buffer is a whole number of 16 bytes. What lies past its last element is junk, maybe NaN.
+
+const F32 = 0u;
+const F16 = 1u;
+const I8 = 2u;
+const I32 = 3u;
+
+alias QuadF32 = vec4f;
+alias QuadF16 = vec2u;
+alias QuadI8 = u32;
+alias QuadI32 = vec4i;
+
+const LANE = vec4u(0, 1, 2, 3);
+
+fn decode_f32(quad: QuadF32) -> vec4f { return quad; }
+fn decode_f16(quad: QuadF16) -> vec4f { return vec4f(unpack2x16float(quad.x), unpack2x16float(quad.y)); }
+fn decode_i8(quad: QuadI8) -> vec4i { return bitcast<vec4i>(vec4u(quad) << vec4u(24, 16, 8, 0)) >> vec4u(24); }
+fn decode_i32(quad: QuadI32) -> vec4i { return quad; }
+
+fn encode_f32(four: vec4f) -> QuadF32 { return four; }
+fn encode_f16(four: vec4f) -> QuadF16 { return vec2u(pack2x16float(four.xy), pack2x16float(four.zw)); }
+fn encode_i32(four: vec4i) -> QuadI32 { return four; }
+fn encode_i8(four: vec4i) -> QuadI8 {
+    let bytes = (bitcast<vec4u>(four) & vec4u(0xff)) << (8 * LANE);
+    return bytes.x | bytes.y | bytes.z | bytes.w;
+}
+
+fn pick_f32(word: u32, index: u32) -> f32 { return bitcast<f32>(word); }
+fn pick_f16(word: u32, index: u32) -> f32 { return unpack2x16float(word >> (index % 2 * 16)).x; }
+fn pick_i8(word: u32, index: u32) -> i32 { return bitcast<i32>(word << (24 - index % 4 * 8)) >> 24; }
+fn pick_i32(word: u32, index: u32) -> i32 { return bitcast<i32>(word); }
+
+// One entry of a quantization table: the stored value q stands for (q - zero) * scale.
+struct Encoding {
+    scale: f32,
+    zero: i32,
+}
+
+const I32_MAX = 2147483647i;
+const I32_MIN = -I32_MAX - 1;
+
+// WGSL has no literal for these, and a compiler may fold `x != x`, so they go by their bits.
+const SIGN_BIT = 0x80000000u;
+const INFINITY_BITS = 0x7f800000u;
+const NAN_BITS = 0x7fc00000u;
+
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+fn infinity() -> f32 { return from_bits(INFINITY_BITS); }
+fn nan() -> f32 { return from_bits(NAN_BITS); }
+fn magnitude_bits(value: f32) -> u32 { return bitcast<u32>(value) & ~SIGN_BIT; }
+fn is_nan(value: f32) -> bool { return magnitude_bits(value) > INFINITY_BITS; }
+fn is_finite(value: f32) -> bool { return magnitude_bits(value) < INFINITY_BITS; }
+
+fn are_nan(four: vec4f) -> vec4<bool> {
+    return (bitcast<vec4u>(four) & vec4u(~SIGN_BIT)) > vec4u(INFINITY_BITS);
+}
+
+// Unlike `clamp`, lets NaN through.
+fn activate(four: vec4f, low: f32, high: f32) -> vec4f {
+    return select(clamp(four, vec4f(low), vec4f(high)), four, are_nan(four));
+}
+
+// Rounds toward zero. Saturates, and makes NaN zero.
+fn to_i32(value: f32) -> i32 {
+    if is_nan(value) { return 0; }
+    if value >= 2147483648.0 { return I32_MAX; }
+    return i32(max(value, -2147483648.0));
+}
+
+// A geometry constant at this value leaves its parameter to the dispatch, so that one source gives both the
+// generic pipeline and the specialized ones.
+const GENERIC = 0xffffffffu;
+
+fn known(constant: u32, pushed: u32) -> u32 { return select(constant, pushed, constant == GENERIC); }
+fn known3(constant: vec3u, pushed: vec3u) -> vec3u { return select(constant, pushed, constant == vec3u(GENERIC)); }
+
+struct Grid {
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) size: vec3u,
+}
+
+// The host folds its count of workgroups into two axes and rounds it up, so the last few may have no work.
+fn workgroup_index(grid: Grid) -> u32 { return grid.id.y * grid.size.x + grid.id.x; }
+
+// The workgroup size of every kernel that is not tiled.
+const WORKGROUP = 256u;
+
+fn invocation_index(grid: Grid, thread: u32) -> u32 { return workgroup_index(grid) * WORKGROUP + thread; }
+
+fn div_ceil(value: u32, divisor: u32) -> u32 { return (value + divisor - 1) / divisor; }

@@ -1,0 +1,55 @@
+// Convolution without tiles, for groups too small to fill one: above all, depthwise.
+//
+// An invocation owns four output channels of RUN neighbouring pixels, and loads each weight once for all of
+// them. Weights are [tap][input channel of the group][output quad].
+
+@group(0) @binding(0) var<storage, read> x: array<XQuad>;
+@group(0) @binding(1) var<storage, read> weights: array<WQuad>;
+
+// For each of four output channels, input channel `member` of its group.
+fn gather(tap: Tap, quad: u32, member: u32) -> XQuad {
+    let g = geometry();
+    // Loading pixel 0 in the padding's place spares a branch, and lets neighbours share their loads.
+    let first = select(0, tap.pixel, tap.inside) * g.in_pitch;
+    var found: XQuad;
+    if g.group_in == 1 && g.group_out == 1 {
+        found = x[first + quad];
+    } else {
+        let channels = groups_of(quad) * g.group_in + member;
+        var four: Sums;
+        for (var lane = 0; lane < 4; lane++) {
+            four[lane] = decode_x(x[first + channels[lane] / 4])[channels[lane] % 4];
+        }
+        found = encode_x(four);
+    }
+    return select(repack_x(table.padding), found, tap.inside);
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
+    let g = geometry();
+    let w = g.window;
+    let index = invocation_index(grid, thread);
+    let quad = index % out_quads();
+    let split = index / out_quads() % g.splits;
+    let place = unflatten(index / out_quads() / g.splits, vec3u(div_ceil(w.out_size.x, RUN), w.out_size.yz));
+    let position = vec3u(place.x * RUN, place.yz);
+    let pixel = place.w * volume(w.out_size) + flatten(position, w.out_size);
+
+    if place.w * volume(w.out_size) < w.pixels {
+        let channels = table.quads[quad];
+        let share = share_of(split, volume(w.kernel) * g.group_in);
+        var sums: array<Sums, RUN>;
+        for (var k = share.x; k < share.y; k++) {
+            let weight = weights[k * out_quads() + quad];
+            let tap = unflatten(k / g.group_in, w.kernel).xyz;
+            for (var i = 0u; i < RUN; i++) {
+                let anchor = anchor_at(position + vec3u(i, 0, 0), place.w);
+                sums[i] += multiply_lanes(gather(locate(anchor, tap), quad, k % g.group_in), weight, channels.weight_zero);
+            }
+        }
+        for (var i = 0u; i < RUN; i++) {
+            if position.x + i < w.out_size.x { store(sums[i], pixel + i, quad, split, channels); }
+        }
+    }
+}

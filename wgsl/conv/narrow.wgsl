@@ -1,0 +1,16 @@
+// Gathers for a stem, whose pixels are one word: a chunk is four neighbouring taps of a kernel row.
+// Rows are padded to whole chunks with zero weights.
+
+@group(0) @binding(0) var<storage, read> x: array<u32>;
+
+fn row_chunks() -> u32 { return div_ceil(window().kernel.x, 4); }
+
+fn load_input(anchor: Anchor, block: u32, k: u32) -> Chunk {
+    let first = unflatten(k, vec3u(row_chunks(), window().kernel.yz)).xyz;
+    var chunk = Chunk(table.padding);
+    for (var lane = 0u; lane < 4; lane++) {
+        let tap = locate(anchor, vec3u(first.x * 4 + lane, first.yz));
+        if tap.inside { chunk[lane] = x[tap.pixel]; }
+    }
+    return chunk;
+}

@@ -1,0 +1,53 @@
+// Packs a convolution's weights for its kernel, once. An invocation writes one quad.
+//
+// For the tiled kernels the result is [output channel][kernel row][tap][input lane]. Where several groups
+// share a block of lanes, the lanes of the other groups hold zero, as does all padding.
+// For the direct kernel it is [kernel row][tap][input channel of the group][output channel].
+
+struct Params {
+    quads: u32,
+    out_channels: u32,
+    group_in: u32,
+    group_out: u32,
+    // Groups in a block, and the lanes that the block's input channels are padded to.
+    block_groups: u32,
+    block_lanes: u32,
+    // Taps in a kernel row, the same with padding, and the kernel rows.
+    row_taps: u32,
+    padded_taps: u32,
+    rows: u32,
+    // Whether the weights are [in][out / groups][taps], and are to be flipped.
+    transposed: u32,
+    direct: u32,
+}
+
+@group(0) @binding(0) var<storage, read> weights: array<u32>;
+@group(0) @binding(1) var<storage, read_write> packed: array<WQuad>;
+
+fn weight(index: u32) -> WValue {
+    let depth = params.rows * params.padded_taps * params.block_lanes;
+    let columns = div_ceil(params.out_channels, 4) * 4;
+    let channel = select(index / depth, index % columns, bool(params.direct));
+    let k = select(index % depth, index / columns, bool(params.direct));
+
+    let group = channel / params.group_out;
+    let input = k % params.block_lanes - group % params.block_groups * params.group_in;
+    let column = k / params.block_lanes % params.padded_taps;
+    if channel >= params.out_channels || input >= params.group_in || column >= params.row_taps { return WValue(0); }
+
+    let taps = params.rows * params.row_taps;
+    let tap = k / params.block_lanes / params.padded_taps * params.row_taps + column;
+    var at = (channel * params.group_in + input) * taps + tap;
+    if bool(params.transposed) {
+        at = ((group * params.group_in + input) * params.group_out + channel % params.group_out + 1) * taps - 1 - tap;
+    }
+    return pick_w(weights[at / W_PER_WORD], at);
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
+    let quad = invocation_index(grid, thread);
+    if quad < params.quads {
+        packed[quad] = encode_w(vec4(weight(quad * 4), weight(quad * 4 + 1), weight(quad * 4 + 2), weight(quad * 4 + 3)));
+    }
+}

@@ -1,0 +1,133 @@
+// Arithmetic that gives the same bits on every device.
+//
+// A GPU's division may be 2.5 ULP off, it may flush subnormals, and its compiler may fuse a multiplication
+// with an addition. So scales are combined in integers here, and a tensor's values meet one multiplication.
+
+// The magnitude of a finite float that is not zero: mantissa * 2^exponent, with bit 23 of the mantissa set.
+struct Parts {
+    mantissa: u32,
+    exponent: i32,
+}
+
+fn split(value: f32) -> Parts {
+    let biased = magnitude_bits(value) >> 23;
+    let mantissa = (magnitude_bits(value) & 0x7fffff) | select(0u, 0x800000u, biased > 0);
+    let shift = countLeadingZeros(mantissa) - 8;
+    return Parts(mantissa << shift, i32(max(biased, 1)) - 150 - i32(shift));
+}
+
+// The bits of the float nearest to mantissa * 2^exponent, ties to even. The mantissa has 26 to 30 bits, and
+// its lowest is set if anything below it was.
+fn join(mantissa: u32, exponent: i32) -> u32 {
+    let top = i32(firstLeadingBit(mantissa));
+    let biased = top + exponent + 127;
+    let dropped = u32(min(top - 23 + max(1 - biased, 0), 31));
+    let kept = mantissa >> dropped;
+    let rest = mantissa - (kept << dropped);
+    let rounded = kept + u32(rest + (kept & 1) > (1u << (dropped - 1)));
+    // The mantissa's top bit adds the missing one to the exponent, as does a carry out of the rounding.
+    return min((u32(clamp(biased, 1, 255) - 1) << 23) + rounded, INFINITY_BITS);
+}
+
+fn with_sign_of_product(magnitude: u32, a: f32, b: f32) -> f32 {
+    return from_bits(magnitude | ((bitcast<u32>(a) ^ bitcast<u32>(b)) & SIGN_BIT));
+}
+
+// Zero, infinity and NaN, given whether each operand pulls the result to zero or to infinity.
+fn special(a: f32, b: f32, to_zero: bool, to_infinity: bool) -> f32 {
+    if is_nan(a) || is_nan(b) || (to_zero && to_infinity) { return nan(); }
+    return with_sign_of_product(select(INFINITY_BITS, 0u, to_zero), a, b);
+}
+
+// IEEE 754's a * b.
+fn exact_multiply(a: f32, b: f32) -> f32 {
+    let to_zero = magnitude_bits(a) == 0 || magnitude_bits(b) == 0;
+    let to_infinity = !is_finite(a) || !is_finite(b);
+    if to_zero || to_infinity { return special(a, b, to_zero, to_infinity); }
+
+    let p = split(a);
+    let q = split(b);
+    let high = vec2u(p.mantissa, q.mantissa) >> vec2u(12);
+    let low = vec2u(p.mantissa, q.mantissa) & vec2u(0xfff);
+    let bottom = low.x * low.y;
+    let middle = high.x * low.y + low.x * high.y + (bottom >> 12);
+    let inexact = ((bottom & 0xfff) | (middle & 0xff)) != 0;
+    let product = (((high.x * high.y) << 4) + (middle >> 8)) | u32(inexact);
+    return with_sign_of_product(join(product, p.exponent + q.exponent + 20), a, b);
+}
+
+// IEEE 754's a / b.
+fn exact_divide(a: f32, b: f32) -> f32 {
+    let to_zero = magnitude_bits(a) == 0 || !is_finite(b);
+    let to_infinity = !is_finite(a) || magnitude_bits(b) == 0;
+    if to_zero || to_infinity { return special(a, b, to_zero, to_infinity); }
+
+    let p = split(a);
+    let q = split(b);
+    var quotient = 0u;
+    var rest = p.mantissa;
+    // Long division in base 128, the most that keeps the remainder within a word.
+    for (var digit = 0; digit < 4; digit++) {
+        quotient = (quotient << 7) + (rest << 7) / q.mantissa;
+        rest = (rest << 7) % q.mantissa;
+    }
+    return with_sign_of_product(join(quotient | u32(rest != 0), p.exponent - q.exponent - 28), a, b);
+}
+
+fn saturating_add(a: vec4i, b: vec4i) -> vec4i {
+    return clamp(a, I32_MIN - min(b, vec4i(0)), I32_MAX - max(b, vec4i(0))) + b;
+}
+
+// clamp(round_half_even(value / scale) + zero) with IEEE's quotient, for bytes. NaN gives the zero point.
+fn quantize_i8(value: f32, encoding: Encoding) -> i32 {
+    // Within 512 the device's quotient is less than 1/4096 off, which matters only near a tie.
+    var quotient = clamp(value / encoding.scale, -512.0, 512.0);
+    let near_tie = abs(fract(quotient) - 0.5) < 1.0 / 1024.0;
+    let ordinary = is_finite(value) && bitcast<u32>(encoding.scale) - (27u << 23) < (200u << 23);
+    if near_tie || !ordinary {
+        let exact = exact_divide(value, encoding.scale);
+        quotient = select(clamp(exact, -512.0, 512.0), 0.0, is_nan(exact));
+    }
+    return clamp(i32(round(quotient)) + encoding.zero, -128, 127);
+}
+
+fn quantize_i32(value: f32, encoding: Encoding) -> i32 {
+    return saturating_add(vec4i(to_i32(round(exact_divide(value, encoding.scale)))), vec4i(encoding.zero)).x;
+}
+
+// A multiplier for `requantize` with the same results as `ratio`, that can make neither infinity nor NaN.
+fn tame(ratio: f32) -> f32 {
+    return select(clamp(ratio, -512.0, 512.0), 0.0, is_nan(ratio));
+}
+
+// The bytes that a result may take, as `requantize` wants them.
+struct ByteRange {
+    // The bounds, less the zero point.
+    low: f32,
+    high: f32,
+    // What turns four rounded floats into four bytes. See `requantize`.
+    offset: u32,
+}
+
+// Adding 1.5 * 2^23 to a small float leaves it, rounded half to even, in the low bits of the sum.
+const ROUNDER = 12582912.0;
+const ROUNDER_BITS = 0x4b400000u;
+
+// `low` and `high` are real bounds, such as 0 and infinity for ReLU.
+fn byte_range(encoding: Encoding, low: f32, high: f32) -> ByteRange {
+    return ByteRange(
+        f32(quantize_i8(low, encoding) - encoding.zero),
+        f32(quantize_i8(high, encoding) - encoding.zero),
+        (u32(encoding.zero + 128) - ROUNDER_BITS) * 0x01010101,
+    );
+}
+
+// Four bytes of clamp(round_half_even(f32(sum) * multiplier) + zero).
+//
+// Conversion and rounding instructions run at a fraction of a GPU's usual rate, so this rounds by addition.
+// The clamp stands between that and the multiplication, and keeps them from being fused. With `offset` each
+// lane comes to its value plus 128, from 0 to 255, so the lanes add up without a carry.
+fn requantize(sums: vec4i, multiplier: vec4f, range: ByteRange) -> u32 {
+    let bits = bitcast<vec4u>(clamp(vec4f(sums) * multiplier, vec4f(range.low), vec4f(range.high)) + ROUNDER);
+    return (range.offset + bits.x + (bits.y << 8) + (bits.z << 16) + (bits.w << 24)) ^ 0x80808080;
+}

@@ -1,0 +1,48 @@
+// Softmax or a norm of contiguous rows, read once and written once.
+//
+// A team of `lanes` invocations owns a row. Each keeps HELD quads of it in registers while the team finds the
+// row's center and then its total. `aligned` or `unaligned` says which elements those are, and moves them.
+
+alias State = f32;
+
+// What `merge_team` does: the first round of a softmax takes the maximum, and all others add.
+var<private> takes_maximum: bool;
+
+fn merge(a: State, b: State) -> State { return select(a + b, max(a, b), takes_maximum); }
+fn merge_four(four: vec4f) -> State { return merge(merge(four.x, four.y), merge(four.z, four.w)); }
+
+fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
+    let lanes = known(LANES, params.lanes);
+    let lane = thread % lanes;
+    let row = workgroup * (WORKGROUP / lanes) + thread / lanes;
+    let length = select(0, params.length, row < params.outer);
+    let first = row * params.length;
+    let exponential = kind() <= LOG_SOFTMAX;
+
+    var held: array<vec4f, HELD>;
+    let nothing = vec4f(select(0.0, -infinity(), exponential));
+    for (var i = 0u; i < HELD; i++) { held[i] = load(first, places(i, lane, lanes), length, nothing); }
+
+    var center = 0.0;
+    if kind() <= LAYER_NORM {
+        takes_maximum = exponential;
+        center = merge_four(held[0]);
+        for (var i = 1u; i < HELD; i++) { center = merge(center, merge_four(held[i])); }
+        center = merge_team(center, thread, subgroup_size, 1, lanes);
+        if !exponential { center /= f32(params.length); }
+    }
+
+    // A NaN that the maximum dropped shows in the total.
+    takes_maximum = false;
+    var total = 0.0;
+    for (var i = 0u; i < HELD; i++) {
+        held[i] = shifted(held[i], vec4f(center));
+        var terms = held[i];
+        if kind() == LOG_SOFTMAX { terms = exp(terms); }
+        if !exponential { terms = select(vec4f(0), terms * terms, places(i, lane, lanes) < vec4u(length)); }
+        total += merge_four(terms);
+    }
+    let factor = vec4f(row_factor(center, merge_team(total, thread, subgroup_size, 1, lanes)));
+
+    for (var i = 0u; i < HELD; i++) { store(first, places(i, lane, lanes), length, normalized(held[i], factor)); }
+}

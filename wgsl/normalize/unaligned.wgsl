@@ -1,0 +1,28 @@
+// Moves rows of any length, an element at a time. The output is f32, since two rows may share a word of f16.
+
+@group(0) @binding(0) var<storage, read> x: array<u32>;
+@group(0) @binding(1) var<storage, read> weight: array<f32>;
+@group(0) @binding(2) var<storage, read> bias: array<f32>;
+@group(0) @binding(3) var<storage, read_write> y: array<f32>;
+
+// The places in the row of an invocation's quad `i`: spread out, so that neighbours read neighbouring elements.
+fn places(i: u32, lane: u32, lanes: u32) -> vec4u { return (i * 4 + LANE) * lanes + lane; }
+
+fn load(first: u32, at: vec4u, length: u32, nothing: vec4f) -> vec4f {
+    var four = nothing;
+    for (var j = 0; j < 4; j++) {
+        if at[j] < length { four[j] = pick_x(x[(first + at[j]) / X_PER_WORD], first + at[j]); }
+    }
+    return four;
+}
+
+fn store(first: u32, at: vec4u, length: u32, values: vec4f) {
+    for (var j = 0; j < 4; j++) {
+        if at[j] < length {
+            var value = values[j];
+            if has_weight() { value *= weight[at[j]]; }
+            if has_bias() { value += bias[at[j]]; }
+            y[first + at[j]] = value;
+        }
+    }
+}

@@ -1,0 +1,7 @@
+// The source of a first pass whose rows do not start on a quad.
+
+const WIDTH = 1u;
+
+@group(0) @binding(0) var<storage, read> x: array<u32>;
+
+fn load(unit: u32) -> array<State, WIDTH> { return array(lift(pick_x(x[unit / X_PER_WORD], unit))); }

@@ -1,0 +1,145 @@
+//! Times tensor8's operations. The case lists are compiled in, so the binary runs anywhere by itself.
+//!
+//! Rows go to standard output as `peer,case,batch,dtype,median_us`, and a table for people to standard error.
+
+mod conv;
+mod rows;
+mod timing;
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use clap::Parser;
+use serde::de::DeserializeOwned;
+use tensor8::{Device, Path, Specialization, Tensor};
+
+use crate::timing::Report;
+
+/// Times tensor8's operations with GPU timestamps
+#[derive(Parser)]
+#[command(name = "cargo xtask bench")]
+struct Args {
+    /// Case files, with the columns of conv_cases.csv or row_cases.csv in xtask/bench [default: those two]
+    files: Vec<PathBuf>,
+    /// Run only the cases whose name contains one of these
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
+    /// Batch sizes for the convolutions
+    #[arg(long, value_delimiter = ',', default_value = "1,32", value_parser = clap::value_parser!(u32).range(1..))]
+    batches: Vec<u32>,
+    /// Paths to time [default: the adapter's best]
+    #[arg(long, value_delimiter = ',')]
+    paths: Vec<Path>,
+    /// Time every kernel whose name contains this, in place of the default choice
+    #[arg(long, value_name = "PART", num_args = 0..=1, default_missing_value = "")]
+    kernels: Option<String>,
+    /// With --kernels, also split each sum these many ways
+    #[arg(long, value_delimiter = ',', requires = "kernels")]
+    splits: Vec<usize>,
+    /// Give the weights zero points too
+    #[arg(long)]
+    weight_zero_points: bool,
+    /// Use generic pipelines
+    #[arg(long)]
+    generic: bool,
+    /// How long to keep the GPU busy before each measurement, and how long to measure
+    #[arg(long, default_value_t = 250)]
+    milliseconds: u64,
+}
+
+impl Args {
+    fn selects(&self, case: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|part| case.contains(part))
+    }
+}
+
+enum Cases {
+    Conv(Vec<conv::Case>),
+    Rows(Vec<rows::Case>),
+}
+
+impl Cases {
+    /// The header says which kind a file holds, and which separator it uses.
+    fn parse(text: &str) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}').trim_start();
+        let header = text.lines().next().unwrap_or_default().to_lowercase();
+        let separator =
+            [b';', b'\t'].into_iter().find(|&byte| header.contains(char::from(byte))).unwrap_or(b',');
+        if header.contains("cin") {
+            records(text, separator).map(Self::Conv)
+        } else if header.contains("shape") {
+            records(text, separator).map(Self::Rows)
+        } else {
+            bail!(
+                "the first line must be `name,cin,h,w,cout,k,stride,pad,dilation,groups` or `name,op,shape,axis`"
+            )
+        }
+    }
+}
+
+fn records<T: DeserializeOwned>(text: &str, separator: u8) -> Result<Vec<T>> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(separator).trim(csv::Trim::All).comment(Some(b'#')).flexible(true);
+    let mut reader = builder.from_reader(text.as_bytes());
+    let header: csv::StringRecord = reader.headers()?.iter().map(str::to_lowercase).collect();
+    let mut cases = Vec::new();
+    for record in reader.records() {
+        let record = record?;
+        if record.iter().any(|field| !field.is_empty()) {
+            ensure!(
+                record.iter().skip(header.len()).all(str::is_empty),
+                "{record:?} has more fields than the header"
+            );
+            cases.push(record.deserialize(Some(&header))?);
+        }
+    }
+    Ok(cases)
+}
+
+/// The size of a shape, refused before the host tries to fill one that no device would take.
+fn elements(shape: &[usize]) -> Result<usize> {
+    let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+    count.filter(|&count| count <= i32::MAX as usize).with_context(|| format!("shape {shape:?} is too large"))
+}
+
+fn random_floats(device: &Device, shape: &[usize]) -> Result<Tensor> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let values: Vec<f32> = (0..elements(shape)?).map(|_| rng.f32() * 4.0 - 2.0).collect();
+    Ok(Tensor::from_slice(device, &values, shape)?)
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let read = |file: &PathBuf| {
+        let cases = std::fs::read_to_string(file).map_err(Into::into).and_then(|text| Cases::parse(&text));
+        cases.with_context(|| format!("cannot read cases from {}", file.display()))
+    };
+    let lists: Vec<Cases> = if args.files.is_empty() {
+        let built_in =
+            [include_str!("../../../bench/conv_cases.csv"), include_str!("../../../bench/row_cases.csv")];
+        built_in.into_iter().map(Cases::parse).collect::<Result<_>>()?
+    } else {
+        args.files.iter().map(read).collect::<Result<_>>()?
+    };
+
+    let specialization = if args.generic { Specialization::Never } else { Specialization::UpFront };
+    let caps: Vec<Option<Path>> =
+        if args.paths.is_empty() { vec![None] } else { args.paths.iter().copied().map(Some).collect() };
+    let mut report = Report::new(args.milliseconds)?;
+    for cap in caps {
+        let device =
+            Device::builder().max_path(cap.unwrap_or(Path::Native)).specialization(specialization).open()?;
+        ensure!(
+            cap.is_none_or(|path| path == device.path()),
+            "{device:?} does not have the path that was asked for"
+        );
+        eprintln!("{device:?}");
+        for list in &lists {
+            match list {
+                Cases::Conv(cases) => cases.iter().for_each(|case| case.run(&device, &args, &mut report)),
+                Cases::Rows(cases) => cases.iter().for_each(|case| case.run(&device, &args, &mut report)),
+            }
+        }
+    }
+    report.finish()
+}

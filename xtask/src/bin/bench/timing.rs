@@ -1,0 +1,118 @@
+//! The method of measurement, and the rows that it prints.
+
+use std::{
+    io::Stdout,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use tensor8::{Device, Tensor};
+
+/// Runs in one sample. Each writes the buffer that the run before it gave back, so it waits for that run.
+const RUNS: u32 = 40;
+/// A sample is shortened to about this where runs are slow, as on a CPU.
+const LONGEST_SAMPLE: Duration = Duration::from_millis(100);
+const FEWEST_SAMPLES: usize = 5;
+
+/// What a row measures, and the work that one run does.
+pub struct Row<'a> {
+    /// A forced kernel, which is added to the peer's name.
+    pub kernel: Option<String>,
+    pub case: &'a str,
+    pub batch: usize,
+    pub dtype: &'a str,
+    pub operations: usize,
+    /// One read of the input and one write of the output.
+    pub bytes: usize,
+}
+
+pub struct Report {
+    output: csv::Writer<Stdout>,
+    busy: Duration,
+    timed: usize,
+    failed: usize,
+}
+
+impl Report {
+    pub fn new(milliseconds: u64) -> Result<Self> {
+        let mut output = csv::Writer::from_writer(std::io::stdout());
+        output.write_record(["peer", "case", "batch", "dtype", "median_us"])?;
+        Ok(Self { output, busy: Duration::from_millis(milliseconds), timed: 0, failed: 0 })
+    }
+
+    /// Times `run` and prints its row.
+    pub fn time(
+        &mut self,
+        device: &Device,
+        row: &Row<'_>,
+        run: impl Fn() -> tensor8::Result<Tensor>,
+    ) -> Result<()> {
+        // The first run compiles, packs the weights and puts the input in the kernel's layout.
+        let first = run()?;
+        let default_kernel =
+            first.kernel().unwrap_or_default().split(' ').take(4).collect::<Vec<_>>().join(" ");
+        drop(first);
+        let once = device.time(|| run().map(drop))?;
+        let runs = (LONGEST_SAMPLE.div_duration_f64(once) as u32).clamp(1, RUNS);
+
+        let sample = || -> Result<[f64; 2]> {
+            let start = Instant::now();
+            let on_gpu = device.time(|| (0..runs).try_for_each(|_| run().map(drop)))?;
+            Ok([on_gpu, start.elapsed()].map(|time| time.as_secs_f64() * 1e6 / f64::from(runs)))
+        };
+        // An idle GPU lowers its clock, so the first round only keeps it busy.
+        let mut samples = Vec::new();
+        for fewest in [1, FEWEST_SAMPLES] {
+            samples.clear();
+            let start = Instant::now();
+            while start.elapsed() < self.busy || samples.len() < fewest {
+                samples.push(sample()?);
+            }
+        }
+        let [gpu_us, wall_us] =
+            [0, 1].map(|column| median(samples.iter().map(|sample| sample[column]).collect()));
+
+        let peer = format!(
+            "tensor8-{}{}",
+            device.path(),
+            row.kernel.as_ref().map_or(String::new(), |name| format!(" {name}"))
+        );
+        self.output.write_record([
+            &peer,
+            row.case,
+            &row.batch.to_string(),
+            row.dtype,
+            &format!("{gpu_us:.1}"),
+        ])?;
+        self.output.flush()?;
+        eprintln!(
+            "  {:<22} batch {:<3} {gpu_us:>9.1} us  wall {wall_us:>9.1} us {:>6.1} TOP/s {:>6.0} GB/s  {}",
+            row.case,
+            row.batch,
+            row.operations as f64 / gpu_us / 1e6,
+            row.bytes as f64 / gpu_us / 1e3,
+            row.kernel.as_ref().unwrap_or(&default_kernel),
+        );
+        self.timed += 1;
+        Ok(())
+    }
+
+    /// A case that fails, as one too large for the device does, gets no row and does not stop the others.
+    pub fn attempt(&mut self, case: &str, body: impl FnOnce(&mut Self) -> Result<()>) {
+        if let Err(error) = body(self) {
+            eprintln!("  {case:<22} FAILED: {error:#}");
+            self.failed += 1;
+        }
+    }
+
+    pub fn finish(self) -> Result<()> {
+        ensure!(self.failed == 0, "{} case(s) failed", self.failed);
+        ensure!(self.timed > 0, "no case was selected");
+        Ok(())
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
