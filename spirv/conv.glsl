@@ -1,7 +1,7 @@
 // What both Q8 convolution kernels share: parameters, a workgroup's place, the loads and the epilogue.
 // The files in wgsl/conv/ are its twins, and explain the fields and the arithmetic.
 //
-// The kernel declares THREADS, TILE_M, TILE_N and CHUNKS before it includes this file.
+// The kernel declares THREADS, TILE_M, TILE_N, CHUNKS and TOTALS before it includes this file.
 
 #include "window.glsl"
 
@@ -58,8 +58,8 @@ layout(binding = 2) readonly buffer Table {
     Channels quads[];
 } table;
 layout(binding = 3) readonly buffer WindowSums { int window_sums[]; };
-layout(binding = 4) writeonly buffer OutputBytes { uint y_bytes[]; };
-layout(binding = 4) writeonly buffer OutputHalves { uvec2 y_halves[]; };
+layout(binding = 4) writeonly buffer OutputBytes { int y_bytes[]; };
+layout(binding = 4) writeonly buffer OutputHalves { ivec2 y_halves[]; };
 layout(binding = 4) writeonly buffer OutputWords { ivec4 y_words[]; };
 
 const uint COLUMNS = TILE_N / 4;
@@ -117,9 +117,18 @@ Work find_work(Params g) {
 
 // An invocation loads one chunk of every LOAD_STRIDE-th row of both tiles.
 uint load_chunk() { return gl_LocalInvocationIndex % CHUNKS; }
-uint load_row(uint i) { return gl_LocalInvocationIndex / CHUNKS + i * LOAD_STRIDE; }
+
+uint load_row(uint i) {
+    uint row = gl_LocalInvocationIndex / CHUNKS;
+    // Eight invocations write workgroup memory at once. Where that is several rows, rows CHUNKS apart fall
+    // on different banks.
+    if (CHUNKS < 8 && LOAD_STRIDE % 8 == 0) row = (row & ~7u) + row * CHUNKS % 8 + row % 8 * CHUNKS / 8;
+    return row + i * LOAD_STRIDE;
+}
 
 Anchor anchors[INPUT_LOADS];
+
+// An invocation's part of the step that is on its way from memory.
 uvec4 next_inputs[INPUT_LOADS];
 uvec4 next_weights[WEIGHT_LOADS];
 
@@ -130,10 +139,10 @@ void find_anchors(Params g, Work work) {
     }
 }
 
-// Starts the loads of one step, into `next_inputs` and `next_weights`.
+// Starts the loads of one step.
 void fetch(Params g, Work work, uint step, uint padding) {
     uint k = step * CHUNKS + load_chunk();
-    bool in_sum = work.depth % CHUNKS == 0 || k < work.depth;
+    bool in_sum = (work.depth % CHUNKS == 0 && g.splits == 1) || k < work.depth;
 
     if (NARROW != 0) {
         uvec3 first = unflatten(k, uvec3(work.row_chunks, g.window.kernel.yz)).xyz;
@@ -185,35 +194,47 @@ uint requantize(ivec4 sums, Epilogue e) {
     return (e.byte_offset + bits.x + (bits.y << 8) + (bits.z << 16) + (bits.w << 24)) ^ 0x80808080u;
 }
 
-void store_result(Params g, ivec4 sums, uint pixel, uint quad, Epilogue e) {
-    sums += e.channels.offset;
-    if (WINDOW_SUMS != 0) {
-        uint pitch = div_ceil(g.out_channels / g.group_out, 4) * 4;
-        uvec4 at = pixel * pitch + min(quad * 4 + uvec4(0, 1, 2, 3), g.out_channels - 1) / g.group_out;
-        sums -= e.channels.weight_zero * ivec4(window_sums[at.x], window_sums[at.y], window_sums[at.z], window_sums[at.w]);
-    }
-    [[dont_flatten]] if (e.saturates) {
-        ivec4 bias = e.channels.large_bias;
-        sums = clamp(sums, int(0x80000000u) - min(bias, 0), 0x7fffffff - max(bias, 0)) + bias;
-    }
-
-    uint at = pixel * g.out_pitch + quad;
-    if (Y_TYPE == I8) {
-        y_bytes[at] = requantize(sums, e);
-    } else if (Y_TYPE == I32) {
-        y_words[at] = min(max(sums, table.integer_bounds.x), table.integer_bounds.y);
-    } else {
-        vec4 real = vec4(sums) * e.channels.scale + e.channels.float_bias;
-        real = mix(clamp(real, table.float_bounds.x, table.float_bounds.y), real, isnan(real));
-        if (Y_TYPE == F16) y_halves[at] = uvec2(packHalf2x16(real.xy), packHalf2x16(real.zw));
-        else y_words[at] = floatBitsToInt(real);
-    }
+// The words of an output quad, from the first on.
+ivec4 encode(ivec4 sums, Epilogue e) {
+    if (Y_TYPE == I8) return ivec4(requantize(sums, e));
+    if (Y_TYPE == I32) return min(max(sums, table.integer_bounds.x), table.integer_bounds.y);
+    vec4 real = vec4(sums) * e.channels.scale + e.channels.float_bias;
+    real = mix(clamp(real, table.float_bounds.x, table.float_bounds.y), real, isnan(real));
+    if (Y_TYPE == F16) return ivec4(packHalf2x16(real.xy), packHalf2x16(real.zw), 0, 0);
+    return floatBitsToInt(real);
 }
 
-// Stores the sums of one quad, unless it lies outside the problem.
-void store(Params g, Work work, ivec4 sums, uint pixel, uint quad, Epilogue e) {
-    if (pixel < g.window.pixels && quad < work.end_quad) {
-        if (g.splits == 1) store_result(g, sums, pixel, quad, e);
-        else y_words[(work.split * g.window.pixels + pixel) * g.out_pitch + quad] = sums;
+// An invocation's sums, for one quad of channels in each of several pixels.
+ivec4 totals[TOTALS];
+uint total_pixels[TOTALS];
+
+// Stores those of `totals` that lie within the problem. Each stage runs over all of them without a branch
+// in between, so that their latencies overlap.
+void store_totals(Params g, Work work, uint quad, Epilogue e) {
+    if (g.splits == 1) {
+        [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] += e.channels.offset;
+        if (WINDOW_SUMS != 0) {
+            uint pitch = div_ceil(g.out_channels / g.group_out, 4) * 4;
+            uvec4 groups = min(quad * 4 + uvec4(0, 1, 2, 3), g.out_channels - 1) / g.group_out;
+            [[unroll]] for (uint i = 0; i < TOTALS; i++) {
+                uvec4 at = min(total_pixels[i], g.window.pixels - 1) * pitch + groups;
+                totals[i] -= e.channels.weight_zero * ivec4(window_sums[at.x], window_sums[at.y], window_sums[at.z], window_sums[at.w]);
+            }
+        }
+        [[dont_flatten]] if (e.saturates) {
+            ivec4 bias = e.channels.large_bias, least = int(0x80000000u) - min(bias, 0), most = 0x7fffffff - max(bias, 0);
+            [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] = clamp(totals[i], least, most) + bias;
+        }
+        [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] = encode(totals[i], e);
+    }
+
+    uint end_pixel = quad < work.end_quad ? g.window.pixels : 0;
+    [[unroll]] for (uint i = 0; i < TOTALS; i++) {
+        uint at = (work.split * g.window.pixels + total_pixels[i]) * g.out_pitch + quad;
+        if (total_pixels[i] < end_pixel) {
+            if (Y_TYPE == I8) y_bytes[at] = totals[i].x;
+            else if (Y_TYPE == F16) y_halves[at] = totals[i].xy;
+            else y_words[at] = totals[i];
+        }
     }
 }

@@ -13,6 +13,7 @@ layout(constant_id = 2) const uint TILE_N = 64;
 layout(constant_id = 3) const uint CHUNKS = 4;
 layout(constant_id = 4) const uint ROWS = 4;
 layout(local_size_x_id = 0) in;
+const uint TOTALS = ROWS;
 
 #include "conv.glsl"
 
@@ -33,8 +34,7 @@ void main() {
     uint column = gl_LocalInvocationIndex % COLUMNS, row = gl_LocalInvocationIndex / COLUMNS * ROWS;
     find_anchors(g, work);
 
-    ivec4 sums[ROWS];
-    [[unroll]] for (uint i = 0; i < ROWS; i++) sums[i] = ivec4(0);
+    [[unroll]] for (uint i = 0; i < ROWS; i++) totals[i] = ivec4(0);
 
     // Each turn starts the loads of one step, and multiplies the step before while they are on their way.
     [[dont_unroll]] for (uint step = work.first_step; step <= work.end_step; step++) {
@@ -45,7 +45,7 @@ void main() {
                 [[unroll]] for (uint lane = 0; lane < 4; lane++) w[lane] = weight_tile[chunk * WEIGHT_PITCH + lane * COLUMNS + column];
                 [[unroll]] for (uint i = 0; i < ROWS; i++) {
                     ivec4 inputs = input_tile[chunk * INPUT_PITCH + row + i];
-                    [[unroll]] for (uint lane = 0; lane < 4; lane++) sums[i][lane] = accumulate(inputs, w[lane], sums[i][lane]);
+                    [[unroll]] for (uint lane = 0; lane < 4; lane++) totals[i][lane] = accumulate(inputs, w[lane], totals[i][lane]);
                 }
             }
         }
@@ -64,6 +64,6 @@ void main() {
     }
 
     uint quad = work.first_quad + column;
-    Epilogue epilogue = load_epilogue(min(quad, work.end_quad - 1));
-    [[unroll]] for (uint i = 0; i < ROWS; i++) store(g, work, sums[i], work.first_pixel + row + i, quad, epilogue);
+    [[unroll]] for (uint i = 0; i < ROWS; i++) total_pixels[i] = work.first_pixel + row + i;
+    store_totals(g, work, quad, load_epilogue(min(quad, work.end_quad - 1)));
 }

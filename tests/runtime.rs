@@ -1,1 +1,157 @@
-//! x
+//! Devices, batching, the buffer pool and threads.
+
+use std::process::Command;
+
+use tensor8::{Conv2d, DType, Device, ErrorKind, Path, Quant, Tensor, internals};
+
+use crate::support::{assert_error, device, tensor};
+
+/// Unlike the other tests' devices, these recycle buffers within a batch, as users' do.
+fn plain_devices() -> [Device; 2] {
+    [Path::Portable, Path::Native].map(|path| Device::builder().max_path(path).open().unwrap())
+}
+
+#[test]
+fn handles_are_shareable() {
+    fn shareable<T: Clone + Send + Sync + std::fmt::Debug>(value: &T) -> String {
+        format!("{:?}", value.clone())
+    }
+    assert!(shareable(device()).contains(device().adapter_name()));
+    assert_eq!(shareable(&tensor(device(), &[1u8, 2], [1, 2])), "Tensor(u8 [1, 2])");
+    assert!(shareable(&Conv2d::new().output(Quant::i8(0.5, 3))).contains("[0.5]"));
+}
+
+#[test]
+fn an_upload_never_lands_under_a_pending_dispatch() {
+    for device in plain_devices() {
+        let a = tensor(&device, &[1.0f32; 100], [100]);
+        let doubled = a.add(&a).unwrap();
+        drop(a);
+        let b = tensor(&device, &[5.0f32; 100], [100]);
+        assert_eq!(doubled.to_vec::<f32>().unwrap(), [2.0; 100]);
+        assert_eq!(b.to_vec::<f32>().unwrap(), [5.0; 100]);
+    }
+}
+
+#[test]
+fn a_long_chain_spans_batches_and_reuses_its_buffers() {
+    for device in plain_devices() {
+        let one = tensor(&device, &[1; 1000], [1000]);
+        let total = (0..700).fold(one.clone(), |total, _| total.add(&one).unwrap());
+        assert_eq!(total.to_vec::<i32>().unwrap(), [701; 1000]);
+        assert_eq!(device.allocated_bytes(), 3 * 4096);
+    }
+}
+
+#[test]
+fn memory_levels_off() {
+    for (device, reads) in plain_devices().into_iter().zip([true, false]) {
+        let weights = tensor(&device, &[1i8; 8], [1, 8, 1, 1]);
+        let run = |turns: std::ops::Range<i32>| {
+            for turn in turns {
+                let x = tensor(&device, &[turn as i8; 32], [1, 8, 2, 2]);
+                let conv = Conv2d::new().bias(&tensor(&device, &[turn], [1])).output_dtype(DType::I32);
+                let y = x.conv2d(&weights, &conv).unwrap();
+                if reads {
+                    assert_eq!(y.to_vec::<i32>().unwrap(), [8 * i32::from(turn as i8) + turn; 4]);
+                }
+            }
+            device.allocated_bytes()
+        };
+        let (early, late) = (run(0..1000), run(1000..5000));
+        assert!(late <= early + early / 4, "{early} bytes grew to {late}");
+    }
+}
+
+#[test]
+fn image_sizes_share_pipelines() {
+    let device = Device::new().unwrap();
+    let weights = tensor(&device, &[1i8; 8 * 8 * 9], [8, 8, 3, 3]);
+    for size in 3..53 {
+        let x = tensor(&device, &vec![1i8; 8 * size * size], [1, 8, size, size]);
+        let y = x.conv2d(&weights, &Conv2d::new().output(Quant::i8(1.0, 0))).unwrap();
+        assert_eq!(y.to_vec::<i8>().unwrap(), vec![72; 8 * (size - 2) * (size - 2)]);
+    }
+    assert!(internals::pipeline_count(&device) <= 16, "{} pipelines", internals::pipeline_count(&device));
+}
+
+#[test]
+fn threads_share_a_cold_device() {
+    let device = Device::new().unwrap();
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            let device = &device;
+            scope.spawn(move || {
+                for _ in 0..200 {
+                    let sum = tensor(device, &[thread; 100], [100]).sum(0).unwrap();
+                    assert_eq!(sum.to_vec::<i32>().unwrap(), [100 * thread]);
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_lost_device_is_an_error() {
+    let device = Device::new().unwrap();
+    let x = tensor(&device, &[1.0f32], [1]);
+    let y = x.add(&x).unwrap();
+    internals::destroy(&device);
+    assert_eq!(y.to_vec::<f32>().unwrap_err().kind(), ErrorKind::DeviceLost);
+    assert_eq!(x.add(&x).unwrap_err().kind(), ErrorKind::DeviceLost);
+    assert_error(device.synchronize(), "synchronize", &["lost"]);
+}
+
+#[test]
+fn timing_counts_only_the_work_inside() {
+    let device = Device::new().unwrap();
+    let x = tensor(&device, &vec![1.0f32; 1 << 20], [1 << 20]);
+    let time = |runs| device.time(|| (0..runs).try_for_each(|_| x.add(&x).map(drop))).unwrap();
+    drop(x.add(&x));
+    assert!(time(0).is_zero());
+    assert!(!time(200).is_zero());
+    assert_error(device.time(|| x.sum(5).map(drop)), "sum", &["axis 5"]);
+    assert_error(device.time(|| device.time(|| Ok(())).map(drop)), "time", &["already"]);
+}
+
+#[test]
+fn bad_uploads_and_reads() {
+    let upload = |shape: &[usize]| Tensor::from_slice(device(), &[0.0f32; 5], shape);
+    assert_error(upload(&[2, 3]), "from_slice", &["[2, 3]", "6 values", "not 5"]);
+    assert_error(upload(&[0, usize::MAX, 2]), "from_slice", &["18446744073709551615", "limit"]);
+    assert_error(upload(&[1; 17]), "from_slice", &["16 axes", "17"]);
+    assert_error(upload(&[5]).unwrap().to_vec::<i8>(), "to_vec", &["f32", "not i8"]);
+
+    let byte = tensor(device(), &[1i8], [1; 4]);
+    let huge = byte.conv2d(&byte, &Conv2d::new().padding(10_000));
+    assert_eq!(huge.as_ref().unwrap_err().kind(), ErrorKind::Limit);
+    assert_error(huge, "conv2d", &["6400640016 bytes"]);
+}
+
+#[test]
+fn adapters_are_chosen_by_name() {
+    let name = device().adapter_name();
+    assert_eq!(Device::builder().adapter_name(name.to_uppercase()).open().unwrap().adapter_name(), name);
+    assert_error(Device::builder().adapter_name("abacus").open(), "Device::new", &["\"abacus\"", name]);
+}
+
+/// The environment belongs to a process, so this test runs itself again in one that has the variable set.
+#[test]
+fn the_environment_steers_the_choice() {
+    if std::env::var_os("TENSOR8_TEST_CHILD").is_some() {
+        return println!("{:?}", Device::new().map_err(|error| error.to_string()));
+    }
+    let cases = [
+        ("TENSOR8_PATH", " Portable", "path: Portable"),
+        ("TENSOR8_PATH", "fast", "choose portable, wgsl or native"),
+        ("WGPU_ADAPTER_NAME", "abacus", "no adapter"),
+        ("WGPU_BACKEND", "noop", "found no adapter for WGPU_BACKEND=noop"),
+    ];
+    for (variable, value, expected) in cases {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.args(["--exact", "runtime::the_environment_steers_the_choice", "--nocapture"]);
+        let output = child.env("TENSOR8_TEST_CHILD", "1").env(variable, value).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert!(printed.contains(expected), "{variable}={value}: {printed}");
+    }
+}

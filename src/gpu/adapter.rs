@@ -59,6 +59,11 @@ pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue, Caps
         matrix,
         subgroups: features.contains(Features::SUBGROUP),
         software: info.device_type == DeviceType::Cpu,
+        multiprocessors: vulkan.multiprocessors.unwrap_or(match info.device_type {
+            DeviceType::DiscreteGpu => 48,
+            DeviceType::Cpu => 4,
+            _ => 12,
+        }),
         push_constant_bytes: limits.max_immediate_size.min(options.push_constant_bytes.unwrap_or(u32::MAX)),
         workgroup_threads: limits
             .max_compute_invocations_per_workgroup

@@ -57,6 +57,8 @@ pub(crate) struct Caps {
     pub subgroups: bool,
     /// Whether a CPU emulates the device.
     pub software: bool,
+    /// How many units share out the workgroups. A guess, where the driver does not say.
+    pub multiprocessors: u32,
     pub push_constant_bytes: u32,
     pub workgroup_threads: u32,
     pub workgroup_bytes: u32,

@@ -54,6 +54,7 @@ const LEAST: Caps = Caps {
     matrix: None,
     subgroups: true,
     software: false,
+    multiprocessors: 1,
     push_constant_bytes: 128,
     workgroup_threads: 256,
     workgroup_bytes: 16 << 10,

@@ -50,10 +50,6 @@ impl ConvShape {
         self.window.mode == Mode::Transposed
     }
 
-    pub fn in_channels(&self) -> usize {
-        self.groups * self.group_in
-    }
-
     pub fn out_channels(&self) -> usize {
         self.groups * self.group_out
     }

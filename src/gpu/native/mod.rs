@@ -9,14 +9,15 @@ pub(super) use vulkan::probe;
 
 use super::MatrixUnits;
 
-/// The int8 instructions of a Vulkan device. Other backends report none.
+/// What a Vulkan device says of itself. Other backends say nothing.
 #[derive(Default)]
-pub(super) struct Instructions {
+pub(super) struct Hardware {
     pub packed_dot: bool,
     pub matrix: Option<MatrixUnits>,
+    pub multiprocessors: Option<u32>,
 }
 
 #[cfg(not(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd")))]
-pub(super) fn probe(_: &wgpu::Adapter) -> Instructions {
-    Instructions::default()
+pub(super) fn probe(_: &wgpu::Adapter) -> Hardware {
+    Hardware::default()
 }

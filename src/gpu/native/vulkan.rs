@@ -1,13 +1,13 @@
 //! Asks Vulkan for what wgpu enables but does not report.
 
-use ash::{khr, vk};
+use ash::{amd, khr, nv, vk};
 
-use super::{Instructions, MatrixUnits};
+use super::{Hardware, MatrixUnits};
 
-pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Instructions {
+pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Hardware {
     // SAFETY: the handle is only queried, never destroyed, and the guard ends with this function.
     let Some(hal) = (unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }) else {
-        return Instructions::default();
+        return Hardware::default();
     };
     let (shared, physical) = (hal.shared_instance(), hal.raw_physical_device());
     let capabilities = hal.physical_device_capabilities();
@@ -16,7 +16,7 @@ pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Instructions {
     if version < vk::API_VERSION_1_2
         || !(vulkan_1_3 || capabilities.supports_extension(khr::shader_integer_dot_product::NAME))
     {
-        return Instructions::default();
+        return Hardware::default();
     }
 
     let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default();
@@ -36,6 +36,18 @@ pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Instructions {
     } else {
         Vec::new()
     };
+    let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+    let mut radeon = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
+    let mut properties = vk::PhysicalDeviceProperties2::default();
+    if capabilities.supports_extension(nv::shader_sm_builtins::NAME) {
+        properties = properties.push_next(&mut nvidia);
+    }
+    if capabilities.supports_extension(amd::shader_core_properties2::NAME) {
+        properties = properties.push_next(&mut radeon);
+    }
+    // SAFETY: as above; the chain holds only structures of extensions that the device offers.
+    unsafe { shared.raw_instance().get_physical_device_properties2(physical, &mut properties) };
+
     let info = adapter.get_info();
     let matrix = shapes.iter().filter(|shape| is_usable(shape)).map(|shape| MatrixUnits {
         m: shape.m_size,
@@ -44,7 +56,8 @@ pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Instructions {
         smallest_subgroup: info.subgroup_min_size,
         largest_subgroup: info.subgroup_max_size,
     });
-    Instructions {
+    Hardware {
+        multiprocessors: [nvidia.shader_sm_count, radeon.active_compute_unit_count].into_iter().find(|&count| count > 0),
         packed_dot: dot.shader_integer_dot_product == vk::TRUE,
         matrix: matrix.max_by_key(|units| units.m * units.n * units.k),
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{
+    cost,
     filter::Blocks,
     tile::{DotTile, MatrixTile},
 };
@@ -82,7 +83,7 @@ impl Algorithm {
     }
 
     /// Turns of the main loop in a whole sum.
-    fn steps(self, problem: Problem<'_>) -> usize {
+    pub(super) fn steps(self, problem: Problem<'_>) -> usize {
         match (self.tile(), self.blocks(problem)) {
             (Some([_, _, chunks]), Some(blocks)) => {
                 blocks.depth(problem.shape).div_ceil(chunks * if problem.bytes { 16 } else { 4 })
@@ -101,7 +102,7 @@ impl fmt::Display for Algorithm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [pixels, channels, chunks] = self.tile().unwrap_or_default();
         match self {
-            Self::Matrix(tile) => write!(f, "matrix {pixels}x{channels}x{chunks} by {:?}", tile.subgroups),
+            Self::Matrix(_) => write!(f, "matrix {pixels}x{channels}x{chunks}"),
             Self::Dot(_) => write!(f, "dot {pixels}x{channels}x{chunks}"),
             Self::Tiled(_) => write!(f, "tiled {pixels}x{channels}x{chunks}"),
             Self::Direct { run } => write!(f, "direct {run}"),
@@ -124,13 +125,19 @@ pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
 }
 
 pub(crate) fn choose(caps: &Caps, problem: Problem<'_>) -> Plan {
-    let all = candidates(caps, problem);
-    let algorithm = if problem.shape.group_in == 1 && problem.shape.groups > 1 {
-        all[all.len() - 1]
-    } else {
-        *all.iter()
-            .find(|a| matches!(a, Algorithm::Dot(t) | Algorithm::Tiled(t) if t.rows == 4))
-            .unwrap_or(&all[0])
-    };
-    Plan { algorithm, splits: algorithm.least_splits(caps, problem) }
+    let mut algorithms = candidates(caps, problem);
+    if problem.shape.groups > 1 && problem.shape.group_in == 1 {
+        // A tile would be nearly all zeros.
+        algorithms.retain(|algorithm| matches!(algorithm, Algorithm::Direct { .. }));
+    } else if algorithms.iter().any(|algorithm| matches!(algorithm, Algorithm::Matrix(_))) {
+        algorithms.retain(|algorithm| !matches!(algorithm, Algorithm::Dot(_)));
+    }
+    // A CPU has too few cores to leave idle, and gains nothing from splitting.
+    let splits: &[usize] = if caps.software { &[1] } else { &[1, 4, 16, 64] };
+    let plans = algorithms.into_iter().flat_map(|algorithm| {
+        let least = algorithm.least_splits(caps, problem);
+        splits.iter().map(move |&splits| Plan { algorithm, splits: splits.max(least) })
+    });
+    let costs = plans.map(|plan| (cost::nanoseconds(caps, problem, plan), plan));
+    costs.min_by(|a, b| a.0.total_cmp(&b.0)).expect("the direct kernel runs anything").1
 }

@@ -1,6 +1,7 @@
 //! Convolution: choose a kernel, pack the weights and the channels' constants once, and dispatch.
 
 pub(crate) mod choice;
+mod cost;
 mod filter;
 mod shaders;
 mod table;

@@ -28,7 +28,7 @@ impl DotTile {
 }
 
 /// A workgroup's share in the matrix kernel, counted in the hardware's matrices so that one list serves
-/// every device. The comments give the sizes on 16x16x32 units.
+/// every device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MatrixTile {
     pub units: MatrixUnits,
@@ -38,31 +38,17 @@ pub(crate) struct MatrixTile {
     fragments: [u32; 3],
 }
 
+/// Subgroups and fragments. The comments give pixels, channels and bytes of depth on 16x16x32 units.
 const MATRIX_TILES: &[([u32; 3], [u32; 3])] = &[
-    ([2, 4, 1], [4, 2, 2]),
-    ([2, 2, 1], [4, 4, 2]),
-    ([2, 2, 1], [4, 2, 2]),
-    ([4, 1, 1], [2, 4, 2]),
-    ([4, 2, 1], [2, 2, 2]),
-    ([2, 2, 1], [2, 4, 2]),
-    ([2, 2, 1], [2, 2, 2]),
-    ([2, 2, 1], [2, 2, 4]),
-    ([2, 2, 2], [2, 2, 2]),
-    ([4, 1, 1], [2, 2, 1]),
-    ([4, 1, 1], [2, 2, 2]),
-    ([4, 1, 1], [2, 4, 1]),
-    ([4, 1, 1], [2, 1, 2]),
-    ([2, 2, 1], [1, 2, 2]),
-    ([2, 2, 2], [1, 2, 2]),
-    ([1, 2, 4], [2, 2, 1]),
-    ([2, 2, 1], [1, 1, 4]),
-    ([2, 2, 1], [1, 1, 8]),
-    ([1, 1, 4], [2, 2, 2]),
-    ([2, 2, 2], [1, 1, 4]),
-    ([1, 1, 8], [2, 2, 1]),
-    ([1, 2, 4], [1, 1, 2]),
-    ([1, 1, 8], [1, 1, 2]),
-    ([1, 1, 16], [1, 1, 1]),
+    ([2, 2, 1], [4, 4, 2]), // 128 x 128 x 64: the most work for each byte loaded
+    ([2, 4, 1], [4, 2, 4]), // 128 x 128 x 128: the same where each multiprocessor gets only one
+    ([2, 2, 1], [4, 2, 2]), // 128 x 64 x 64
+    ([2, 2, 1], [4, 2, 1]), // 128 x 64 x 32: stems
+    ([4, 1, 1], [2, 2, 1]), // 128 x 32 x 32: small groups
+    ([2, 2, 1], [2, 2, 2]), // 64 x 64 x 64
+    ([2, 2, 1], [2, 2, 4]), // 64 x 64 x 128
+    ([2, 2, 1], [1, 1, 4]), // 32 x 32 x 128
+    ([1, 2, 8], [1, 1, 2]), // 16 x 32 x 512: few pixels and long sums
 ];
 
 impl MatrixTile {
@@ -74,7 +60,7 @@ impl MatrixTile {
         caps.matrix.into_iter().flat_map(on).filter(|tile| {
             let threads = tile.threads();
             threads <= caps.workgroup_threads
-                && tile.scratch_cells() * 16 <= caps.workgroup_bytes
+                && tile.scratch_bytes() <= caps.workgroup_bytes
                 && tile.chunks() > 0
                 && threads >= tile.chunks().max(tile.channels() / 4)
         })
@@ -96,11 +82,11 @@ impl MatrixTile {
         self.subgroups.iter().product::<u32>() * self.units.largest_subgroup
     }
 
-    /// Workgroup memory in cells of 16 bytes: two stages, which the epilogue then reuses.
-    fn scratch_cells(self) -> u32 {
+    /// Workgroup memory: the operands of one step, and afterwards the staged sums.
+    pub fn scratch_bytes(self) -> u32 {
         let row = self.chunks() * if self.units.k == 8 { 2 } else { 1 } + 1;
         let staged_sums = self.subgroups[2] * self.subgroups[0] * self.units.m * (self.channels() / 4 + 2);
-        staged_sums.max(2 * (self.pixels() + self.channels()) * row)
+        16 * staged_sums.max((self.pixels() + self.channels()) * row)
     }
 
     /// The constants of `spirv/conv_matrix.comp` that no other kernel has.
@@ -114,7 +100,7 @@ impl MatrixTile {
             ("MATRIX_N", n),
             ("MATRIX_K", k),
             ("SURPLUS_SUBGROUPS", (smallest_subgroup < largest_subgroup).into()),
-            ("SCRATCH_CELLS", self.scratch_cells()),
+            ("SCRATCH_CELLS", self.scratch_bytes() / 16),
         ]
     }
 }

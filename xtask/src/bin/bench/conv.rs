@@ -67,12 +67,15 @@ impl Case {
         } else {
             choices.push((None, conv));
         }
-        for (kernel, conv) in choices {
-            let y = x.conv2d(&weights, &conv)?;
+        // All are compiled and checked first, so that the GPU does not cool down between them.
+        let mut outputs = 0;
+        for (_, conv) in &choices {
+            let y = x.conv2d(&weights, conv)?;
             self.check(&data, &y).with_context(|| y.kernel().unwrap_or_default().to_owned())?;
-            let outputs: usize = y.shape().iter().product();
-            drop(y);
-            let operations = 2 * outputs * group_in * self.k * self.k;
+            outputs = y.shape().iter().product();
+        }
+        let operations = 2 * outputs * group_in * self.k * self.k;
+        for (kernel, conv) in choices {
             let row = Row {
                 kernel,
                 case: &self.name,

@@ -42,8 +42,8 @@ struct Args {
     /// Use generic pipelines
     #[arg(long)]
     generic: bool,
-    /// How long to keep the GPU busy before each measurement, and how long to measure
-    #[arg(long, default_value_t = 250)]
+    /// How long to measure each row, after 250 ms of warming up
+    #[arg(long, default_value_t = 100)]
     milliseconds: u64,
 }
 

@@ -6,13 +6,17 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use tensor8::{Device, Tensor};
+use tensor8::{Conv2d, Device, Tensor};
 
 /// Runs in one sample. Each writes the buffer that the run before it gave back, so it waits for that run.
 const RUNS: u32 = 40;
 /// A sample is shortened to about this where runs are slow, as on a CPU.
 const LONGEST_SAMPLE: Duration = Duration::from_millis(100);
 const FEWEST_SAMPLES: usize = 5;
+/// A GPU lowers its clock under light load, which many of these operations are. So a large convolution keeps
+/// it busy for this long first, unless it has only just done so.
+const WARM_UP: Duration = Duration::from_millis(250);
+const STAYS_WARM: Duration = Duration::from_millis(200);
 
 /// What a row measures, and the work that one run does.
 pub struct Row<'a> {
@@ -28,7 +32,8 @@ pub struct Row<'a> {
 
 pub struct Report {
     output: csv::Writer<Stdout>,
-    busy: Duration,
+    duration: Duration,
+    warmed: Option<Instant>,
     timed: usize,
     failed: usize,
 }
@@ -37,7 +42,7 @@ impl Report {
     pub fn new(milliseconds: u64) -> Result<Self> {
         let mut output = csv::Writer::from_writer(std::io::stdout());
         output.write_record(["peer", "case", "batch", "dtype", "median_us"])?;
-        Ok(Self { output, busy: Duration::from_millis(milliseconds), timed: 0, failed: 0 })
+        Ok(Self { output, duration: Duration::from_millis(milliseconds), warmed: None, timed: 0, failed: 0 })
     }
 
     /// Times `run` and prints its row.
@@ -60,14 +65,10 @@ impl Report {
             let on_gpu = device.time(|| (0..runs).try_for_each(|_| run().map(drop)))?;
             Ok([on_gpu, start.elapsed()].map(|time| time.as_secs_f64() * 1e6 / f64::from(runs)))
         };
-        // An idle GPU lowers its clock, so the first round only keeps it busy.
-        let mut samples = Vec::new();
-        for fewest in [1, FEWEST_SAMPLES] {
-            samples.clear();
-            let start = Instant::now();
-            while start.elapsed() < self.busy || samples.len() < fewest {
-                samples.push(sample()?);
-            }
+        self.warm_up(device)?;
+        let (start, mut samples) = (Instant::now(), Vec::new());
+        while start.elapsed() < self.duration || samples.len() < FEWEST_SAMPLES {
+            samples.push(sample()?);
         }
         let [gpu_us, wall_us] =
             [0, 1].map(|column| median(samples.iter().map(|sample| sample[column]).collect()));
@@ -94,6 +95,22 @@ impl Report {
             row.kernel.as_ref().unwrap_or(&default_kernel),
         );
         self.timed += 1;
+        Ok(())
+    }
+
+    fn warm_up(&mut self, device: &Device) -> Result<()> {
+        if self.warmed.is_some_and(|time| time.elapsed() < STAYS_WARM) {
+            return Ok(());
+        }
+        let x = crate::random_floats(device, &[1, 128, 64, 64])?;
+        let (weights, conv) = (crate::random_floats(device, &[128, 128, 3, 3])?, Conv2d::new());
+        let once = device.time(|| x.conv2d(&weights, &conv).map(drop))?;
+        let (start, runs) = (Instant::now(), (WARM_UP.div_duration_f64(once) as u32 / 10).clamp(1, 1000));
+        while start.elapsed() < WARM_UP {
+            (0..runs).try_for_each(|_| x.conv2d(&weights, &conv).map(drop))?;
+            device.synchronize()?;
+        }
+        self.warmed = Some(Instant::now());
         Ok(())
     }
 

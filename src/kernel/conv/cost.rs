@@ -1,0 +1,47 @@
+//! Estimates of how long a kernel takes, to rank the candidates for a shape.
+//!
+//! The terms are what a workgroup moves and waits for. Their weights, in nanoseconds, are a least-squares fit
+//! to `cargo xtask bench --kernels` on an H100, and come within about 15% there. Only their ratios matter.
+
+use super::choice::{Algorithm, Plan, Problem};
+use crate::gpu::Caps;
+
+/// The workgroup memory that one multiprocessor shares out, and what each workgroup takes on top of its own.
+/// This, more than registers, limits how many workgroups hide each other's latency.
+const SHARED_BYTES: usize = 64 << 10;
+const RESERVED_BYTES: usize = 1 << 10;
+const REGISTERS: usize = 64 << 10;
+
+pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, splits }: Plan) -> f64 {
+    // The busiest multiprocessor sets the time.
+    let workgroups = algorithm.workgroups(problem, splits).div_ceil(caps.multiprocessors as usize);
+    let steps = algorithm.steps(problem).div_ceil(splits) as f64;
+    let [pixels, channels, chunks] = algorithm.tile().unwrap_or_default().map(|size| size as f64);
+    // Rows shorter than 64 bytes cost as much to load.
+    let loads = (pixels + channels) * chunks.max(4.0);
+    let products = pixels * channels * chunks;
+
+    let (resident, latency, work) = match algorithm {
+        Algorithm::Matrix(tile) => {
+            let [down, across, slices] = tile.subgroups.map(f64::from);
+            let sums = pixels * channels * slices;
+            let registers = 64.0 * f64::from(tile.threads()) + sums + 4.0 * (pixels + channels) * chunks;
+            let resident = (SHARED_BYTES / (tile.scratch_bytes() as usize + RESERVED_BYTES)).min(REGISTERS / registers as usize);
+            let fragment_loads = chunks * (pixels * across + channels * down);
+            let step = 0.118 * loads + 0.049 * fragment_loads + 0.0034 * products;
+            (resident, 840.0 + 116.0 * steps, steps * step + 0.077 * sums)
+        }
+        Algorithm::Dot(tile) | Algorithm::Tiled(tile) => {
+            (768 / tile.threads() as usize, 313.0 * steps, steps * (0.13 * loads + 0.037 * products))
+        }
+        Algorithm::Direct { run } => {
+            // A gather from other channels takes several loads where a depthwise layer takes one.
+            let gather = if problem.shape.group_in * problem.shape.group_out == 1 { 1.0 } else { 6.0 };
+            let turns = steps * gather * f64::from(run);
+            (4, 45.0 * turns, turns * if run == 1 { 30.0 } else { 20.0 })
+        }
+    };
+    let parts = splits as f64 * problem.shape.output.elements() as f64 / f64::from(caps.multiprocessors);
+    let finish = if splits > 1 { 2000.0 + 0.14 * parts } else { 0.0 };
+    workgroups.div_ceil(resident.max(1)) as f64 * latency + workgroups as f64 * work + finish
+}
