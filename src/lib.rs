@@ -41,7 +41,7 @@ pub use crate::{
     dtype::{DType, Element},
     error::{Error, ErrorKind, Result},
     gpu::{Path, Specialization},
-    op::{reduce::Axes, window::PerAxis},
+    op::{conv::ConvAlgorithm, reduce::Axes, window::PerAxis},
     safetensors::Safetensors,
     tensor::{
         Tensor,
@@ -51,6 +51,7 @@ pub use crate::{
         device::{Device, DeviceBuilder},
         linear::Linear,
         normalize::Norm,
+        patches::{Patches, Patches1d, Patches2d, Patches3d},
         pool::{Pool, Pool1d, Pool2d, Pool3d},
         quant::Quant,
     },

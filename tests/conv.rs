@@ -121,6 +121,17 @@ fn sizes_around_each_tile_edge() {
 }
 
 #[test]
+fn explicit_im2col() {
+    on_every_path(|device| {
+        for seed in seeds(16) {
+            let case = if seed % 4 == 3 { random_float_case(seed) } else { random_q8_case(seed) };
+            let kernel = case.check(device, &Kernels::Im2col).remove(0);
+            assert!(kernel.starts_with("im2col + conv_"), "{kernel}");
+        }
+    });
+}
+
+#[test]
 fn split_sums() {
     on_every_path(|device| {
         for seed in seeds(10) {

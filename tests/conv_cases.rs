@@ -1,6 +1,9 @@
 //! Small convolutions of the kinds that have broken other GPU libraries, with their known answers.
 
-use tensor8::{Conv2d, DType, Device, Element, Quant, Tensor, internals::{self, ConvPlan}};
+use tensor8::{
+    Conv2d, ConvAlgorithm, DType, Device, Element, Quant, Tensor,
+    internals::{self, ConvPlan},
+};
 
 use crate::support::{Host, full, on_every_path, open_all, tensor};
 
@@ -57,7 +60,12 @@ fn groups() {
 #[test]
 fn depthwise_multiplier() {
     on_every_path(|device| {
-        assert_conv(&pixel(device, &[2i8, 3]), &filters(device, &[1i8, 2, 3, 4], 1), to_i8().groups(2), &[2, 4, 9, 12]);
+        assert_conv(
+            &pixel(device, &[2i8, 3]),
+            &filters(device, &[1i8, 2, 3, 4], 1),
+            to_i8().groups(2),
+            &[2, 4, 9, 12],
+        );
     });
 }
 
@@ -81,7 +89,12 @@ fn output_clamp() {
 fn ties_go_to_even_before_the_zero_point() {
     on_every_path(|device| {
         let x = tensor(device, &[1i8, 3, 5, -1, -3], [1, 1, 1, 5]);
-        assert_conv(&x, &filters(device, &[1i8], 1), Conv2d::new().output(Quant::i8(2.0, 1)), &[1, 3, 3, 1, -1]);
+        assert_conv(
+            &x,
+            &filters(device, &[1i8], 1),
+            Conv2d::new().output(Quant::i8(2.0, 1)),
+            &[1, 3, 3, 1, -1],
+        );
     });
 }
 
@@ -110,7 +123,12 @@ fn extreme_bias_saturates() {
     on_every_path(|device| {
         let (x, weights) = (pixel(device, &[100i8]), filters(device, &[100i8, -100, -100], 1));
         let bias = tensor(device, &[i32::MAX, i32::MIN, i32::MAX], [3]);
-        assert_conv(&x, &weights, Conv2d::new().bias(&bias).output(Quant::i8(33_554_432.0, 0)), &[64, -64, 64]);
+        assert_conv(
+            &x,
+            &weights,
+            Conv2d::new().bias(&bias).output(Quant::i8(33_554_432.0, 0)),
+            &[64, -64, 64],
+        );
         assert_conv(&x, &weights, to_i32().bias(&bias), &[i32::MAX, i32::MIN, i32::MAX - 10_000]);
     });
 }
@@ -121,7 +139,12 @@ fn nothing_is_read_past_the_last_tile() {
     on_every_path(|device| {
         for channels in 1..=127 {
             let ones = vec![1i8; channels];
-            assert_conv(&pixel(device, &ones), &filters(device, &ones, channels), to_i8(), &[channels as i32]);
+            assert_conv(
+                &pixel(device, &ones),
+                &filters(device, &ones, channels),
+                to_i8(),
+                &[channels as i32],
+            );
         }
     });
 }
@@ -133,9 +156,19 @@ fn long_sums_are_not_cut_short() {
         let weights = filters(device, &ones, ones.len());
         assert_conv(&pixel(device, &ones), &weights, to_i32(), &[1_300_000]);
         // The sum of the weights, which a zero point calls for, is as long.
-        assert_conv(&pixel(device, &ones).with_quant(Quant::i8(1.0, -2)).unwrap(), &weights, to_i32(), &[3_900_000]);
+        assert_conv(
+            &pixel(device, &ones).with_quant(Quant::i8(1.0, -2)).unwrap(),
+            &weights,
+            to_i32(),
+            &[3_900_000],
+        );
         let floats = vec![1.0f32; 300_000];
-        assert_conv(&pixel(device, &floats), &filters(device, &floats, floats.len()), Conv2d::new(), &[300_000]);
+        assert_conv(
+            &pixel(device, &floats),
+            &filters(device, &floats, floats.len()),
+            Conv2d::new(),
+            &[300_000],
+        );
     });
 }
 
@@ -144,10 +177,23 @@ fn long_sums_are_not_cut_short() {
 fn columns_larger_than_a_binding() {
     on_every_path(|device| {
         let x = tensor(device, &vec![1i8; 64 * 512 * 512], [1, 64, 512, 512]);
-        let y = x.conv2d(&tensor(device, &[1i8; 64 * 9], [1, 64, 3, 3]), &to_i32().padding(1)).unwrap();
-        let taps = |at: usize| if at == 0 || at == 511 { 2 } else { 3 };
-        let expected = (0..512 * 512).map(|at| 64 * taps(at / 512) * taps(at % 512));
-        assert_eq!(y.to_vec::<i32>().unwrap().into_iter().zip(expected).position(|(found, expected)| found != expected), None);
+        let weights = tensor(device, &[1i8; 64 * 9], [1, 64, 3, 3]);
+        // Gathering 151 million bytes is slow on a CPU, and the same code on every path.
+        let explicit = (full() || device == crate::support::device()).then_some(ConvAlgorithm::Im2col);
+        for algorithm in explicit.into_iter().chain([ConvAlgorithm::Auto]) {
+            let y = x.conv2d(&weights, &to_i32().padding(1).algorithm(algorithm)).unwrap();
+            let taps = |at: usize| if at == 0 || at == 511 { 2 } else { 3 };
+            let expected = (0..512 * 512).map(|at| 64 * taps(at / 512) * taps(at % 512));
+            assert_eq!(
+                y.to_vec::<i32>()
+                    .unwrap()
+                    .into_iter()
+                    .zip(expected)
+                    .position(|(found, expected)| found != expected),
+                None,
+                "{algorithm:?}"
+            );
+        }
     });
 }
 
@@ -190,7 +236,8 @@ fn dynamic_quantization_never_leaves_the_device() {
 #[test]
 fn an_empty_batch_gives_an_empty_result() {
     on_every_path(|device| {
-        let y = tensor::<i8>(device, &[], [0, 2, 5, 5]).conv2d(&filters(device, &[1i8; 6], 2), &to_i8()).unwrap();
+        let y =
+            tensor::<i8>(device, &[], [0, 2, 5, 5]).conv2d(&filters(device, &[1i8; 6], 2), &to_i8()).unwrap();
         assert_eq!((y.shape(), y.to_vec::<i8>().unwrap()), (&[0, 3, 5, 5][..], vec![]));
     });
 }

@@ -76,7 +76,11 @@ fn bad_types() {
 fn bad_transposed_geometry() {
     let run = |conv: Conv2d| bytes(&[1, 3, 2, 2]).conv_transpose2d(&bytes(&[3, 4, 2, 2]), &conv);
     assert_error(run(Conv2d::new().padding(2)), "conv_transpose2d", &["2 + 2", "3 outputs"]);
-    assert_error(run(Conv2d::new().stride(2).output_padding(2)), "conv_transpose2d", &["padding 2", "stride 2"]);
+    assert_error(
+        run(Conv2d::new().stride(2).output_padding(2)),
+        "conv_transpose2d",
+        &["padding 2", "stride 2"],
+    );
     assert_error(run(Conv2d::new().stride(1 << 31)), "conv_transpose2d", &["stride 2147483648"]);
 }
 
@@ -96,8 +100,16 @@ fn tensors_of_two_devices() {
     let quant = Quant::from_tensors(&foreign(DType::F32, &[]), &foreign(DType::I8, &[]));
     let taken = foreign(DType::I8, &[]).with_quant(Quant::i8(1.0, 0)).unwrap().quant().unwrap();
 
-    assert_error(x.conv2d(&foreign(DType::I8, &[1; 4]), &Conv2d::new()), "conv2d", &["weights", "two devices"]);
-    assert_error(x.conv2d(&weights, &Conv2d::new().bias(&foreign(DType::F32, &[1]))), "conv2d", &["bias", "two devices"]);
+    assert_error(
+        x.conv2d(&foreign(DType::I8, &[1; 4]), &Conv2d::new()),
+        "conv2d",
+        &["weights", "two devices"],
+    );
+    assert_error(
+        x.conv2d(&weights, &Conv2d::new().bias(&foreign(DType::F32, &[1]))),
+        "conv2d",
+        &["bias", "two devices"],
+    );
     assert_error(x.conv2d(&weights, &Conv2d::new().output(quant)), "conv2d", &["scale", "two devices"]);
     assert_error(x.quantize(taken), "quantize", &["quantization", "two devices"]);
     assert_error(x.add(&foreign(DType::I8, &[1; 4])), "add", &["two devices"]);

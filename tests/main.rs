@@ -5,6 +5,7 @@ mod conv;
 mod conv_cases;
 mod conv_errors;
 mod normalize;
+mod patches;
 mod pool;
 mod quant;
 mod reduce;

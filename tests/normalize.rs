@@ -8,7 +8,10 @@ use tensor8::{
 
 use crate::{
     reference::reduce::{log_sum_exp, mean, rows, squares, variance},
-    support::{Host, assert_close, assert_error, assert_same, device, on_both_wgsl_paths, on_every_path, seeds, specialized_on_every_path, tensor},
+    support::{
+        Host, assert_close, assert_error, assert_same, device, on_both_wgsl_paths, on_every_path, seeds,
+        specialized_on_every_path, tensor,
+    },
 };
 
 const KINDS: [&str; 5] = ["softmax", "log_softmax", "l2_normalize", "layer_norm", "rms_norm"];
@@ -22,7 +25,8 @@ fn check(device: &Device, seed: u64, kind: &str, dtype: DType, shape: &[usize], 
         x.values.iter_mut().filter(|_| rng.usize(..8) == 0).for_each(|value| *value = f64::NEG_INFINITY);
     }
     let is_norm = kind.ends_with("_norm");
-    let [weight, bias] = [F32, F16].map(|dtype| (is_norm && rng.bool()).then(|| Host::random(rng, dtype, &shape[axis..])));
+    let [weight, bias] =
+        [F32, F16].map(|dtype| (is_norm && rng.bool()).then(|| Host::random(rng, dtype, &shape[axis..])));
     let norm = Norm::new().last_axes(shape.len() - axis).epsilon(EPSILON);
     let norm = weight.iter().fold(norm, |norm, weight| norm.weight(&weight.upload(device)));
     let norm = bias.iter().fold(norm, |norm, bias| norm.bias(&bias.upload(device)));
@@ -38,7 +42,8 @@ fn check(device: &Device, seed: u64, kind: &str, dtype: DType, shape: &[usize], 
 
     let (reals, epsilon) = (x.reals(), f64::from(EPSILON));
     let mut expected = vec![0.0; reals.len()];
-    let reduced: Vec<bool> = (0..shape.len()).map(|index| index == axis || (is_norm && index > axis)).collect();
+    let reduced: Vec<bool> =
+        (0..shape.len()).map(|index| index == axis || (is_norm && index > axis)).collect();
     for indices in rows(shape, &reduced) {
         let row: Vec<f64> = indices.iter().map(|&index| reals[index]).collect();
         let (center, divisor) = match kind {
@@ -48,8 +53,13 @@ fn check(device: &Device, seed: u64, kind: &str, dtype: DType, shape: &[usize], 
             _ => (0.0, (squares(&row, 0.0) / row.len() as f64 + epsilon).sqrt()),
         };
         for (place, index) in indices.into_iter().enumerate() {
-            let value = (row[place] - center) / divisor * weight.as_ref().map_or(1.0, |weight| weight.values[place]);
-            expected[index] = if kind == "softmax" { value.exp() } else { value + bias.as_ref().map_or(0.0, |bias| bias.values[place]) };
+            let value =
+                (row[place] - center) / divisor * weight.as_ref().map_or(1.0, |weight| weight.values[place]);
+            expected[index] = if kind == "softmax" {
+                value.exp()
+            } else {
+                value + bias.as_ref().map_or(0.0, |bias| bias.values[place])
+            };
         }
     }
 
@@ -69,9 +79,18 @@ fn check(device: &Device, seed: u64, kind: &str, dtype: DType, shape: &[usize], 
 fn check_random(device: &Device, seed: u64) {
     let rng = &mut Rng::with_seed(seed);
     let rank = rng.usize(1..=4);
-    let size = |_| [rng.usize(1..6), 4 * rng.usize(1..5), rng.usize(1..[0, 3000, 200, 40, 14][rank])][rng.usize(..3)];
+    let size = |_| {
+        [rng.usize(1..6), 4 * rng.usize(1..5), rng.usize(1..[0, 3000, 200, 40, 14][rank])][rng.usize(..3)]
+    };
     let shape: Vec<usize> = (0..rank).map(size).collect();
-    check(device, seed, KINDS[seed as usize % 5], [F32, F16, F32, I8][rng.usize(..4)], &shape, rng.usize(..rank));
+    check(
+        device,
+        seed,
+        KINDS[seed as usize % 5],
+        [F32, F16, F32, I8][rng.usize(..4)],
+        &shape,
+        rng.usize(..rank),
+    );
 }
 
 #[test]
@@ -95,7 +114,9 @@ fn lengths_around_what_a_team_holds() {
 /// Runs a check on rows, on the same rows padded with masks until they take two passes, and on columns.
 fn in_every_strategy(device: &Device, log: bool, rows: &[&[f32]], expected: &[&[f64]], tolerance: f64) {
     for (length, transposed) in [(rows[0].len(), false), (20_000, false), (rows[0].len(), true)] {
-        let at = |row: usize, place: usize| if transposed { place * rows.len() + row } else { row * length + place };
+        let at = |row: usize, place: usize| {
+            if transposed { place * rows.len() + row } else { row * length + place }
+        };
         let mut values = vec![f32::NEG_INFINITY; rows.len() * length];
         let places = || (0..rows.len()).flat_map(|row| (0..rows[0].len()).map(move |place| (row, place)));
         places().for_each(|(row, place)| values[at(row, place)] = rows[row][place]);
@@ -110,7 +131,9 @@ fn in_every_strategy(device: &Device, log: bool, rows: &[&[f32]], expected: &[&[
 
 #[test]
 fn idle_invocations_do_not_feed_the_maximum() {
-    on_every_path(|device| in_every_strategy(device, false, &[&[-200.0, -201.0, -202.0]], &[&[0.66524, 0.24473, 0.09003]], 1e-5));
+    on_every_path(|device| {
+        in_every_strategy(device, false, &[&[-200.0, -201.0, -202.0]], &[&[0.66524, 0.24473, 0.09003]], 1e-5)
+    });
 }
 
 #[test]
@@ -119,7 +142,13 @@ fn masks_and_undefined_rows() {
     let (finite, halves) = ([0.0, mask, 0.0], [0.5, 0.0, 0.5]);
     on_every_path(|device| {
         for undefined in [[mask; 3], [f32::INFINITY, 0.0, 5.0], [1.0, f32::NAN, 2.0]] {
-            in_every_strategy(device, false, &[&finite, &undefined, &finite, &finite], &[&halves, &nan, &halves, &halves], 1e-7);
+            in_every_strategy(
+                device,
+                false,
+                &[&finite, &undefined, &finite, &finite],
+                &[&halves, &nan, &halves, &halves],
+                1e-7,
+            );
         }
     });
 }
@@ -127,7 +156,13 @@ fn masks_and_undefined_rows() {
 #[test]
 fn log_softmax_does_not_underflow() {
     on_every_path(|device| {
-        in_every_strategy(device, true, &[&[0.0, -200.0], &[0.0, f32::NEG_INFINITY]], &[&[0.0, -200.0], &[0.0, f64::NEG_INFINITY]], 1e-6);
+        in_every_strategy(
+            device,
+            true,
+            &[&[0.0, -200.0], &[0.0, f32::NEG_INFINITY]],
+            &[&[0.0, -200.0], &[0.0, f64::NEG_INFINITY]],
+            1e-6,
+        );
     });
 }
 
@@ -143,7 +178,8 @@ fn halves_are_summed_as_f32() {
 fn zeros_and_nothing() {
     on_both_wgsl_paths(|device| {
         let zeros = tensor(device, &[0.0f32; 4], [4]);
-        for y in [zeros.l2_normalize(0, 1e-12), zeros.layer_norm(&Norm::new()), zeros.rms_norm(&Norm::new())] {
+        for y in [zeros.l2_normalize(0, 1e-12), zeros.layer_norm(&Norm::new()), zeros.rms_norm(&Norm::new())]
+        {
             assert_same(&Host::read(&y.unwrap()), &[0.0; 4], "norm of zeros");
         }
         assert_eq!(tensor::<f32>(device, &[], [2, 0]).softmax(1).unwrap().shape(), [2, 0]);

@@ -7,8 +7,14 @@ use tensor8::{
 };
 
 use crate::{
-    reference::{Window, array, pool::{Contents, windows}},
-    support::{Host, HostQuant, assert_close, assert_error, assert_same, device, on_both_wgsl_paths, seeds, specialized_on_every_path, tensor},
+    reference::{
+        Window, array,
+        pool::{Contents, windows},
+    },
+    support::{
+        Host, HostQuant, assert_close, assert_error, assert_same, device, on_both_wgsl_paths, seeds,
+        specialized_on_every_path, tensor,
+    },
 };
 
 type Method<const N: usize> = fn(&Tensor, &Pool<N>) -> Result<Tensor>;
@@ -27,14 +33,22 @@ fn check<const N: usize>(device: &Device, seed: u64, [max_pool, avg_pool]: [Meth
     let (is_max, ceil_mode, count_padding) = (rng.bool(), rng.bool(), rng.bool());
     let output = (!x.is_float() && rng.bool()).then(|| HostQuant::random(rng, U8, None, 1, 0.01));
 
-    let pool = Pool::new(array(&window.kernel)).stride(array(&window.stride)).dilation(array(&window.dilation));
-    let pool = pool.padding_sides(array(&window.before), array(&window.after)).ceil_mode(ceil_mode).count_padding(count_padding);
+    let pool =
+        Pool::new(array(&window.kernel)).stride(array(&window.stride)).dilation(array(&window.dilation));
+    let pool = pool
+        .padding_sides(array(&window.before), array(&window.after))
+        .ceil_mode(ceil_mode)
+        .count_padding(count_padding);
     let pool = output.iter().fold(pool, |pool, output| pool.output(output.constants()));
     let y = (if is_max { max_pool } else { avg_pool })(&x.upload(device), &pool).unwrap();
 
     let (x_quant, y_quant) = (x.quant_or_identity(), output.unwrap_or(x.quant_or_identity()));
     // A dilated window may miss the input altogether.
-    let least = if x.is_float() { f64::NEG_INFINITY } else { x_quant.saturate(-1e9, 0) - f64::from(x_quant.zero_points[0]) };
+    let least = if x.is_float() {
+        f64::NEG_INFINITY
+    } else {
+        x_quant.saturate(-1e9, 0) - f64::from(x_quant.zero_points[0])
+    };
     let result = |Contents { values, padding }: Contents| {
         let (total, count) = match is_max {
             true => (values.iter().copied().fold(least, f64::max), 1),
@@ -47,7 +61,13 @@ fn check<const N: usize>(device: &Device, seed: u64, [max_pool, avg_pool]: [Meth
         y_quant.saturate(steps.round_ties_even().into(), y_quant.zero_points[0])
     };
     let (shape, contents) = windows(&x.centered(), &x.shape, &window, ceil_mode);
-    let tolerance = if is_max || !x.is_float() { 0.0 } else if dtype == F16 { 2e-3 } else { 1e-6 };
+    let tolerance = if is_max || !x.is_float() {
+        0.0
+    } else if dtype == F16 {
+        2e-3
+    } else {
+        1e-6
+    };
     assert_eq!((y.shape(), y.dtype()), (&shape[..], y_quant.dtype), "seed {seed}");
     let expected: Vec<f64> = contents.into_iter().map(result).collect();
     assert_close(&Host::read(&y), &expected, |_| tolerance, format_args!("seed {seed}: {x:?} {window:?}"));
@@ -78,8 +98,13 @@ fn nan_wins_and_padding_never_does() {
 
 #[test]
 fn floats_and_per_channel_scales_pool_into_bytes() {
-    let x = tensor(device(), &[1i8, 3, 1, 3], [1, 2, 2]).with_quant(Quant::per_axis(I8, 1, &[1.0, 4.0], &[0, 1])).unwrap();
-    assert_eq!(x.avg_pool1d(&Pool1d::new(2).output(Quant::u8(0.5, 10))).unwrap().to_vec::<u8>().unwrap(), [14, 18]);
+    let x = tensor(device(), &[1i8, 3, 1, 3], [1, 2, 2])
+        .with_quant(Quant::per_axis(I8, 1, &[1.0, 4.0], &[0, 1]))
+        .unwrap();
+    assert_eq!(
+        x.avg_pool1d(&Pool1d::new(2).output(Quant::u8(0.5, 10))).unwrap().to_vec::<u8>().unwrap(),
+        [14, 18]
+    );
 }
 
 #[test]

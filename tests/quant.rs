@@ -9,14 +9,18 @@ use tensor8::{
 
 use crate::{
     reference::positions,
-    support::{Host, HostQuant, assert_close, assert_error, assert_same, device, full, on_both_wgsl_paths, on_every_path, seeds, tensor},
+    support::{
+        Host, HostQuant, assert_close, assert_error, assert_same, device, full, on_both_wgsl_paths,
+        on_every_path, seeds, tensor,
+    },
 };
 
 fn quantized(host: &Host, quant: &HostQuant) -> Vec<f64> {
     let encode = |(at, &value): (Vec<usize>, &f64)| {
         let (scale, zero_point) = quant.at(&at);
         let steps = (value as f32 / scale).round_ties_even();
-        let steps = if steps.is_nan() { 0.0 } else { f64::from(steps).clamp(i32::MIN.into(), i32::MAX.into()) };
+        let steps =
+            if steps.is_nan() { 0.0 } else { f64::from(steps).clamp(i32::MIN.into(), i32::MAX.into()) };
         quant.saturate(steps, zero_point)
     };
     positions(&host.shape).zip(&host.values).map(encode).collect()
@@ -38,7 +42,8 @@ fn ties_go_to_even_before_the_zero_point() {
 #[test]
 fn dequantize_a_partial_word_and_a_bias() {
     on_every_path(|device| {
-        let reals = |x: Tensor, quant| x.with_quant(quant).unwrap().dequantize().unwrap().to_vec::<f32>().unwrap();
+        let reals =
+            |x: Tensor, quant| x.with_quant(quant).unwrap().dequantize().unwrap().to_vec::<f32>().unwrap();
         let x = tensor(device, &[0u8, 50, 100, 150, 200, 250, 1, 2, 3], [9]);
         assert_eq!(reals(x, Quant::u8(0.5, 100)), [-50.0, -25.0, 0.0, 25.0, 50.0, 75.0, -49.5, -49.0, -48.5]);
         assert_eq!(reals(tensor(device, &[-6, 10], [2]), Quant::i32(0.25, 0)), [-1.5, 2.5]);
@@ -51,18 +56,29 @@ fn dequantize_a_partial_word_and_a_bias() {
 fn the_quotient_is_ieee() {
     on_every_path(|device| {
         let rng = &mut Rng::with_seed(0);
-        let scales: Vec<f32> = (0..200).map(|row| if row % 2 == 0 { any_scale(rng) } else { rng.f32() + 0.001 }).collect();
+        let scales: Vec<f32> =
+            (0..200).map(|row| if row % 2 == 0 { any_scale(rng) } else { rng.f32() + 0.001 }).collect();
         let specials = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, 0.0, -0.0, 1e-45];
         let mut values = Vec::new();
         for scale in &scales {
             let ties = (-130..130).map(|step| ((step as f32 + 0.5) * scale).to_bits());
-            let near = ties.flat_map(|bits| (-2..=2).map(move |ulps| f32::from_bits(bits.saturating_add_signed(ulps))));
+            let near = ties
+                .flat_map(|bits| (-2..=2).map(move |ulps| f32::from_bits(bits.saturating_add_signed(ulps))));
             values.extend(near.chain(specials).map(f64::from));
         }
         let x = Host::new(F32, &[scales.len(), values.len() / scales.len()], values);
         for dtype in [I8, I32] {
-            let quant = HostQuant { dtype, axis: Some(0), scales: scales.clone(), zero_points: vec![1; scales.len()] };
-            assert_same(&Host::read(&x.upload(device).quantize(quant.constants()).unwrap()), &quantized(&x, &quant), dtype);
+            let quant = HostQuant {
+                dtype,
+                axis: Some(0),
+                scales: scales.clone(),
+                zero_points: vec![1; scales.len()],
+            };
+            assert_same(
+                &Host::read(&x.upload(device).quantize(quant.constants()).unwrap()),
+                &quantized(&x, &quant),
+                dtype,
+            );
         }
     });
 }
@@ -73,9 +89,14 @@ fn scales_multiply_as_on_the_host() {
     on_both_wgsl_paths(|device| {
         let rng = &mut Rng::with_seed(0);
         for x_scale in [1.0, 0.1, 3e-30, 7e25, 1e-42] {
-            let scales: Vec<f32> = std::iter::repeat_with(|| any_scale(rng)).filter(|scale| (scale * x_scale).is_normal()).take(500).collect();
+            let scales: Vec<f32> = std::iter::repeat_with(|| any_scale(rng))
+                .filter(|scale| (scale * x_scale).is_normal())
+                .take(500)
+                .collect();
             let x = tensor(device, &[1i8], [1; 4]).with_quant(Quant::i8(x_scale, 0)).unwrap();
-            let weights = tensor(device, &[1i8; 500], [500, 1, 1, 1]).with_quant(Quant::per_axis(I8, 0, &scales, &[0; 500])).unwrap();
+            let weights = tensor(device, &[1i8; 500], [500, 1, 1, 1])
+                .with_quant(Quant::per_axis(I8, 0, &scales, &[0; 500]))
+                .unwrap();
             let expected: Vec<f32> = scales.iter().map(|scale| scale * x_scale).collect();
             assert_eq!(x.conv2d(&weights, &Conv2d::new()).unwrap().to_vec::<f32>().unwrap(), expected);
         }
@@ -87,7 +108,8 @@ fn any_axis_layout_and_type() {
     on_both_wgsl_paths(|device| {
         for seed in seeds(60) {
             let rng = &mut Rng::with_seed(seed);
-            let shape: Vec<usize> = (0..rng.usize(..=5)).map(|axis| rng.usize(1..if axis == 1 { 24 } else { 6 })).collect();
+            let shape: Vec<usize> =
+                (0..rng.usize(..=5)).map(|axis| rng.usize(1..if axis == 1 { 24 } else { 6 })).collect();
             let (float, dtype) = ([F32, F16][rng.usize(..2)], [I8, U8, I32][rng.usize(..3)]);
             let axis = Some(rng.usize(..=shape.len())).filter(|&axis| axis < shape.len());
             let quant = HostQuant::random(rng, dtype, axis, axis.map_or(1, |axis| shape[axis]), 0.01);
@@ -95,14 +117,22 @@ fn any_axis_layout_and_type() {
 
             let given = if rng.bool() { quant.constants() } else { quant.tensors(device) };
             let q = x.upload_either(device, rng).quantize(given).unwrap();
-            let expected = Host { quant: Some(quant.clone()), ..Host::new(dtype, &shape, quantized(&x, &quant)) };
+            let expected =
+                Host { quant: Some(quant.clone()), ..Host::new(dtype, &shape, quantized(&x, &quant)) };
             assert_same(&Host::read(&q), &expected.values, format_args!("seed {seed}: {expected:?}"));
             let reals: Vec<f64> = expected.reals().into_iter().map(|real| f64::from(real as f32)).collect();
-            assert_same(&Host::read(&q.dequantize().unwrap()), &reals, format_args!("seed {seed}: {expected:?}"));
+            assert_same(
+                &Host::read(&q.dequantize().unwrap()),
+                &reals,
+                format_args!("seed {seed}: {expected:?}"),
+            );
             assert_close(&Host::read(&q.cast(F16).unwrap()), &reals, |index| 1e-3 * reals[index].abs(), seed);
 
             let kept = q.quant().unwrap();
-            assert_eq!((kept.scales().unwrap(), kept.zero_points().unwrap()), (quant.scales, quant.zero_points));
+            assert_eq!(
+                (kept.scales().unwrap(), kept.zero_points().unwrap()),
+                (quant.scales, quant.zero_points)
+            );
             assert_eq!((kept.dtype(), kept.axis()), (dtype, axis.map(|axis| axis as isize)));
         }
     });
@@ -111,7 +141,22 @@ fn any_axis_layout_and_type() {
 #[test]
 fn casts_follow_rust() {
     on_both_wgsl_paths(|device| {
-        let floats = [-3e9, -300.5, -128.9, -1.5, -0.5, 0.0, 0.9, 127.5, 200.0, 255.9, 256.0, 3e9, f32::INFINITY, f32::NAN];
+        let floats = [
+            -3e9,
+            -300.5,
+            -128.9,
+            -1.5,
+            -0.5,
+            0.0,
+            0.9,
+            127.5,
+            200.0,
+            255.9,
+            256.0,
+            3e9,
+            f32::INFINITY,
+            f32::NAN,
+        ];
         let x = tensor(device, &floats, [floats.len()]);
         assert_eq!(x.cast(I8).unwrap().to_vec::<i8>().unwrap(), floats.map(|value| value as i8));
         assert_eq!(x.cast(U8).unwrap().to_vec::<u8>().unwrap(), floats.map(|value| value as u8));
@@ -134,14 +179,22 @@ fn weights_are_scaled_by_their_largest_magnitude() {
     on_both_wgsl_paths(|device| {
         let mut x = Host::random(&mut Rng::with_seed(0), F32, &[5, 3, 7]);
         x.values[..21].fill(0.0);
-        let largest = |filter: &[f64]| filter.iter().fold(0.0f32, |largest, value| largest.max(value.abs() as f32));
-        let scales = x.values.chunks(21).map(|filter| Some(largest(filter) / 127.0).filter(|&scale| scale > 0.0).unwrap_or(1.0));
-        let expected = HostQuant { dtype: I8, axis: Some(0), scales: scales.collect(), zero_points: vec![0; 5] };
+        let largest =
+            |filter: &[f64]| filter.iter().fold(0.0f32, |largest, value| largest.max(value.abs() as f32));
+        let scales = x
+            .values
+            .chunks(21)
+            .map(|filter| Some(largest(filter) / 127.0).filter(|&scale| scale > 0.0).unwrap_or(1.0));
+        let expected =
+            HostQuant { dtype: I8, axis: Some(0), scales: scales.collect(), zero_points: vec![0; 5] };
 
         let q = x.upload(device).quantize_per_channel().unwrap();
         assert_eq!(q.quant().unwrap().scales().unwrap(), expected.scales);
         assert_same(&Host::read(&q), &quantized(&x, &expected), "values");
-        assert_eq!(x.upload(device).quantize_per_axis(-2).unwrap().quant().unwrap().scales().unwrap().len(), 3);
+        assert_eq!(
+            x.upload(device).quantize_per_axis(-2).unwrap().quant().unwrap().scales().unwrap().len(),
+            3
+        );
     });
 }
 
@@ -156,11 +209,17 @@ fn dynamic_quantization_and_calibration_agree_with_the_host() {
         ];
         for (values, scale, zero_point) in cases {
             let mut calibrator = Calibrator::new();
-            values.chunks(2).for_each(|part| calibrator.observe(&tensor(device, part, [part.len()])).unwrap());
+            values
+                .chunks(2)
+                .for_each(|part| calibrator.observe(&tensor(device, part, [part.len()])).unwrap());
             for (dtype, zero_point) in [(U8, zero_point), (I8, zero_point - 128)] {
-                let dynamic = tensor(device, values, [values.len()]).quantize_dynamic(dtype).unwrap().quant().unwrap();
+                let dynamic =
+                    tensor(device, values, [values.len()]).quantize_dynamic(dtype).unwrap().quant().unwrap();
                 for quant in [dynamic, calibrator.quant(dtype).unwrap()] {
-                    assert_eq!((quant.scales().unwrap(), quant.zero_points().unwrap()), (vec![scale], vec![zero_point]));
+                    assert_eq!(
+                        (quant.scales().unwrap(), quant.zero_points().unwrap()),
+                        (vec![scale], vec![zero_point])
+                    );
                 }
             }
         }

@@ -9,7 +9,10 @@ use tensor8::{
 
 use crate::{
     reference::reduce::{best, log_sum_exp, mean, rows, squares, variance},
-    support::{Host, assert_close, assert_error, assert_same, device, on_both_wgsl_paths, on_every_path, seeds, specialized_on_every_path, tensor},
+    support::{
+        Host, assert_close, assert_error, assert_same, device, on_both_wgsl_paths, on_every_path, seeds,
+        specialized_on_every_path, tensor,
+    },
 };
 
 const NAN: f32 = f32::NAN;
@@ -29,8 +32,16 @@ const REDUCTIONS: [Reduction; 12] = [
     Reduction { name: "argmin", run: Tensor::argmin, reference: |row| best(row, -1.0) as f64 },
     Reduction { name: "argmax", run: Tensor::argmax, reference: |row| best(row, 1.0) as f64 },
     Reduction { name: "variance", run: |x, axes| x.variance(axes, 0.0), reference: |row| variance(row, 0.0) },
-    Reduction { name: "std_dev", run: |x, axes| x.std_dev(axes, 1.0), reference: |row| variance(row, 1.0).sqrt() },
-    Reduction { name: "l1_norm", run: Tensor::l1_norm, reference: |row| row.iter().map(|value| value.abs()).sum() },
+    Reduction {
+        name: "std_dev",
+        run: |x, axes| x.std_dev(axes, 1.0),
+        reference: |row| variance(row, 1.0).sqrt(),
+    },
+    Reduction {
+        name: "l1_norm",
+        run: Tensor::l1_norm,
+        reference: |row| row.iter().map(|value| value.abs()).sum(),
+    },
     Reduction { name: "l2_norm", run: Tensor::l2_norm, reference: |row| squares(row, 0.0).sqrt() },
     Reduction { name: "log_sum_exp", run: Tensor::log_sum_exp, reference: log_sum_exp },
     Reduction { name: "product", run: Tensor::product, reference: |row| row.iter().product() },
@@ -51,13 +62,19 @@ fn check(device: &Device, seed: u64, reduction: &Reduction, dtype: DType, shape:
     }
     let keep = rng.bool();
     let listed = (0..shape.len() as isize).filter(|&axis| reduced[axis as usize]);
-    let axes = Axes::from(listed.map(|axis| if rng.bool() { axis } else { axis - shape.len() as isize }).collect::<Vec<_>>());
+    let axes = Axes::from(
+        listed.map(|axis| if rng.bool() { axis } else { axis - shape.len() as isize }).collect::<Vec<_>>(),
+    );
     let (axes, input) = (if keep { axes.keep() } else { axes }, x.upload_either(device, rng));
     let y = (reduction.run)(&input, axes.clone()).unwrap();
     let context = format!("seed {seed}: {} of {x:?} over {reduced:?}", reduction.name);
 
     let sizes = shape.iter().zip(reduced).filter(|(_, reduced)| keep || !**reduced);
-    assert_eq!(y.shape(), sizes.map(|(&size, &reduced)| if reduced { 1 } else { size }).collect::<Vec<_>>(), "{context}");
+    assert_eq!(
+        y.shape(),
+        sizes.map(|(&size, &reduced)| if reduced { 1 } else { size }).collect::<Vec<_>>(),
+        "{context}"
+    );
     let reals: Vec<f64> = x.reals().into_iter().map(|real| f64::from(real as f32)).collect();
     let precision = match y.dtype() {
         F32 => 1e-5,
@@ -68,21 +85,37 @@ fn check(device: &Device, seed: u64, reduction: &Reduction, dtype: DType, shape:
         let row: Vec<f64> = row.iter().map(|&index| reals[index]).collect();
         let (expected, size) = ((reduction.reference)(&row), squares(&row, 0.0).sqrt());
         let size = if reduction.name == "sum" { size } else { size / (row.len() as f64).sqrt() };
-        (if y.dtype() == I32 { f64::from(expected as i64 as i32) } else { expected }, precision * (expected.abs() + size) + 1e-2 * precision)
+        (
+            if y.dtype() == I32 { f64::from(expected as i64 as i32) } else { expected },
+            precision * (expected.abs() + size) + 1e-2 * precision,
+        )
     };
     let (expected, tolerances): (Vec<f64>, Vec<f64>) = rows(shape, reduced).iter().map(expect).unzip();
     let found = Host::read(&y);
     assert_close(&found, &expected, |index| tolerances[index], &context);
-    assert_same(&Host::read(&(reduction.run)(&input, axes).unwrap()), &found, format_args!("the second run of {context}"));
+    assert_same(
+        &Host::read(&(reduction.run)(&input, axes).unwrap()),
+        &found,
+        format_args!("the second run of {context}"),
+    );
 }
 
 fn check_random(device: &Device, seed: u64) {
     let rng = &mut Rng::with_seed(seed);
     let rank = rng.usize(..=5);
-    let size = |_| [rng.usize(1..6), 4 * rng.usize(1..4), rng.usize(1..[2, 900, 150, 30, 12, 7][rank])][rng.usize(..3)];
+    let size = |_| {
+        [rng.usize(1..6), 4 * rng.usize(1..4), rng.usize(1..[2, 900, 150, 30, 12, 7][rank])][rng.usize(..3)]
+    };
     let shape: Vec<usize> = (0..rank).map(size).collect();
     let reduced: Vec<bool> = (0..rank).map(|_| rng.usize(..5) < 3).collect();
-    check(device, seed, &REDUCTIONS[seed as usize % 12], [F32, F16, I8, U8, I32][seed as usize / 12 % 5], &shape, &reduced);
+    check(
+        device,
+        seed,
+        &REDUCTIONS[seed as usize % 12],
+        [F32, F16, I8, U8, I32][seed as usize / 12 % 5],
+        &shape,
+        &reduced,
+    );
 }
 
 #[test]
@@ -125,7 +158,12 @@ fn fewer_rows_than_a_workgroup_holds() {
             assert_close(&floats(x.mean(1)), &vec![1.0; count], |_| 1e-6, "mean");
             assert_eq!(floats(x.sum([0, 1])), [(count * length) as f64]);
             assert_eq!(floats(x.variance(1, 0.0)), vec![0.0; count]);
-            assert_close(&floats(x.softmax(1)), &vec![1.0 / length as f64; count * length], |_| 1e-7, "softmax");
+            assert_close(
+                &floats(x.softmax(1)),
+                &vec![1.0 / length as f64; count * length],
+                |_| 1e-7,
+                "softmax",
+            );
         }
     });
 }
@@ -141,13 +179,19 @@ fn any_subgroup_size() {
 
 #[test]
 fn halves_are_summed_as_f32() {
-    on_every_path(|device| assert_eq!(floats(tensor(device, &[f16::from_f32(100.0); 1024], [1024]).mean(0)), [100.0]));
+    on_every_path(|device| {
+        assert_eq!(floats(tensor(device, &[f16::from_f32(100.0); 1024], [1024]).mean(0)), [100.0])
+    });
 }
 
 #[test]
 fn nan_and_infinity() {
     on_every_path(|device| {
-        let x = tensor(device, &[2.0, NAN, 7.0, -INFINITY, 1.0, INFINITY, -INFINITY, -INFINITY, -INFINITY, 0.0, -0.0, -1.0], [4, 3]);
+        let x = tensor(
+            device,
+            &[2.0, NAN, 7.0, -INFINITY, 1.0, INFINITY, -INFINITY, -INFINITY, -INFINITY, 0.0, -0.0, -1.0],
+            [4, 3],
+        );
         let (nan, infinity) = (f64::NAN, f64::INFINITY);
         assert_same(&floats(x.max(1)), &[nan, infinity, -infinity, 0.0], "max");
         assert_same(&floats(x.min(1)), &[nan, -infinity, -infinity, -1.0], "min");
@@ -156,14 +200,24 @@ fn nan_and_infinity() {
         assert_same(&floats(x.sum(1)), &[nan, nan, -infinity, -1.0], "sum");
         assert_close(&floats(x.l2_norm(1)), &[nan, infinity, infinity, 1.0], |_| 1e-6, "l2_norm");
         assert_close(&floats(x.variance(1, 0.0)), &[nan, nan, nan, 2.0 / 9.0], |_| 1e-6, "variance");
-        assert_close(&floats(x.log_sum_exp(1)), &[nan, infinity, -infinity, log_sum_exp(&[0.0, 0.0, -1.0])], |_| 1e-6, "log_sum_exp");
+        assert_close(
+            &floats(x.log_sum_exp(1)),
+            &[nan, infinity, -infinity, log_sum_exp(&[0.0, 0.0, -1.0])],
+            |_| 1e-6,
+            "log_sum_exp",
+        );
     });
 }
 
 #[test]
 fn variance_does_not_cancel() {
     on_every_path(|device| {
-        assert_close(&floats(tensor(device, &[10_000.0f32, 10_001.0, 10_002.0], [3]).variance(0, 0.0)), &[2.0 / 3.0], |_| 1e-6, "3");
+        assert_close(
+            &floats(tensor(device, &[10_000.0f32, 10_001.0, 10_002.0], [3]).variance(0, 0.0)),
+            &[2.0 / 3.0],
+            |_| 1e-6,
+            "3",
+        );
         assert_eq!(floats(tensor(device, &[1e30f32; 1000], [1000]).variance(0, 0.0)), [0.0]);
     });
 }
@@ -172,7 +226,8 @@ fn variance_does_not_cancel() {
 fn empty_axes() {
     on_every_path(|device| {
         let x = tensor::<f32>(device, &[], [2, 0]);
-        let results = [x.sum(1), x.product(1), x.max(1), x.min(1), x.mean(1), x.variance(1, 0.0), x.log_sum_exp(1)];
+        let results =
+            [x.sum(1), x.product(1), x.max(1), x.min(1), x.mean(1), x.variance(1, 0.0), x.log_sum_exp(1)];
         let expected = [0.0, 1.0, -INFINITY, INFINITY, NAN, NAN, -INFINITY];
         for (result, expected) in results.into_iter().zip(expected) {
             assert_same(&floats(result), &[expected.into(); 2], "of nothing");
@@ -186,7 +241,8 @@ fn empty_axes() {
 #[test]
 fn integer_means_are_exact() {
     on_every_path(|device| {
-        let x = tensor(device, &[200u8, 13, 77, 0, 255, 9, 41], [7]).with_quant(Quant::u8(0.013, 100)).unwrap();
+        let x =
+            tensor(device, &[200u8, 13, 77, 0, 255, 9, 41], [7]).with_quant(Quant::u8(0.013, 100)).unwrap();
         assert_eq!(x.mean(0).unwrap().to_vec::<f32>().unwrap(), [-105.0 * (0.013 / 7.0)]);
         let large = [i32::MIN, i32::MIN + 77, i32::MIN + 1, -5];
         let sum: i64 = large.iter().copied().map(i64::from).sum();
@@ -199,8 +255,14 @@ fn result_types() {
     let plain = tensor(device(), &[1u8, 2], [2]);
     let types = |x: &Tensor| REDUCTIONS.map(|reduction| (reduction.run)(x, 0.into()).unwrap().dtype());
     assert_eq!(types(&plain), [I32, F32, U8, U8, I32, I32, F32, F32, I32, F32, F32, I32]);
-    assert_eq!(types(&plain.with_quant(Quant::u8(1.0, 0)).unwrap()), [F32, F32, F32, F32, I32, I32, F32, F32, F32, F32, F32, F32]);
-    assert_eq!(types(&plain.cast(F16).unwrap()), [F16, F16, F16, F16, I32, I32, F16, F16, F16, F16, F16, F16]);
+    assert_eq!(
+        types(&plain.with_quant(Quant::u8(1.0, 0)).unwrap()),
+        [F32, F32, F32, F32, I32, I32, F32, F32, F32, F32, F32, F32]
+    );
+    assert_eq!(
+        types(&plain.cast(F16).unwrap()),
+        [F16, F16, F16, F16, I32, I32, F16, F16, F16, F16, F16, F16]
+    );
 }
 
 #[test]

@@ -11,7 +11,9 @@ use crate::support::{Host, assert_error, assert_same, device, tensor};
 
 /// A file as another program would write it, of one-axis tensors.
 fn file(tensors: &[(&str, Dtype, &[u8])], metadata: &[(&str, &str)]) -> Vec<u8> {
-    let view = |&(name, dtype, bytes): &(_, Dtype, _)| (name, TensorView::new(dtype, vec![<[u8]>::len(bytes) * 8 / dtype.bitsize()], bytes).unwrap());
+    let view = |&(name, dtype, bytes): &(_, Dtype, _)| {
+        (name, TensorView::new(dtype, vec![<[u8]>::len(bytes) * 8 / dtype.bitsize()], bytes).unwrap())
+    };
     let metadata = metadata.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
     safetensors::serialize(tensors.iter().map(view), Some(metadata)).unwrap()
 }
@@ -40,13 +42,19 @@ fn loads_the_types_that_weights_come_in() {
 fn saved_tensors_load_unchanged() {
     let rng = &mut Rng::with_seed(0);
     let kinds = [(F32, None), (F16, None), (I8, Some(0)), (U8, None), (U8, Some(2)), (I32, Some(1))];
-    let mut hosts = kinds.map(|(dtype, axis)| Host::random(rng, dtype, &[2, 3, 5]).quantized(rng, axis)).to_vec();
+    let mut hosts =
+        kinds.map(|(dtype, axis)| Host::random(rng, dtype, &[2, 3, 5]).quantized(rng, axis)).to_vec();
     hosts.extend([Host::random(rng, U8, &[]), Host::random(rng, F32, &[0, 2])]);
     let tensors: Vec<_> = hosts.iter().map(|host| host.upload_channels_last(device())).collect();
 
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.safetensors");
-    Safetensors::save(&path, tensors.iter().enumerate().map(|(index, tensor)| (index.to_string(), tensor)), [("by", "test")]).unwrap();
+    Safetensors::save(
+        &path,
+        tensors.iter().enumerate().map(|(index, tensor)| (index.to_string(), tensor)),
+        [("by", "test")],
+    )
+    .unwrap();
     let file = Safetensors::open(&path).unwrap();
     assert_eq!((file.names().len(), file.metadata("by")), (hosts.len(), Some("test")));
 
@@ -54,8 +62,16 @@ fn saved_tensors_load_unchanged() {
         let loaded = file.tensor(device(), &index.to_string()).unwrap();
         assert_eq!((loaded.dtype(), loaded.shape()), (host.dtype, &host.shape[..]));
         assert_same(&Host::read(&loaded), &host.values, index);
-        let found = loaded.quant().map(|quant| (quant.axis(), quant.scales().unwrap(), quant.zero_points().unwrap()));
-        assert_eq!(found, host.quant.clone().map(|quant| (quant.axis.map(|axis| axis as isize), quant.scales, quant.zero_points)));
+        let found =
+            loaded.quant().map(|quant| (quant.axis(), quant.scales().unwrap(), quant.zero_points().unwrap()));
+        assert_eq!(
+            found,
+            host.quant.clone().map(|quant| (
+                quant.axis.map(|axis| axis as isize),
+                quant.scales,
+                quant.zero_points
+            ))
+        );
     }
 }
 
@@ -71,14 +87,17 @@ fn version_1(version: &str, axis: &str, scales: &[f32]) -> Vec<u8> {
 
 #[test]
 fn format_version_1_opens() {
-    let loaded = Safetensors::from_bytes(version_1("1", "0", &[0.5, 2.0])).unwrap().tensor(device(), "w").unwrap();
+    let loaded =
+        Safetensors::from_bytes(version_1("1", "0", &[0.5, 2.0])).unwrap().tensor(device(), "w").unwrap();
     assert_eq!(loaded.dequantize().unwrap().to_vec::<f32>().unwrap(), [5.0, -20.0]);
 }
 
 #[test]
 fn bad_files() {
     let whole = version_1("1", "0", &[0.5, 2.0]);
-    let open = |bytes: &[u8], words: &[&str]| assert_error(Safetensors::from_bytes(bytes), "Safetensors::from_bytes", words);
+    let open = |bytes: &[u8], words: &[&str]| {
+        assert_error(Safetensors::from_bytes(bytes), "Safetensors::from_bytes", words)
+    };
     (0..whole.len()).for_each(|length| open(&whole[..length], &[]));
     open(b"\n<!DOCTYPE html><html>", &["web page"]);
     open(b"version https://git-lfs.github.com/spec/v1\n", &["Git LFS"]);
@@ -86,7 +105,11 @@ fn bad_files() {
     assert_error(Safetensors::open("no/such/file"), "Safetensors::open", &["no/such/file"]);
 
     let load = |bytes: Vec<u8>, name, words: &[&str]| {
-        assert_error(Safetensors::from_bytes(bytes).unwrap().tensor(device(), name), "Safetensors::tensor", words);
+        assert_error(
+            Safetensors::from_bytes(bytes).unwrap().tensor(device(), name),
+            "Safetensors::tensor",
+            words,
+        );
     };
     load(whole, "v", &["no tensor \"v\""]);
     load(version_1("1", "up", &[0.5, 2.0]), "w", &["\"w\"", "axis \"up\""]);
@@ -104,10 +127,18 @@ fn a_refused_save_leaves_the_old_file() {
     let x = tensor(device(), &[1i8], [1]);
     let spoiled = x.with_quant(Quant::from_tensors(&tensor(device(), &[f32::NAN], []), &x)).unwrap();
 
-    assert_error(Safetensors::save(&path, [("a", &x), ("a", &x)], []), "Safetensors::save", &["\"a\"", "twice"]);
+    assert_error(
+        Safetensors::save(&path, [("a", &x), ("a", &x)], []),
+        "Safetensors::save",
+        &["\"a\"", "twice"],
+    );
     assert_error(Safetensors::save(&path, [("tensor8.a", &x)], []), "Safetensors::save", &["reserved"]);
     assert_error(Safetensors::save(&path, [("a", &spoiled)], []), "Safetensors::save", &["scale NaN"]);
-    assert_error(Safetensors::save(path.join("below"), [("a", &x)], []), "Safetensors::save", &["cannot write", "below"]);
+    assert_error(
+        Safetensors::save(path.join("below"), [("a", &x)], []),
+        "Safetensors::save",
+        &["cannot write", "below"],
+    );
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "old");
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }

@@ -16,13 +16,15 @@ pub fn cache_folder() -> Option<PathBuf> {
 
 /// The cached weights, downloaded first if they are missing or damaged.
 pub fn weights() -> Result<PathBuf> {
-    let folder = cache_folder().context("this system has no cache folder; give the weights with --weights")?;
+    let folder =
+        cache_folder().context("this system has no cache folder; give the weights with --weights")?;
     let path = folder.join(format!("{}.safetensors", REPOSITORY.replace('/', "--")));
     if Safetensors::open(&path).is_err() {
         let hub = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".to_owned());
         let url = format!("{}/{REPOSITORY}/resolve/main/model.safetensors", hub.trim_end_matches('/'));
         eprintln!("downloading {REPOSITORY} to {}", path.display());
-        fetch(&url, &folder, &path).with_context(|| format!("cannot download {url}; --weights reads a local copy"))?;
+        fetch(&url, &folder, &path)
+            .with_context(|| format!("cannot download {url}; --weights reads a local copy"))?;
     }
     Ok(path)
 }
@@ -34,7 +36,10 @@ fn fetch(url: &str, folder: &Path, path: &Path) -> Result<()> {
 
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
     let patience = Some(std::time::Duration::from_secs(300));
-    let config = ureq::Agent::config_builder().tls_config(tls).timeout_connect(patience).timeout_recv_response(patience);
+    let config = ureq::Agent::config_builder()
+        .tls_config(tls)
+        .timeout_connect(patience)
+        .timeout_recv_response(patience);
     let body = config.build().new_agent().get(url).call()?.into_body();
 
     let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);

@@ -59,7 +59,13 @@ fn main() -> ExitCode {
     match run(&Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all that it wants, as `head` does.
-        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -94,7 +100,11 @@ fn run(args: &Args) -> Result<()> {
 /// Loads the model and says how fast it runs on `photos`.
 fn load(device: &Device, args: &Args, photos: &[Photo]) -> Result<ResNet> {
     let weights = args.weights.clone().map_or_else(download::weights, Ok)?;
-    let model = if args.float { prepare::float(device, &weights)? } else { prepare::int8(device, &weights, args.calibrate.as_deref())? };
+    let model = if args.float {
+        prepare::float(device, &weights)?
+    } else {
+        prepare::int8(device, &weights, args.calibrate.as_deref())?
+    };
     if let Some(path) = &args.save {
         model.save(path)?;
     }
@@ -106,7 +116,9 @@ fn load(device: &Device, args: &Args, photos: &[Photo]) -> Result<ResNet> {
             Ok(start.elapsed().as_secs_f64() * 1e3)
         };
         let (first, second) = (time()?, time()?);
-        eprintln!("time:    {second:.1} ms a photo ({first:.0} ms for the first, which compiles the shaders)");
+        eprintln!(
+            "time:    {second:.1} ms a photo ({first:.0} ms for the first, which compiles the shaders)"
+        );
     }
     Ok(model)
 }
@@ -114,11 +126,18 @@ fn load(device: &Device, args: &Args, photos: &[Photo]) -> Result<ResNet> {
 fn label(device: &Device, model: &ResNet, photos: &[Photo], args: &Args) -> Result<()> {
     let labels: Vec<&str> = LABELS.lines().collect();
     let logits = model.logits(&photo::batch(device, photos)?)?;
-    ensure!(logits.shape()[1] == labels.len(), "the model has {} classes, not ImageNet's {}", logits.shape()[1], labels.len());
+    ensure!(
+        logits.shape()[1] == labels.len(),
+        "the model has {} classes, not ImageNet's {}",
+        logits.shape()[1],
+        labels.len()
+    );
     let (probabilities, logits) = (logits.softmax(-1)?.to_vec::<f32>()?, logits.to_vec::<f32>()?);
 
     let mut out = std::io::stdout().lock();
-    for (photo, (probabilities, logits)) in photos.iter().zip(probabilities.chunks(labels.len()).zip(logits.chunks(labels.len()))) {
+    for (photo, (probabilities, logits)) in
+        photos.iter().zip(probabilities.chunks(labels.len()).zip(logits.chunks(labels.len())))
+    {
         let mut classes: Vec<usize> = (0..labels.len()).collect();
         classes.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
         let top = classes[..TOP].iter().map(|&class| (class, labels[class], probabilities[class]));
@@ -131,7 +150,9 @@ fn label(device: &Device, model: &ResNet, photos: &[Photo], args: &Args) -> Resu
             writeln!(out, "{line}")?;
         } else {
             writeln!(out, "\n{}", photo.name)?;
-            top.into_iter().try_for_each(|(_, label, probability)| writeln!(out, "{:>7.1}%  {label}", 100.0 * probability))?;
+            top.into_iter().try_for_each(|(_, label, probability)| {
+                writeln!(out, "{:>7.1}%  {label}", 100.0 * probability)
+            })?;
         }
     }
     Ok(())

@@ -3,7 +3,10 @@
 use std::{io::Cursor, path::Path};
 
 use anyhow::{Context as _, Result};
-use image::{DynamicImage, ImageDecoder as _, ImageReader, Limits, Rgb, RgbImage, imageops::FilterType, metadata::Orientation};
+use image::{
+    DynamicImage, ImageDecoder as _, ImageReader, Limits, Rgb, RgbImage, imageops::FilterType,
+    metadata::Orientation,
+};
 use tensor8::{Device, Tensor};
 
 const SIDE: u32 = 224;
@@ -28,10 +31,15 @@ impl Photo {
 
     /// The format comes from the contents, since names are often wrong.
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self> {
-        let image = upright(bytes).with_context(|| format!("cannot decode {name} as JPEG, PNG, WebP, GIF, TIFF or BMP"))?;
+        let image = upright(bytes)
+            .with_context(|| format!("cannot decode {name} as JPEG, PNG, WebP, GIF, TIFF or BMP"))?;
         let side = image.width().min(image.height());
-        let square = on_white(&image.crop_imm((image.width() - side) / 2, (image.height() - side) / 2, side, side));
-        Ok(Self { name: name.to_owned(), pixels: image::imageops::resize(&square, SIDE, SIDE, FilterType::CatmullRom) })
+        let square =
+            on_white(&image.crop_imm((image.width() - side) / 2, (image.height() - side) / 2, side, side));
+        Ok(Self {
+            name: name.to_owned(),
+            pixels: image::imageops::resize(&square, SIDE, SIDE, FilterType::CatmullRom),
+        })
     }
 
     pub fn pixels(&self) -> &[u8] {
@@ -69,7 +77,8 @@ fn on_white(image: &DynamicImage) -> RgbImage {
 pub fn batch(device: &Device, photos: &[Photo]) -> Result<Tensor> {
     let mut values = Vec::new();
     for (photo, channel) in photos.iter().flat_map(|photo| [(photo, 0), (photo, 1), (photo, 2)]) {
-        let normalize = |pixel: &Rgb<u8>| (f32::from(pixel[channel]) / 255.0 - MEAN[channel]) / DEVIATION[channel];
+        let normalize =
+            |pixel: &Rgb<u8>| (f32::from(pixel[channel]) / 255.0 - MEAN[channel]) / DEVIATION[channel];
         values.extend(photo.pixels.pixels().map(normalize));
     }
     Ok(Tensor::from_slice(device, &values, [photos.len(), 3, SIDE as usize, SIDE as usize])?)
@@ -114,11 +123,16 @@ mod tests {
 
     #[test]
     fn any_size_grey_and_transparency() {
-        let all = |image: RgbImage, colour: [u8; 3]| image.dimensions() == (SIDE, SIDE) && image.pixels().all(|pixel| pixel.0 == colour);
+        let all = |image: RgbImage, colour: [u8; 3]| {
+            image.dimensions() == (SIDE, SIDE) && image.pixels().all(|pixel| pixel.0 == colour)
+        };
         assert!(all(through(GrayImage::from_pixel(1, 1, Luma([90])), ImageFormat::Png), [90; 3]));
         let banner = GrayImage::from_fn(3001, 3, |x, _| Luma([if x.abs_diff(1500) <= 1 { 200 } else { 0 }]));
         assert!(all(through(banner, ImageFormat::Png), [200; 3]));
-        assert!(all(through(RgbaImage::from_pixel(500, 900, Rgba([255, 0, 0, 51])), ImageFormat::Png), [255, 204, 204]));
+        assert!(all(
+            through(RgbaImage::from_pixel(500, 900, Rgba([255, 0, 0, 51])), ImageFormat::Png),
+            [255, 204, 204]
+        ));
     }
 
     #[test]

@@ -24,17 +24,21 @@ impl ResNet {
         let floats = |name: &str| file.tensor(device, name)?.cast(DType::F32);
         let mut tensors = BTreeMap::new();
         for name in ["fc.weight", "fc.bias"] {
-            tensors.insert(name.to_owned(), floats(name).context("these are not the weights of a timm ResNet")?);
+            tensors
+                .insert(name.to_owned(), floats(name).context("these are not the weights of a timm ResNet")?);
         }
         for norm in file.names().iter().filter_map(|name| name.strip_suffix(".running_var")) {
             let conv = norm.replace("bn", "conv").replace("downsample.1", "downsample.0");
             let weights = floats(&format!("{conv}.weight"))?;
-            let parts = ["weight", "bias", "running_mean", "running_var"].map(|part| floats(&format!("{norm}.{part}"))?.to_vec::<f32>());
+            let parts = ["weight", "bias", "running_mean", "running_var"]
+                .map(|part| floats(&format!("{norm}.{part}"))?.to_vec::<f32>());
             let [gain, shift, mean, variance] = parts;
             let (gain, shift, mean, variance) = (gain?, shift?, mean?, variance?);
             let (mut folded, channels) = (weights.to_vec::<f32>()?, gain.len());
             anyhow::ensure!(
-                weights.shape().len() == 4 && !folded.is_empty() && [weights.shape()[0], shift.len(), mean.len(), variance.len()] == [channels; 4],
+                weights.shape().len() == 4
+                    && !folded.is_empty()
+                    && [weights.shape()[0], shift.len(), mean.len(), variance.len()] == [channels; 4],
                 "{norm} does not fit {conv}, whose weights have shape {:?}",
                 weights.shape()
             );
@@ -70,10 +74,12 @@ impl ResNet {
         }
 
         // With an integer bias a logit is one product, and has the same bits on every device.
-        let scales = |name: &str| Ok::<_, anyhow::Error>(model.get(name)?.quant().context("not quantized")?.scales()?);
+        let scales =
+            |name: &str| Ok::<_, anyhow::Error>(model.get(name)?.quant().context("not quantized")?.scales()?);
         let input_scale = scales("pool.output")?[0];
         let units: Vec<f32> = scales("fc.weight")?.iter().map(|scale| input_scale * scale).collect();
-        let bias = model.get("fc.bias")?.quantize(Quant::per_axis(DType::I32, 0, &units, &vec![0; units.len()]))?;
+        let bias =
+            model.get("fc.bias")?.quantize(Quant::per_axis(DType::I32, 0, &units, &vec![0; units.len()]))?;
         model.tensors.insert("fc.bias".to_owned(), bias.without_quant());
         Ok(model)
     }
@@ -85,7 +91,11 @@ impl ResNet {
     /// The model in `file`, if [`save`](Self::save) wrote it.
     pub fn from_saved(device: &Device, file: &Safetensors) -> Result<Option<Self>> {
         let Some(version) = file.metadata(FORMAT.0) else { return Ok(None) };
-        anyhow::ensure!(version == FORMAT.1, "the model has format {version:?}, and this program reads {}", FORMAT.1);
+        anyhow::ensure!(
+            version == FORMAT.1,
+            "the model has format {version:?}, and this program reads {}",
+            FORMAT.1
+        );
         let load = |name: String| file.tensor(device, &name).map(|tensor| (name, tensor));
         Ok(Some(Self { tensors: file.names().into_iter().map(load).collect::<Result<_, _>>()? }))
     }
@@ -111,24 +121,39 @@ impl ResNet {
 
     fn block(&self, name: &str, x: &Tensor, stride: usize, observe: Observer<'_>) -> Result<Tensor> {
         // The first 3x3 convolution takes the stride. Deeper ResNets have a 1x1 before it.
-        let strides: &[usize] = if self.has(&format!("{name}.conv3")) { &[1, stride, 1] } else { &[stride, 1] };
+        let strides: &[usize] =
+            if self.has(&format!("{name}.conv3")) { &[1, stride, 1] } else { &[stride, 1] };
         let mut y = x.clone();
         for (number, &stride) in (1..).zip(strides) {
             let conv = Conv2d::new().stride(stride);
-            y = self.conv(&format!("{name}.conv{number}"), &y, if number < strides.len() { conv.relu() } else { conv }, observe)?;
+            y = self.conv(
+                &format!("{name}.conv{number}"),
+                &y,
+                if number < strides.len() { conv.relu() } else { conv },
+                observe,
+            )?;
         }
         let downsample = format!("{name}.downsample.0");
-        let shortcut = if self.has(&downsample) { self.conv(&downsample, x, Conv2d::new().stride(stride), observe)? } else { x.clone() };
+        let shortcut = if self.has(&downsample) {
+            self.conv(&downsample, x, Conv2d::new().stride(stride), observe)?
+        } else {
+            x.clone()
+        };
 
-        let sum = y.add_with(&shortcut, &self.quant(name).into_iter().fold(Add::new().relu(), Add::output))?;
+        let sum =
+            y.add_with(&shortcut, &self.quant(name).into_iter().fold(Add::new().relu(), Add::output))?;
         observe(name, &sum)?;
         Ok(sum)
     }
 
     fn conv(&self, name: &str, x: &Tensor, conv: Conv2d, observe: Observer<'_>) -> Result<Tensor> {
         let weights = self.get(&format!("{name}.weight"))?;
-        let conv = conv.padding(weights.shape().last().map_or(0, |size| size / 2)).bias(self.get(&format!("{name}.bias"))?);
-        let y = x.conv2d(weights, &self.quant(name).into_iter().fold(conv, Conv2d::output)).context(name.to_owned())?;
+        let conv = conv
+            .padding(weights.shape().last().map_or(0, |size| size / 2))
+            .bias(self.get(&format!("{name}.bias"))?);
+        let y = x
+            .conv2d(weights, &self.quant(name).into_iter().fold(conv, Conv2d::output))
+            .context(name.to_owned())?;
         observe(name, &y)?;
         Ok(y)
     }

@@ -32,7 +32,7 @@ pub(crate) struct Dispatch<'a, P> {
 struct Recorded {
     pipeline: Arc<Pipeline>,
     /// Not [`Buffer`]s: a dropped tensor's memory can serve a later dispatch of the same batch.
-    buffers: Vec<wgpu::Buffer>,
+    buffers: Vec<(wgpu::Buffer, u64)>,
     params: Vec<u8>,
     grid: [u32; 2],
 }
@@ -59,7 +59,8 @@ impl Gpu {
         params.push_fixed(&mut fixed);
         let pipeline = self.pipeline(variant, fixed)?;
         let name = Arc::clone(&pipeline.name);
-        let buffers = inputs.iter().chain([&output]).map(|buffer| buffer.raw().clone()).collect();
+        let buffers =
+            inputs.iter().chain([&output]).map(|buffer| (buffer.raw().clone(), buffer.offset())).collect();
 
         let mut batch = lock(&self.batch);
         batch.dispatches.push(Recorded { pipeline, buffers, params: params.bytes(), grid });
@@ -136,9 +137,13 @@ impl Gpu {
         for Recorded { pipeline, buffers, params, grid } in &batch.dispatches {
             let mut entries: Vec<_> = (0..)
                 .zip(buffers)
-                .map(|(binding, buffer)| wgpu::BindGroupEntry {
+                .map(|(binding, &(ref buffer, offset))| wgpu::BindGroupEntry {
                     binding,
-                    resource: buffer.as_entire_binding(),
+                    resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+                        buffer,
+                        offset,
+                        size: None,
+                    }),
                 })
                 .collect();
             pass.set_pipeline(&pipeline.raw);

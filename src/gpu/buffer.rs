@@ -16,6 +16,8 @@ use crate::error::{Result, bail};
 
 /// Shaders move up to 16 bytes at once, so every buffer is a whole number of those.
 pub(super) const ALIGNMENT: u64 = 16;
+/// The coarsest alignment that a device may ask of a binding.
+pub(crate) const BINDING_ALIGNMENT: usize = 256;
 /// The byte that fills a poisoned buffer: NaN as a float, and not zero as an integer.
 pub(super) const JUNK: u8 = 0xff;
 const GUARD_BYTES: u64 = 256;
@@ -26,7 +28,11 @@ const DERIVED_KEPT: usize = 16;
 
 /// A shared handle to device memory that is written once. The last handle returns it to the pool.
 #[derive(Clone)]
-pub(crate) struct Buffer(Arc<Lease>);
+pub(crate) struct Buffer {
+    lease: Arc<Lease>,
+    /// Where a dispatch sees the buffer start.
+    offset: u64,
+}
 
 struct Lease {
     raw: wgpu::Buffer,
@@ -39,7 +45,7 @@ struct Lease {
 impl Buffer {
     /// Names these contents: a recycled allocation gets a new id.
     pub fn id(&self) -> u64 {
-        self.0.id
+        self.lease.id
     }
 
     /// A buffer computed from this one, such as packed weights. It is made on first use and freed with this
@@ -50,16 +56,25 @@ impl Buffer {
         key: Vec<u64>,
         make: impl FnOnce() -> Result<Self>,
     ) -> Result<Self> {
-        self.0.derived.get((what, key), make)
+        self.lease.derived.get((what, key), make)
+    }
+
+    /// The rest of the buffer, for a dispatch to fill. `offset` is a multiple of [`BINDING_ALIGNMENT`].
+    pub fn starting_at(&self, offset: u64) -> Self {
+        Self { offset: self.offset + offset, ..self.clone() }
+    }
+
+    pub(super) fn offset(&self) -> u64 {
+        self.offset
     }
 
     pub(super) fn raw(&self) -> &wgpu::Buffer {
-        &self.0.raw
+        &self.lease.raw
     }
 
     /// The bytes that kernels may write. The allocation may be larger.
     pub(super) fn bytes(&self) -> u64 {
-        self.0.bytes
+        self.lease.bytes
     }
 }
 
@@ -189,13 +204,8 @@ impl Gpu {
             self.guarded(format_args!("poison a buffer"), || self.queue.write_buffer(&raw, 0, &junk))?;
         }
         let id = pool.leases.fetch_add(1, Ordering::Relaxed);
-        Ok(Buffer(Arc::new(Lease {
-            raw,
-            bytes,
-            id,
-            pool: Arc::clone(pool),
-            derived: Memo::new(DERIVED_KEPT),
-        })))
+        let lease = Lease { raw, bytes, id, pool: Arc::clone(pool), derived: Memo::new(DERIVED_KEPT) };
+        Ok(Buffer { lease: Arc::new(lease), offset: 0 })
     }
 
     fn grow(&self, size: u64) -> Result<wgpu::Buffer> {

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use adapter::Options;
 pub(crate) use batch::Dispatch;
-pub(crate) use buffer::Buffer;
+pub(crate) use buffer::{BINDING_ALIGNMENT, Buffer};
 pub use caps::Path;
 pub(crate) use caps::{Caps, MatrixUnits};
 pub use pipeline::Specialization;

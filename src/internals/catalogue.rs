@@ -22,6 +22,8 @@ pub struct Shader {
     pub fields: Vec<(&'static str, u32)>,
     /// The size of that block.
     pub params_bytes: u32,
+    /// Whether the block arrives as push constants.
+    pub pushed: bool,
     /// The geometry constants that the host sets in a specialized pipeline.
     pub geometry: Vec<String>,
     /// Storage buffers that are read. The one after them is written.
@@ -103,6 +105,7 @@ fn shader(variant: &Variant, caps: &Caps, pushed: bool) -> Result<Shader> {
         source,
         fields: block.fields.iter().map(|field| (field.name, field.offset)).collect(),
         params_bytes: block.bytes,
+        pushed,
         geometry: block.constant_names().collect(),
         inputs: variant.kernel.inputs,
         max_threads: caps.workgroup_threads,

@@ -10,7 +10,7 @@ use crate::{
     Conv, Device, DeviceBuilder, Result, Tensor,
     kernel::{
         self,
-        conv::choice::{self, Algorithm, Plan, Problem},
+        conv::choice::{self, Algorithm, Choice, Plan, Problem},
     },
     op::window::Mode,
 };
@@ -69,8 +69,9 @@ impl ConvPlan {
         let shape = conv.shape(x, weights, if transposed { Mode::Transposed } else { Mode::Floor })?;
         let problem = Problem { shape: &shape, bytes: x.dtype().is_byte() && weights.dtype().is_byte() };
         let caps = &x.device().gpu.caps;
-        let plan =
-            |algorithm: Algorithm| Self(Plan { algorithm, splits: algorithm.least_splits(caps, problem) });
+        let plan = |algorithm: Algorithm| {
+            Self(Plan { algorithm, splits: algorithm.least_splits(caps, problem), explicit: false })
+        };
         Ok(choice::candidates(caps, problem).into_iter().map(plan).collect())
     }
 
@@ -86,7 +87,7 @@ impl ConvPlan {
 
     /// Makes `conv` run this way.
     pub fn force<const N: usize>(self, mut conv: Conv<N>) -> Conv<N> {
-        conv.plan = Some(self.0);
+        conv.choice = Choice::Forced(self.0);
         conv
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod conv;
 pub(crate) mod convert;
 pub(crate) mod encoding;
 pub(crate) mod normalize;
+pub(crate) mod patches;
 pub(crate) mod pool;
 pub(crate) mod quant;
 pub(crate) mod reduce;
@@ -32,6 +33,7 @@ pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
         add::variants,
         convert::variants,
         normalize::variants,
+        patches::variants,
         pool::variants,
         quant::variants,
         reduce::variants,

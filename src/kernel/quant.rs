@@ -77,6 +77,13 @@ pub(crate) fn from_arrays(gpu: &Gpu, scales: &Array, zero_points: &Array) -> Res
     Ok(Encoding { table, entries, axis: None, symmetric: false })
 }
 
+/// The scale of an encoding that has one, with zero point 0.
+pub(super) fn without_zero_point(gpu: &Gpu, encoding: &Encoding) -> Result<Encoding> {
+    let scale = Array::dense(encoding.table.clone(), Shape::new([1])?, DType::F32);
+    let zero = Array::dense(gpu.constant(&[0; 4])?, Shape::new([1])?, DType::I32);
+    Ok(Encoding { symmetric: true, ..from_arrays(gpu, &scale, &zero)? })
+}
+
 /// The byte encoding that covers the floats of `x`: of each position along `axis`, or of all.
 pub(crate) fn fit(gpu: &Gpu, x: &Array, axis: Option<usize>, symmetric: bool) -> Result<Encoding> {
     let [minima, maxima] = extremes(gpu, x, axis)?;

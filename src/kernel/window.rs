@@ -20,9 +20,17 @@ params! {
 }
 
 impl WindowParams {
+    /// For channels-last tensors, in which a pointwise window needs no axes.
     pub fn new(window: &Window, batch: usize) -> Self {
+        Self::over(if window.is_pointwise() { &[] } else { &window.axes }, window, batch)
+    }
+
+    pub fn with_every_axis(window: &Window, batch: usize) -> Self {
+        Self::over(&window.axes, window, batch)
+    }
+
+    fn over(axes: &[Axis], window: &Window, batch: usize) -> Self {
         let transposed = window.mode == Mode::Transposed;
-        let axes = if window.is_pointwise() { &[] } else { &window.axes[..] };
         // A transposed window starts a whole kernel early, less the padding. That may be negative, and wraps.
         let pad = |axis: &Axis| match transposed {
             true => ((axis.kernel - 1) * axis.slide.dilation).wrapping_sub(axis.slide.pad_before),

@@ -6,6 +6,17 @@ use crate::{
     shape::Shape,
 };
 
+/// How a convolution is computed. Integer results do not depend on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ConvAlgorithm {
+    /// Whichever is expected to be fastest. Nearly always that is one kernel, which gathers as it multiplies.
+    #[default]
+    Auto,
+    /// im2col into about 32 MiB of scratch, and a matrix product, as many times as the output needs.
+    Im2col,
+}
+
 /// A convolution whose input, weights and options agree.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ConvShape {
@@ -17,6 +28,8 @@ pub(crate) struct ConvShape {
     pub group_out: usize,
     pub window: Window,
     pub output: Shape,
+    /// How many taps of the weights' own kernel im2col has turned into input channels.
+    pub unfolded_taps: usize,
 }
 
 impl ConvShape {
@@ -43,7 +56,20 @@ impl ConvShape {
             group_in * groups
         );
         let output = window.output_shape(input[0], group_out * groups)?;
-        Ok(Self { batch: input[0], groups, group_in, group_out, window, output })
+        Ok(Self { batch: input[0], groups, group_in, group_out, window, output, unfolded_taps: 1 })
+    }
+
+    /// The pointwise convolution that gives this many of the output's pixels from their patches.
+    pub fn unfolded(&self, pixels: usize) -> Result<Self> {
+        let input = Shape::new([pixels, self.groups.saturating_mul(self.depth()), 1])?;
+        Ok(Self {
+            batch: pixels,
+            group_in: self.depth(),
+            window: Window::new(&input, &[1], &[Slide::UNIT], self.window.mode)?,
+            output: Shape::new([pixels, self.out_channels(), 1])?,
+            unfolded_taps: self.window.taps(),
+            ..*self
+        })
     }
 
     pub fn is_transposed(&self) -> bool {

@@ -3,6 +3,7 @@
 pub(crate) mod activation;
 pub(crate) mod conv;
 pub(crate) mod normalize;
+pub(crate) mod patches;
 pub(crate) mod pool;
 pub(crate) mod quant;
 pub(crate) mod reduce;

@@ -11,11 +11,11 @@ use crate::{
     gpu::Gpu,
     kernel::{
         array::Array,
-        conv::{Convolution, choice::Plan, convolve},
+        conv::{Convolution, choice::Choice, convolve},
         convert::{quantize, to_float},
     },
     op::{
-        conv::ConvShape,
+        conv::{ConvAlgorithm, ConvShape},
         window::{Mode, PerAxis, Slide},
     },
 };
@@ -27,8 +27,7 @@ pub struct Conv<const N: usize> {
     slides: [Slide; N],
     groups: usize,
     epilogue: Epilogue,
-    /// Set only by tests and benchmarks.
-    pub(crate) plan: Option<Plan>,
+    pub(crate) choice: Choice,
 }
 
 /// The options of a convolution over a length.
@@ -41,7 +40,7 @@ pub type Conv3d = Conv<3>;
 impl<const N: usize> Conv<N> {
     /// Stride 1, dilation 1, one group, and no padding, bias or activation.
     pub fn new() -> Self {
-        Self { slides: [Slide::UNIT; N], groups: 1, epilogue: Epilogue::default(), plan: None }
+        Self { slides: [Slide::UNIT; N], groups: 1, epilogue: Epilogue::default(), choice: Choice::default() }
     }
 
     slide_options!();
@@ -56,6 +55,12 @@ impl<const N: usize> Conv<N> {
     /// as many groups as input channels.
     pub fn groups(mut self, groups: usize) -> Self {
         self.groups = groups;
+        self
+    }
+
+    /// Chooses how the convolution is computed.
+    pub fn algorithm(mut self, algorithm: ConvAlgorithm) -> Self {
+        self.choice = Choice::Among(algorithm);
         self
     }
 
@@ -164,7 +169,7 @@ impl Tensor {
                 self.operand("the weights", weights)?,
                 &shape,
                 &conv.epilogue,
-                conv.plan,
+                conv.choice,
             )
         })
     }
@@ -177,7 +182,7 @@ impl Tensor {
         weights: &Array,
         shape: &ConvShape,
         epilogue: &Epilogue,
-        plan: Option<Plan>,
+        choice: Choice,
     ) -> Result<Array> {
         for (name, array) in [("input", x), ("weights", weights)] {
             ensure!(array.dtype != DType::I32, "{name} must be f32, f16, i8 or u8, not i32");
@@ -222,13 +227,13 @@ impl Tensor {
             }
         };
         if bytes {
-            return convolve(gpu, &Convolution { shape, x, weights, bias, clamp, dtype, encoding, plan });
+            return convolve(gpu, &Convolution { shape, x, weights, bias, clamp, dtype, encoding, choice });
         }
 
         let (x, unquantized) = (&to_float(gpu, x)?, if encoding.is_some() { DType::F32 } else { dtype });
         let y = convolve(
             gpu,
-            &Convolution { shape, x, weights, bias, clamp, dtype: unquantized, encoding: None, plan },
+            &Convolution { shape, x, weights, bias, clamp, dtype: unquantized, encoding: None, choice },
         )?;
         match encoding {
             Some(encoding) => Ok(Array { kernel: y.kernel.clone(), ..quantize(gpu, &y, dtype, encoding)? }),

@@ -73,7 +73,7 @@ impl Tensor {
                 1,
                 Mode::Floor,
             )?;
-            let y = self.weighted_sum(gpu, &pixels, weights, &shape, &linear.epilogue, None)?;
+            let y = self.weighted_sum(gpu, &pixels, weights, &shape, &linear.epilogue, Default::default())?;
             reshape(gpu, &y, Shape::new([leading, &[outputs]].concat())?)
         })
     }

@@ -7,6 +7,7 @@ pub(crate) mod device;
 mod epilogue;
 pub(crate) mod linear;
 pub(crate) mod normalize;
+pub(crate) mod patches;
 pub(crate) mod pool;
 pub(crate) mod quant;
 mod reduce;

@@ -11,7 +11,8 @@ pub struct Contents {
 /// The output's shape, and each window in the output's order.
 pub fn windows(x: &[f64], shape: &[usize], window: &Window, ceil_mode: bool) -> (Vec<usize>, Vec<Contents>) {
     let sizes = &shape[2..];
-    let padded: Vec<usize> = (0..sizes.len()).map(|axis| window.before[axis] + sizes[axis] + window.after[axis]).collect();
+    let padded: Vec<usize> =
+        (0..sizes.len()).map(|axis| window.before[axis] + sizes[axis] + window.after[axis]).collect();
     let mut counts = window.count(sizes);
     for (axis, count) in counts.iter_mut().enumerate().filter(|_| ceil_mode) {
         // One more, if the last whole window left something over and the next starts before the padding.

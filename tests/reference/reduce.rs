@@ -4,7 +4,8 @@ use super::{index_of, positions};
 
 /// The indices of the elements behind each result. Both are in row-major order.
 pub fn rows(shape: &[usize], reduced: &[bool]) -> Vec<Vec<usize>> {
-    let kept: Vec<usize> = shape.iter().zip(reduced).map(|(&size, &reduced)| if reduced { 1 } else { size }).collect();
+    let kept: Vec<usize> =
+        shape.iter().zip(reduced).map(|(&size, &reduced)| if reduced { 1 } else { size }).collect();
     let mut rows = vec![Vec::new(); kept.iter().product()];
     for (index, at) in positions(shape).enumerate() {
         let row = at.iter().zip(reduced).map(|(&at, &reduced)| if reduced { 0 } else { at as isize });

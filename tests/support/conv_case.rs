@@ -1,7 +1,7 @@
 //! One convolution with random data, and its comparison with the reference.
 
 use fastrand::Rng;
-use tensor8::{Conv, DType, Device, Result, Tensor, internals::ConvPlan};
+use tensor8::{Conv, ConvAlgorithm, DType, Device, Result, Tensor, internals::ConvPlan};
 
 use super::{Host, HostQuant, assert_close};
 use crate::reference::{Window, array, conv::Geometry};
@@ -65,6 +65,7 @@ pub struct ConvCase {
 /// Which kernels to run a case on.
 pub enum Kernels<'a> {
     Default,
+    Im2col,
     Forced(&'a dyn Fn(Vec<ConvPlan>) -> Vec<ConvPlan>),
 }
 
@@ -135,6 +136,7 @@ impl ConvCase {
 
         let convs = match kernels {
             Kernels::Default => vec![conv],
+            Kernels::Im2col => vec![conv.algorithm(ConvAlgorithm::Im2col)],
             Kernels::Forced(choose) => {
                 let plans = choose(ConvPlan::all(&x, &weights, &conv, transposed.is_some()).unwrap());
                 plans.into_iter().map(|plan| plan.force(conv.clone())).collect()

@@ -18,6 +18,8 @@ struct Params {
     rows: u32,
     // Whether the weights are [in][out / groups][taps], and are to be flipped.
     transposed: u32,
+    // Taps of the weights that count as input channels here, as they do after im2col.
+    unfolded_taps: u32,
     direct: u32,
 }
 
@@ -39,7 +41,8 @@ fn weight(index: u32) -> WValue {
     let tap = k / params.block_lanes / params.padded_taps * params.row_taps + column;
     var at = (channel * params.group_in + input) * taps + tap;
     if bool(params.transposed) {
-        at = ((group * params.group_in + input) * params.group_out + channel % params.group_out + 1) * taps - 1 - tap;
+        let row = (group * params.group_in + input) / params.unfolded_taps * params.group_out + channel % params.group_out;
+        at = (row + 1) * taps * params.unfolded_taps - 1 - tap - input % params.unfolded_taps;
     }
     return pick_w(weights[at / W_PER_WORD], at);
 }

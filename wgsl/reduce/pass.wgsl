@@ -57,6 +57,17 @@ fn real(value: XValue) -> f32 {
 }
 
 const OUT_WIDTH = select(WIDTH, 1u, bool(ALONG));
+const BURST = WIDTH;
+
+alias Unit = array<State, WIDTH>;
+
+fn absorb(states: ptr<function, Unit>, unit: Unit, position: u32) {
+    var found = unit;
+    for (var i = 0u; i < WIDTH; i++) {
+        let element = select(position, position * WIDTH + i, bool(ALONG));
+        states[i] = merge(states[i], moved(found[i], element * params.index_step));
+    }
+}
 
 fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
     let lanes = known(LANES, params.lanes);
@@ -71,14 +82,17 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
     let first_unit = outer * params.length * params.columns + column;
     let end = select(0, min((split + 1) * params.span, params.length), busy);
 
-    var states: array<State, WIDTH>;
+    var states: Unit;
     for (var i = 0u; i < WIDTH; i++) { states[i] = empty(); }
-    for (var position = split * params.span + lane; position < end; position += lanes) {
-        var found = load(first_unit + position * params.columns);
-        for (var i = 0u; i < WIDTH; i++) {
-            let element = select(position, position * WIDTH + i, bool(ALONG));
-            states[i] = merge(states[i], moved(found[i], element * params.index_step));
-        }
+    var position = split * params.span + lane;
+    // Several loads at once, or a fold with much arithmetic would leave the memory idle meanwhile.
+    for (; position + (BURST - 1) * lanes < end; position += BURST * lanes) {
+        var found: array<Unit, BURST>;
+        for (var i = 0u; i < BURST; i++) { found[i] = load(first_unit + (position + i * lanes) * params.columns); }
+        for (var i = 0u; i < BURST; i++) { absorb(&states, found[i], position + i * lanes); }
+    }
+    for (; BURST > 1 && position < end; position += lanes) {
+        absorb(&states, load(first_unit + position * params.columns), position);
     }
     for (var i = OUT_WIDTH; i < WIDTH; i++) { states[0] = merge(states[0], states[i]); }
 

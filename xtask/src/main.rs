@@ -1,1 +1,35 @@
-fn main() {}
+//! The repository's commands. Each is a module.
+
+mod bench;
+mod demo;
+mod driver;
+mod process;
+mod shaders;
+mod test;
+mod tools;
+
+use clap::Parser;
+
+/// Development commands for tensor8
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Label the sample cat with an int8 ResNet-18
+    Demo(demo::Args),
+    /// Run the tests on the best adapter
+    Test(test::Args),
+    /// Compile the GLSL, then check every shader variant without a GPU
+    Shaders(shaders::Args),
+    /// Time the operations with GPU timestamps
+    #[command(disable_help_flag = true)]
+    Bench(bench::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Demo(args) => demo::run(&args),
+        Task::Test(args) => test::run(&args),
+        Task::Shaders(args) => shaders::run(&args),
+        Task::Bench(args) => bench::run(&args),
+    }
+}

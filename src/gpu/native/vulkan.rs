@@ -57,7 +57,9 @@ pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Hardware {
         largest_subgroup: info.subgroup_max_size,
     });
     Hardware {
-        multiprocessors: [nvidia.shader_sm_count, radeon.active_compute_unit_count].into_iter().find(|&count| count > 0),
+        multiprocessors: [nvidia.shader_sm_count, radeon.active_compute_unit_count]
+            .into_iter()
+            .find(|&count| count > 0),
         packed_dot: dot.shader_integer_dot_product == vk::TRUE,
         matrix: matrix.max_by_key(|units| units.m * units.n * units.k),
     }

@@ -8,9 +8,11 @@ use super::{
     tile::{DotTile, MatrixTile},
 };
 use crate::{
-    gpu::{Caps, Path},
-    kernel::workgroups_for,
-    op::conv::ConvShape,
+    dtype::DType,
+    error::Result,
+    gpu::{BINDING_ALIGNMENT, Caps, Path},
+    kernel::{array::pitch, workgroups_for},
+    op::conv::{ConvAlgorithm, ConvShape},
 };
 
 /// The pixels that one invocation of the direct kernel may own.
@@ -25,6 +27,16 @@ pub(crate) struct Problem<'a> {
     pub shape: &'a ConvShape,
     /// Whether both operands are bytes.
     pub bytes: bool,
+}
+
+impl Problem<'_> {
+    /// How many patches the scratch of an explicit im2col holds. They are read straight after they are
+    /// written, so they had best fit a cache.
+    pub(super) fn most_patches(self) -> usize {
+        const SCRATCH_BYTES: usize = 32 << 20;
+        let dtype = if self.bytes { DType::I8 } else { DType::F32 };
+        (SCRATCH_BYTES / dtype.size_in_bytes() / pitch(dtype, self.shape.groups * self.shape.depth())).max(1)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +56,44 @@ pub(crate) struct Plan {
     pub algorithm: Algorithm,
     /// Workgroups that share each sum. More than one takes a second dispatch.
     pub splits: usize,
+    /// Whether im2col runs first, and leaves the kernel a pointwise convolution.
+    pub explicit: bool,
+}
+
+/// How far the caller has settled the plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Choice {
+    Among(ConvAlgorithm),
+    #[cfg(feature = "__internals")]
+    Forced(Plan),
+}
+
+impl Default for Choice {
+    fn default() -> Self {
+        Self::Among(ConvAlgorithm::Auto)
+    }
+}
+
+impl Choice {
+    pub(super) fn plan(self, caps: &Caps, problem: Problem<'_>) -> Result<Plan> {
+        let explicit = || {
+            let shape = &problem.shape.unfolded(problem.shape.pixels().min(problem.most_patches()))?;
+            let (time, plan) = fastest(caps, Problem { shape, ..problem });
+            let bands = problem.shape.pixels() as f64 / shape.pixels() as f64;
+            Ok((bands * (time + cost::im2col_nanoseconds(caps, shape)), Plan { explicit: true, ..plan }))
+        };
+        match self {
+            Self::Among(ConvAlgorithm::Auto) => {
+                let (time, plan) = fastest(caps, problem);
+                let is_faster =
+                    |(other, _): &(f64, Plan)| *other < time && problem.most_patches() >= BINDING_ALIGNMENT;
+                Ok(explicit().ok().filter(is_faster).map_or(plan, |(_, plan)| plan))
+            }
+            Self::Among(ConvAlgorithm::Im2col) => explicit().map(|(_, plan)| plan),
+            #[cfg(feature = "__internals")]
+            Self::Forced(plan) => Ok(plan),
+        }
+    }
 }
 
 impl Algorithm {
@@ -124,7 +174,8 @@ pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
     all
 }
 
-pub(crate) fn choose(caps: &Caps, problem: Problem<'_>) -> Plan {
+/// The best plan without an explicit im2col, and its estimated time.
+fn fastest(caps: &Caps, problem: Problem<'_>) -> (f64, Plan) {
     let mut algorithms = candidates(caps, problem);
     if problem.shape.groups > 1 && problem.shape.group_in == 1 {
         // A tile would be nearly all zeros.
@@ -136,8 +187,8 @@ pub(crate) fn choose(caps: &Caps, problem: Problem<'_>) -> Plan {
     let splits: &[usize] = if caps.software { &[1] } else { &[1, 4, 16, 64] };
     let plans = algorithms.into_iter().flat_map(|algorithm| {
         let least = algorithm.least_splits(caps, problem);
-        splits.iter().map(move |&splits| Plan { algorithm, splits: splits.max(least) })
+        splits.iter().map(move |&splits| Plan { algorithm, splits: splits.max(least), explicit: false })
     });
     let costs = plans.map(|plan| (cost::nanoseconds(caps, problem, plan), plan));
-    costs.min_by(|a, b| a.0.total_cmp(&b.0)).expect("the direct kernel runs anything").1
+    costs.min_by(|a, b| a.0.total_cmp(&b.0)).expect("the direct kernel runs anything")
 }

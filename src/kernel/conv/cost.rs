@@ -4,7 +4,7 @@
 //! to `cargo xtask bench --kernels` on an H100, and come within about 15% there. Only their ratios matter.
 
 use super::choice::{Algorithm, Plan, Problem};
-use crate::gpu::Caps;
+use crate::{gpu::Caps, op::conv::ConvShape};
 
 /// The workgroup memory that one multiprocessor shares out, and what each workgroup takes on top of its own.
 /// This, more than registers, limits how many workgroups hide each other's latency.
@@ -12,7 +12,13 @@ const SHARED_BYTES: usize = 64 << 10;
 const RESERVED_BYTES: usize = 1 << 10;
 const REGISTERS: usize = 64 << 10;
 
-pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, splits }: Plan) -> f64 {
+/// For gathering the input of the pointwise convolution `product`.
+pub(super) fn im2col_nanoseconds(caps: &Caps, product: &ConvShape) -> f64 {
+    let elements = product.pixels() * product.groups * product.group_in;
+    3000.0 + 0.6 * elements as f64 / f64::from(caps.multiprocessors)
+}
+
+pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, splits, .. }: Plan) -> f64 {
     // The busiest multiprocessor sets the time.
     let workgroups = algorithm.workgroups(problem, splits).div_ceil(caps.multiprocessors as usize);
     let steps = algorithm.steps(problem).div_ceil(splits) as f64;
@@ -26,7 +32,8 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
             let [down, across, slices] = tile.subgroups.map(f64::from);
             let sums = pixels * channels * slices;
             let registers = 64.0 * f64::from(tile.threads()) + sums + 4.0 * (pixels + channels) * chunks;
-            let resident = (SHARED_BYTES / (tile.scratch_bytes() as usize + RESERVED_BYTES)).min(REGISTERS / registers as usize);
+            let resident = (SHARED_BYTES / (tile.scratch_bytes() as usize + RESERVED_BYTES))
+                .min(REGISTERS / registers as usize);
             let fragment_loads = chunks * (pixels * across + channels * down);
             let step = 0.118 * loads + 0.049 * fragment_loads + 0.0034 * products;
             (resident, 840.0 + 116.0 * steps, steps * step + 0.077 * sums)

@@ -33,6 +33,7 @@ params! {
         pushed padded_taps: u32,
         pushed rows: u32,
         pushed transposed: u32,
+        pushed unfolded_taps: u32,
         pushed direct: u32,
     }
 }
@@ -118,6 +119,7 @@ impl Filter {
             padded_taps: blocks.map_or(row_taps(shape), |blocks| blocks.row_taps) as u32,
             rows: (shape.window.taps() / row_taps(shape)) as u32,
             transposed: shape.is_transposed().into(),
+            unfolded_taps: shape.unfolded_taps as u32,
             direct: blocks.is_none().into(),
         };
         let weights = relayout(gpu, weights, Layout::Dense)?;

@@ -2,12 +2,13 @@
 
 pub(crate) mod choice;
 mod cost;
+mod explicit;
 mod filter;
 mod shaders;
 mod table;
 mod tile;
 
-use choice::{Algorithm, Plan, Problem};
+use choice::{Algorithm, Choice, Plan, Problem};
 use filter::Filter;
 use shaders::Params;
 pub(crate) use shaders::variants;
@@ -28,6 +29,7 @@ use crate::{
 };
 
 /// A checked convolution. The input is floats, or bytes with one scale and byte weights.
+#[derive(Clone)]
 pub(crate) struct Convolution<'a> {
     pub shape: &'a ConvShape,
     pub x: &'a Array,
@@ -38,8 +40,7 @@ pub(crate) struct Convolution<'a> {
     /// A float type, or for byte inputs also `i32` or an encoded byte type.
     pub dtype: DType,
     pub encoding: Option<Encoding>,
-    /// Overrides the choice of kernel.
-    pub plan: Option<Plan>,
+    pub choice: Choice,
 }
 
 impl Convolution<'_> {
@@ -55,8 +56,18 @@ pub(crate) fn convolve(gpu: &Gpu, conv: &Convolution<'_>) -> Result<Array> {
     if shape.batch == 0 {
         return Ok(y);
     }
-    let problem = conv.problem();
-    let Plan { algorithm, splits } = conv.plan.unwrap_or_else(|| choice::choose(&gpu.caps, problem));
+    let plan = conv.choice.plan(&gpu.caps, conv.problem())?;
+    if plan.explicit { explicit::convolve(gpu, conv, plan, y) } else { multiply(gpu, conv, plan, y) }
+}
+
+/// Fills `y` with a kernel that gathers its own inputs.
+fn multiply(
+    gpu: &Gpu,
+    conv: &Convolution<'_>,
+    Plan { algorithm, splits, .. }: Plan,
+    y: Array,
+) -> Result<Array> {
+    let (shape, problem) = (conv.shape, conv.problem());
     let x = relayout(gpu, conv.x, Layout::ChannelsLast)?;
     let filter = Filter::pack(gpu, conv.weights, shape, algorithm.blocks(problem))?;
     let table = table::prepare(gpu, conv, &filter)?;
@@ -132,7 +143,7 @@ fn window_sums(gpu: &Gpu, conv: &Convolution<'_>) -> Result<Buffer> {
         clamp: Clamp::NONE,
         dtype: DType::I32,
         encoding: None,
-        plan: None,
+        choice: Choice::default(),
     };
     Ok(convolve(gpu, &sums)?.buffer)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result, ensure};
 use fastrand::Rng;
-use tensor8::{Conv2d, DType, Device, Quant, Tensor, internals::ConvPlan};
+use tensor8::{Conv2d, ConvAlgorithm, DType, Device, Quant, Tensor, internals::ConvPlan};
 
 use crate::{
     Args,
@@ -64,6 +64,8 @@ impl Case {
                 let plans = plans.filter(|plan| plan.to_string().contains(part));
                 choices.extend(plans.map(|plan| (Some(plan.to_string()), plan.force(conv.clone()))));
             }
+        } else if args.im2col {
+            choices.push((Some("im2col".to_owned()), conv.algorithm(ConvAlgorithm::Im2col)));
         } else {
             choices.push((None, conv));
         }

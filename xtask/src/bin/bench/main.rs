@@ -3,6 +3,7 @@
 //! Rows go to standard output as `peer,case,batch,dtype,median_us`, and a table for people to standard error.
 
 mod conv;
+mod patches;
 mod rows;
 mod timing;
 
@@ -19,7 +20,7 @@ use crate::timing::Report;
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Args {
-    /// Case files, with the columns of conv_cases.csv or row_cases.csv in xtask/bench [default: those two]
+    /// Case files, with the columns of one of those in xtask/bench [default: all of those]
     files: Vec<PathBuf>,
     /// Run only the cases whose name contains one of these
     #[arg(long, value_delimiter = ',')]
@@ -36,6 +37,9 @@ struct Args {
     /// With --kernels, also split each sum these many ways
     #[arg(long, value_delimiter = ',', requires = "kernels")]
     splits: Vec<usize>,
+    /// Convolve by explicit im2col and a matrix product
+    #[arg(long, conflicts_with = "kernels")]
+    im2col: bool,
     /// Give the weights zero points too
     #[arg(long)]
     weight_zero_points: bool,
@@ -55,6 +59,7 @@ impl Args {
 
 enum Cases {
     Conv(Vec<conv::Case>),
+    Patches(Vec<patches::Case>),
     Rows(Vec<rows::Case>),
 }
 
@@ -67,11 +72,14 @@ impl Cases {
             [b';', b'\t'].into_iter().find(|&byte| header.contains(char::from(byte))).unwrap_or(b',');
         if header.contains("cin") {
             records(text, separator).map(Self::Conv)
+        } else if header.contains("channels") {
+            records(text, separator).map(Self::Patches)
         } else if header.contains("shape") {
             records(text, separator).map(Self::Rows)
         } else {
             bail!(
-                "the first line must be `name,cin,h,w,cout,k,stride,pad,dilation,groups` or `name,op,shape,axis`"
+                "the first line must be `name,cin,h,w,cout,k,stride,pad,dilation,groups`, `name,op,shape,axis` \
+                 or `name,op,dtype,channels,h,w,k,stride,pad,dilation`"
             )
         }
     }
@@ -115,8 +123,11 @@ fn main() -> Result<()> {
         cases.with_context(|| format!("cannot read cases from {}", file.display()))
     };
     let lists: Vec<Cases> = if args.files.is_empty() {
-        let built_in =
-            [include_str!("../../../bench/conv_cases.csv"), include_str!("../../../bench/row_cases.csv")];
+        let built_in = [
+            include_str!("../../../bench/conv_cases.csv"),
+            include_str!("../../../bench/row_cases.csv"),
+            include_str!("../../../bench/patch_cases.csv"),
+        ];
         built_in.into_iter().map(Cases::parse).collect::<Result<_>>()?
     } else {
         args.files.iter().map(read).collect::<Result<_>>()?
@@ -137,6 +148,7 @@ fn main() -> Result<()> {
         for list in &lists {
             match list {
                 Cases::Conv(cases) => cases.iter().for_each(|case| case.run(&device, &args, &mut report)),
+                Cases::Patches(cases) => cases.iter().for_each(|case| case.run(&device, &args, &mut report)),
                 Cases::Rows(cases) => cases.iter().for_each(|case| case.run(&device, &args, &mut report)),
             }
         }

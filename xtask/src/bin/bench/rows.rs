@@ -34,6 +34,7 @@ impl Case {
             "max" => |x, axis| x.max(axis),
             "argmax" => |x, axis| x.argmax(axis),
             "variance" => |x, axis| x.variance(axis, 0.0),
+            "log_sum_exp" => |x, axis| x.log_sum_exp(axis),
             "softmax" => Tensor::softmax,
             "log_softmax" => Tensor::log_softmax,
             "layer_norm" => |x, axis| {
@@ -41,7 +42,7 @@ impl Case {
                 x.layer_norm(&Norm::new().last_axes((if axis < 0 { -axis } else { rank - axis }) as usize))
             },
             other => bail!(
-                "{other:?} is none of sum, mean, max, argmax, variance, softmax, log_softmax and layer_norm"
+                "{other:?} is none of sum, mean, max, argmax, variance, log_sum_exp, softmax, log_softmax and layer_norm"
             ),
         };
         let x = crate::random_floats(device, &shape)?;

@@ -1,0 +1,31 @@
+//! Convolution as im2col and a matrix product, a band of output pixels at a time so that scratch is bounded.
+
+use super::{Convolution, choice::Plan, multiply};
+use crate::{
+    error::Result,
+    gpu::{BINDING_ALIGNMENT, Gpu},
+    kernel::{array::Array, patches::patches_as_pixels},
+};
+
+/// Fills `y`, which is channels-last. `plan` is for the product.
+pub(super) fn convolve(gpu: &Gpu, conv: &Convolution<'_>, plan: Plan, mut y: Array) -> Result<Array> {
+    let (shape, x) = (conv.shape, conv.x);
+    let pixel_bytes = y.pitch() * y.dtype.size_in_bytes();
+    // A band is bound as a buffer of its own.
+    let fewest = (BINDING_ALIGNMENT >> pixel_bytes.trailing_zeros()).max(1);
+    let band = (conv.problem().most_patches() / fewest).max(1) * fewest;
+
+    for first in (0..shape.pixels()).step_by(band) {
+        let pixels = first..shape.pixels().min(first + band);
+        let product = shape.unfolded(pixels.len())?;
+        let patches = patches_as_pixels(gpu, x, &shape.window, pixels)?;
+        let part = Array {
+            buffer: y.buffer.starting_at((first * pixel_bytes) as u64),
+            shape: product.output.clone(),
+            ..y.clone()
+        };
+        let part = multiply(gpu, &Convolution { shape: &product, x: &patches, ..conv.clone() }, plan, part)?;
+        y.kernel = part.kernel.map(|kernel| format!("im2col + {kernel}").into());
+    }
+    Ok(y)
+}

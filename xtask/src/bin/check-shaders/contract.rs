@@ -1,0 +1,47 @@
+//! What a module says of itself, held against what the host believes of it.
+
+use anyhow::{Result, ensure};
+use tensor8::internals::Shader;
+
+/// The facts that either front end finds in a module.
+pub struct Interface {
+    /// The name and byte offset of each scalar and vector in the parameter block.
+    pub fields: Vec<(String, u32)>,
+    /// Each storage binding, and whether the shader may write it.
+    pub buffers: Vec<(u32, bool)>,
+    pub threads: u32,
+    pub workgroup_bytes: u32,
+}
+
+impl Interface {
+    pub fn check(&self, shader: &Shader) -> Result<()> {
+        let fields: Vec<(&str, u32)> =
+            self.fields.iter().map(|(name, offset)| (name.as_str(), *offset)).collect();
+        ensure!(
+            fields == shader.fields,
+            "the shader's parameters are {fields:?}, and Rust's {:?}",
+            shader.fields
+        );
+        for &(binding, written) in &self.buffers {
+            ensure!(
+                binding <= shader.inputs && written == (binding == shader.inputs),
+                "binding {binding} is {}, but the host binds {} inputs and then the output",
+                if written { "written" } else { "read" },
+                shader.inputs
+            );
+        }
+        ensure!(
+            (1..=shader.max_threads).contains(&self.threads),
+            "a workgroup has {} invocations, and the limit is {}",
+            self.threads,
+            shader.max_threads
+        );
+        ensure!(
+            self.workgroup_bytes <= shader.max_workgroup_bytes,
+            "a workgroup takes {} bytes, and the limit is {}",
+            self.workgroup_bytes,
+            shader.max_workgroup_bytes
+        );
+        Ok(())
+    }
+}

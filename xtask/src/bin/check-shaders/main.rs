@@ -1,0 +1,73 @@
+//! Checks every shader variant without a GPU. `cargo xtask shaders` installs the tools and runs this.
+
+mod contract;
+mod planted;
+mod spirv;
+mod tint;
+mod uniformity;
+mod wgsl;
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use clap::Parser;
+use rayon::prelude::*;
+use tensor8::internals::{Shader, Source, shaders};
+
+/// Failures that are printed in full. One fault usually shows in many variants.
+const SHOWN: usize = 5;
+
+#[derive(Parser)]
+struct Args {
+    /// The folder whose node_modules has the `webgpu` package
+    #[arg(long)]
+    tint: PathBuf,
+    #[arg(long)]
+    dump: Option<PathBuf>,
+    #[arg(long, default_value = "")]
+    only: String,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let mut shaders = shaders()?;
+    shaders.retain(|shader| shader.name.contains(&args.only));
+    ensure!(!shaders.is_empty(), "no variant's name contains {:?}", args.only);
+    let texts: Vec<(&str, &str)> = shaders.iter().filter_map(wgsl_text).collect();
+    if let Some(folder) = &args.dump {
+        let write = |&(name, text): &(&str, &str)| fs::write(folder.join(format!("{name}.wgsl")), text);
+        let written = fs::create_dir_all(folder).and_then(|()| texts.iter().try_for_each(write));
+        written.with_context(|| format!("cannot write to {}", folder.display()))?;
+    }
+
+    planted::check(&args.tint)?;
+
+    let check = |shader: &Shader| {
+        let checked = match &shader.source {
+            Source::Wgsl(text) => wgsl::check(shader, text),
+            Source::Spirv(words) => spirv::check(shader, words),
+        };
+        checked.err().map(|error| (shader.name.clone(), format!("{error:#}")))
+    };
+    let (from_tint, mut failures): (_, Vec<_>) =
+        rayon::join(|| tint::errors(&args.tint, &texts), || shaders.par_iter().filter_map(check).collect());
+    failures.extend(from_tint?);
+    for (name, error) in failures.iter().take(SHOWN) {
+        eprintln!("\n{name}: {error}");
+    }
+    ensure!(failures.is_empty(), "{} check(s) failed", failures.len());
+    eprintln!(
+        "{} WGSL and {} SPIR-V variants are valid, keep to their limits, match their parameter blocks, and reach \
+         every barrier in uniform control flow",
+        texts.len(),
+        shaders.len() - texts.len()
+    );
+    Ok(())
+}
+
+fn wgsl_text(shader: &Shader) -> Option<(&str, &str)> {
+    match &shader.source {
+        Source::Wgsl(text) => Some((&shader.name, text)),
+        Source::Spirv(_) => None,
+    }
+}

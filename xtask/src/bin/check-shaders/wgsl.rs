@@ -1,0 +1,105 @@
+//! Checks a WGSL variant with naga, and has it translated for Metal and DirectX.
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use naga::{
+    AddressSpace, Handle, Module, ShaderStage, StorageAccess, Type, TypeInner,
+    back::{PipelineConstants, hlsl, msl, pipeline_constants::process_overrides},
+    valid::{Capabilities, ModuleInfo, ValidationFlags, Validator},
+};
+use tensor8::internals::Shader;
+
+use crate::contract::Interface;
+
+pub fn check(shader: &Shader, text: &str) -> Result<()> {
+    let module = naga::front::wgsl::parse_str(text).map_err(|error| anyhow!(error.emit_to_string(text)))?;
+    let mut capabilities = Capabilities::SHADER_FLOAT16_IN_FLOAT32 | Capabilities::SUBGROUP;
+    capabilities.set(Capabilities::IMMEDIATES, shader.pushed);
+    let info = Validator::new(ValidationFlags::all(), capabilities)
+        .validate(&module)
+        .map_err(|error| anyhow!(error.emit_to_string(text)))?;
+
+    let mut overrides: Vec<&str> =
+        module.overrides.iter().filter_map(|(_, constant)| constant.name.as_deref()).collect();
+    let mut geometry: Vec<&str> = shader.geometry.iter().map(String::as_str).collect();
+    overrides.sort_unstable();
+    geometry.sort_unstable();
+    ensure!(
+        overrides == geometry,
+        "the shader's overrides are {overrides:?}, and the host sets {geometry:?}"
+    );
+    let fields = parameters(&module, shader)?;
+
+    let (module, info) = process_overrides(
+        &module,
+        &info,
+        Some((ShaderStage::Compute, "main")),
+        &PipelineConstants::default(),
+    )?;
+    interface(&module, fields)?.check(shader)?;
+    to_msl(&module, &info).context("cannot translate to MSL")?;
+    to_hlsl(&module, &info).context("cannot translate to HLSL")
+}
+
+fn parameters(module: &Module, shader: &Shader) -> Result<Vec<(String, u32)>> {
+    fn flatten(module: &Module, ty: Handle<Type>, name: &str, offset: u32) -> Vec<(String, u32)> {
+        let TypeInner::Struct { members, .. } = &module.types[ty].inner else {
+            return vec![(name.to_owned(), offset)];
+        };
+        members
+            .iter()
+            .flat_map(|member| {
+                flatten(module, member.ty, member.name.as_deref().unwrap_or_default(), offset + member.offset)
+            })
+            .collect()
+    }
+    let params =
+        module.global_variables.iter().find(|(_, variable)| variable.name.as_deref() == Some("params"));
+    let ty = params.context("the shader has no `params`")?.1.ty;
+    let bytes = module.types[ty].inner.size(module.to_ctx());
+    ensure!(
+        bytes == shader.params_bytes,
+        "the shader's parameters take {bytes} bytes, and Rust's {}",
+        shader.params_bytes
+    );
+    Ok(flatten(module, ty, "", 0))
+}
+
+fn interface(module: &Module, fields: Vec<(String, u32)>) -> Result<Interface> {
+    let threads =
+        module.entry_points.first().context("the shader has no entry point")?.workgroup_size.iter().product();
+    let mut interface = Interface { fields, buffers: Vec::new(), threads, workgroup_bytes: 0 };
+    for (_, variable) in module.global_variables.iter() {
+        match (variable.space, &variable.binding) {
+            (AddressSpace::Storage { access }, Some(at)) => {
+                interface.buffers.push((at.binding, access.contains(StorageAccess::STORE)))
+            }
+            // WebGPU counts each variable in whole 16 bytes.
+            (AddressSpace::WorkGroup, _) => {
+                interface.workgroup_bytes +=
+                    module.types[variable.ty].inner.size(module.to_ctx()).next_multiple_of(16)
+            }
+            _ => {}
+        }
+    }
+    Ok(interface)
+}
+
+fn to_msl(module: &Module, info: &ModuleInfo) -> Result<()> {
+    let options = msl::Options { lang_version: (2, 4), fake_missing_bindings: true, ..Default::default() };
+    let (_, translation) = msl::write_string(module, info, &options, &msl::PipelineOptions::default())?;
+    Ok(translation.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?)
+}
+
+fn to_hlsl(module: &Module, info: &ModuleInfo) -> Result<()> {
+    let target = |register| Some(hlsl::BindTarget { space: 1, register, ..Default::default() });
+    let options = hlsl::Options {
+        shader_model: hlsl::ShaderModel::V6_4,
+        fake_missing_bindings: true,
+        special_constants_binding: target(0),
+        immediates_target: target(1),
+        ..Default::default()
+    };
+    let reflection = hlsl::Writer::new(String::new(), &options, &hlsl::PipelineOptions::default())
+        .write(module, info, None)?;
+    Ok(reflection.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?)
+}

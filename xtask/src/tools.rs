@@ -1,0 +1,74 @@
+//! Programs from conda-forge that Debian lacks or has too old. They are installed once, in the user's cache.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context as _, Result};
+
+use crate::process::run;
+
+/// The committed SPIR-V is what exactly this glslang makes. Debian's predates cooperative matrices.
+pub const COMPILERS: &[&str] = &["glslang=16.6.0", "spirv-tools=2026.4"];
+/// Has int8 matrices, of 8x8x8.
+pub const MESA: &[&str] = &["mesa-lavapipe=26.2.3"];
+pub const VALIDATION_LAYER: &[&str] = &["vulkan-validation-layers=1.4.341.0"];
+const NODE: &[&str] = &["nodejs"];
+/// Dawn's bindings, which carry Tint.
+const WEBGPU: &str = "webgpu@0.6.2";
+
+/// The prefix that holds these packages.
+pub fn conda(packages: &[&str]) -> Result<PathBuf> {
+    installed(&packages.join("+"), |prefix| {
+        let manager = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| which::which(name).ok());
+        let manager = manager.context("this takes micromamba, mamba or conda on the PATH")?;
+        let mut command = Command::new(manager);
+        command.args([
+            "create",
+            "--quiet",
+            "--yes",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ]);
+        run(command.arg(prefix).args(packages).stdout(std::io::stderr()))
+    })
+}
+
+/// A `PATH` that has the shader compilers first, and Node.js.
+pub fn shader_path() -> Result<std::ffi::OsString> {
+    let mut prefixes = vec![conda(COMPILERS)?];
+    if which::which("npm").is_err() {
+        prefixes.push(conda(NODE)?);
+    }
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let folders =
+        prefixes.into_iter().flat_map(|prefix| [prefix.join("bin"), prefix.join("Library/bin"), prefix]);
+    Ok(std::env::join_paths(folders.chain(std::env::split_paths(&inherited)))?)
+}
+
+/// The folder whose `node_modules` has Tint.
+pub fn tint(path: &std::ffi::OsStr) -> Result<PathBuf> {
+    installed(WEBGPU, |folder| {
+        let mut npm = Command::new(which::which_in("npm", Some(path), ".")?);
+        run(npm.env("PATH", path).args(["install", "--silent", "--prefix"]).arg(folder).arg(WEBGPU))
+    })
+}
+
+/// A folder of its own for `what`, which counts as installed only once `install` has finished.
+fn installed(what: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let cache = dirs::cache_dir().context("this system has no cache folder")?;
+    let folder = cache.join("tensor8").join("tools").join(what.replace(['=', '@'], "-"));
+    let finished = folder.join(".installed");
+    if !finished.exists() {
+        eprintln!("Installing {what} in {}", folder.display());
+        if folder.exists() {
+            std::fs::remove_dir_all(&folder)?;
+        }
+        install(&folder).with_context(|| format!("cannot install {what}"))?;
+        std::fs::write(finished, "")?;
+    }
+    Ok(folder)
+}
