@@ -40,7 +40,7 @@ struct Channels {
 };
 
 #ifdef PARAMS_IN_UNIFORM_BUFFER
-layout(binding = 15) uniform ParamsBlock { Params params; };
+layout(binding = 5) uniform ParamsBlock { Params params; };
 #else
 layout(push_constant) uniform ParamsBlock { Params params; };
 #endif

@@ -3,13 +3,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use super::{
-    Buffer, Gpu,
-    buffer::Writer,
-    lock,
-    params::Params,
-    pipeline::Pipeline,
-    shader::{PARAMS_BINDING, Variant},
-    timer::Stopwatch,
+    Buffer, Gpu, buffer::Writer, lock, params::Params, pipeline::Pipeline, shader::Variant, timer::Stopwatch,
 };
 use crate::error::{Result, bail};
 
@@ -153,7 +147,7 @@ impl Gpu {
                 let size = wgpu::BufferSize::new(PARAMS_SLOT_BYTES as u64);
                 let slot = wgpu::BufferBinding { buffer, offset: blocks.len() as u64, size };
                 entries.push(wgpu::BindGroupEntry {
-                    binding: PARAMS_BINDING,
+                    binding: buffers.len() as u32,
                     resource: wgpu::BindingResource::Buffer(slot),
                 });
                 blocks.extend_from_slice(params);

@@ -54,6 +54,11 @@ impl Gpu {
             self.faults
                 .make_fatal(lost(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("wgpu panicked")))
         })?;
+        if invalid.is_some() {
+            // A destroyed device refuses everything at once, but says why only when it is polled.
+            let wait = wgpu::PollType::wait_indefinitely();
+            drop(catch_unwind(AssertUnwindSafe(|| self.device.poll(wait))));
+        }
         self.faults.check()?;
         let kind = if out_of_memory.is_some() { ErrorKind::OutOfMemory } else { ErrorKind::Driver };
         match out_of_memory.or(internal).or(invalid) {

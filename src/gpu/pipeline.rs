@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     Gpu, lock,
-    shader::{Code, PARAMS_BINDING, Variant},
+    shader::{Code, Variant},
 };
 use crate::error::Result;
 
@@ -161,7 +161,8 @@ impl Gpu {
         let inputs = variant.kernel.inputs;
         let storage =
             |binding| entry(binding, wgpu::BufferBindingType::Storage { read_only: binding < inputs });
-        let uniform = (!pushed).then(|| entry(PARAMS_BINDING, wgpu::BufferBindingType::Uniform));
+        let uniform =
+            (!pushed).then(|| entry(variant.kernel.params_binding(), wgpu::BufferBindingType::Uniform));
         let entries: Vec<_> = (0..=inputs).map(storage).chain(uniform).collect();
         self.device
             .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })

@@ -50,7 +50,6 @@ impl Gpu {
         take(&view)
     }
 
-    /// The one place that polls.
     fn wait(&self, submission: wgpu::SubmissionIndex) -> Result<()> {
         let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
         match self.guarded(format_args!("wait for the device"), || self.device.poll(wait))? {

@@ -8,9 +8,6 @@ use std::{
 use super::{native::spirv::specialize, params::Block};
 use crate::{dtype::DType, error::Result};
 
-/// The binding of a parameter block that is not pushed. Storage buffers count from zero, inputs first.
-pub(crate) const PARAMS_BINDING: u32 = 15;
-
 /// The [`File`] `wgsl/NAME.wgsl`.
 macro_rules! wgsl {
     ($name:literal) => {
@@ -65,6 +62,12 @@ pub(crate) struct Kernel {
 }
 
 impl Kernel {
+    /// The binding of a parameter block that is not pushed. wgpu closes any gap between bindings, and would
+    /// not tell a SPIR-V module, so it follows the output.
+    pub fn params_binding(&self) -> u32 {
+        self.inputs + 1
+    }
+
     pub fn variant(&'static self) -> Variant {
         Variant { kernel: self, files: Vec::new(), elements: Vec::new(), constants: Vec::new() }
     }
@@ -144,7 +147,11 @@ impl Variant {
         if pushed {
             writeln!(out, "var<immediate> params: Params;")?;
         } else {
-            writeln!(out, "@group(0) @binding({PARAMS_BINDING}) var<uniform> params: Params;")?;
+            writeln!(
+                out,
+                "@group(0) @binding({}) var<uniform> params: Params;",
+                self.kernel.params_binding()
+            )?;
         }
         for (name, value) in &self.constants {
             writeln!(out, "const {name} = {value}u;")?;

@@ -9,6 +9,8 @@ pub struct Interface {
     pub fields: Vec<(String, u32)>,
     /// Each storage binding, and whether the shader may write it.
     pub buffers: Vec<(u32, bool)>,
+    /// The binding of the parameter block, unless it is pushed.
+    pub uniform: Option<u32>,
     pub threads: u32,
     pub workgroup_bytes: u32,
 }
@@ -21,6 +23,12 @@ impl Interface {
             fields == shader.fields,
             "the shader's parameters are {fields:?}, and Rust's {:?}",
             shader.fields
+        );
+        let uniform = (!shader.pushed).then_some(shader.inputs + 1);
+        ensure!(
+            self.uniform == uniform,
+            "the parameters are at binding {:?}, and the host puts them at {uniform:?}",
+            self.uniform
         );
         for &(binding, written) in &self.buffers {
             ensure!(

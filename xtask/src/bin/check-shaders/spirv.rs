@@ -78,13 +78,14 @@ impl<'a> Reflection<'a> {
             self.globals[&size].operands.iter().map(|axis| self.constant(axis)).product::<Result<u32>>()?;
 
         let mut interface =
-            Interface { fields: Vec::new(), buffers: Vec::new(), threads, workgroup_bytes: 0 };
+            Interface { fields: Vec::new(), buffers: Vec::new(), uniform: None, threads, workgroup_bytes: 0 };
         for (&id, variable) in self.globals.iter().filter(|(_, global)| global.class.opcode == Op::Variable) {
             let pointee = self.globals[&variable.result_type.context("a variable has no type")?].operands[1]
                 .unwrap_id_ref();
             match variable.operands[0].unwrap_storage_class() {
                 StorageClass::PushConstant | StorageClass::Uniform => {
-                    self.flatten(pointee, "", 0, &mut interface.fields)?
+                    interface.uniform = self.number(id, None, Decoration::Binding).ok();
+                    self.flatten(pointee, "", 0, &mut interface.fields)?;
                 }
                 StorageClass::Workgroup => interface.workgroup_bytes += self.bytes(pointee)?,
                 StorageClass::StorageBuffer => {

@@ -67,12 +67,13 @@ fn parameters(module: &Module, shader: &Shader) -> Result<Vec<(String, u32)>> {
 fn interface(module: &Module, fields: Vec<(String, u32)>) -> Result<Interface> {
     let threads =
         module.entry_points.first().context("the shader has no entry point")?.workgroup_size.iter().product();
-    let mut interface = Interface { fields, buffers: Vec::new(), threads, workgroup_bytes: 0 };
+    let mut interface = Interface { fields, buffers: Vec::new(), uniform: None, threads, workgroup_bytes: 0 };
     for (_, variable) in module.global_variables.iter() {
         match (variable.space, &variable.binding) {
             (AddressSpace::Storage { access }, Some(at)) => {
                 interface.buffers.push((at.binding, access.contains(StorageAccess::STORE)))
             }
+            (AddressSpace::Uniform, Some(at)) => interface.uniform = Some(at.binding),
             // WebGPU counts each variable in whole 16 bytes.
             (AddressSpace::WorkGroup, _) => {
                 interface.workgroup_bytes +=
