@@ -38,6 +38,7 @@ fn has_bias() -> bool { return bool(known(HAS_BIAS, params.has_bias)); }
 fn row_factor(center: f32, total: f32) -> f32 {
     // A row of -infinity, or with +infinity, has no softmax.
     if is_nan(total) || !is_finite(center) { return nan(); }
+    if kind() <= LOG_SOFTMAX && (total == 0 || !is_finite(total)) { return nan(); }
     switch kind() {
         case SOFTMAX { return 1.0 / total; }
         case LOG_SOFTMAX { return log(total); }
