@@ -3,15 +3,18 @@
 //
 // The kernel declares THREADS, TILE_M, TILE_N, CHUNKS and TOTALS before it includes this file.
 
+#include "exact.glsl"
 #include "window.glsl"
 
 layout(constant_id = 20) const uint WINDOW_SUMS = 0;
 layout(constant_id = 21) const uint NARROW = 0;
 layout(constant_id = 22) const uint Y_TYPE = 2;
 const uint F32 = 0, F16 = 1, I8 = 2, I32 = 3;
+layout(constant_id = 23) const uint TAIL = 0;
+const uint ADD_RESIDUAL = 1, QUANTIZE_FLOATS = 2;
 
 layout(constant_id = 120) const uint IN_PITCH = GENERIC;
-layout(constant_id = 121) const uint OUT_PITCH = GENERIC;
+layout(constant_id = 121) const uint MATRIX_ROWS = GENERIC;
 layout(constant_id = 122) const uint OUT_CHANNELS = GENERIC;
 layout(constant_id = 123) const uint BLOCK_CHUNKS = GENERIC;
 layout(constant_id = 124) const uint BLOCK_QUADS = GENERIC;
@@ -22,7 +25,7 @@ layout(constant_id = 127) const uint SPLITS = GENERIC;
 struct Params {
     Window window;
     uint in_pitch;
-    uint out_pitch;
+    uint matrix_rows;
     uint out_channels;
     uint block_chunks;
     uint block_quads;
@@ -39,8 +42,22 @@ struct Channels {
     ivec4 weight_zero;
 };
 
+struct ByteRange {
+    float low;
+    float high;
+    uint offset;
+};
+
+struct AddPlan {
+    int a_weight;
+    int b_weight;
+    int offset;
+    float multiplier;
+    ByteRange range;
+};
+
 #ifdef PARAMS_IN_UNIFORM_BUFFER
-layout(binding = 5) uniform ParamsBlock { Params params; };
+layout(binding = 6) uniform ParamsBlock { Params params; };
 #else
 layout(push_constant) uniform ParamsBlock { Params params; };
 #endif
@@ -49,18 +66,22 @@ layout(binding = 0) readonly buffer InputChunks { uvec4 x_chunks[]; };
 layout(binding = 0) readonly buffer InputWords { uint x_words[]; };
 layout(binding = 1) readonly buffer Weights { uvec4 weights[]; };
 layout(binding = 2) readonly buffer Table {
-    float byte_low;
-    float byte_high;
-    uint byte_offset;
+    ByteRange bytes;
     uint padding;
     vec2 float_bounds;
     ivec2 integer_bounds;
+    AddPlan addition;
+    uint zero;
+    vec2 sum_bounds;
+    Encoding encoding;
     Channels quads[];
 } table;
 layout(binding = 3) readonly buffer WindowSums { int window_sums[]; };
-layout(binding = 4) writeonly buffer OutputBytes { int y_bytes[]; };
-layout(binding = 4) writeonly buffer OutputHalves { ivec2 y_halves[]; };
-layout(binding = 4) writeonly buffer OutputWords { ivec4 y_words[]; };
+layout(binding = 4) readonly buffer ResidualBytes { int residual_bytes[]; };
+layout(binding = 4) readonly buffer ResidualWords { ivec4 residual_words[]; };
+layout(binding = 5) writeonly buffer OutputBytes { int y_bytes[]; };
+layout(binding = 5) writeonly buffer OutputHalves { ivec2 y_halves[]; };
+layout(binding = 5) writeonly buffer OutputWords { ivec4 y_words[]; };
 
 const uint COLUMNS = TILE_N / 4;
 const uint LOAD_STRIDE = THREADS / CHUNKS;
@@ -72,7 +93,7 @@ Params geometry() {
     return Params(
         specialize(params.window),
         known(IN_PITCH, params.in_pitch),
-        known(OUT_PITCH, params.out_pitch),
+        known(MATRIX_ROWS, params.matrix_rows),
         known(OUT_CHANNELS, params.out_channels),
         known(BLOCK_CHUNKS, params.block_chunks),
         known(BLOCK_QUADS, params.block_quads),
@@ -84,6 +105,8 @@ Params geometry() {
 // A workgroup's share of the problem.
 struct Work {
     uint first_pixel;
+    uint end_pixel;
+    uint matrix;
     uint block;
     uint first_quad;
     uint end_quad;
@@ -102,7 +125,16 @@ Work find_work(Params g) {
     uint column_tiles = div_ceil(out_quads, g.block_quads) * block_tiles;
 
     Work work;
-    work.first_pixel = index / column_tiles / g.splits * TILE_M;
+    uint band = index / column_tiles / g.splits;
+    work.first_pixel = band * TILE_M;
+    work.end_pixel = g.window.pixels;
+    work.matrix = 0;
+    if (g.matrix_rows != 0) {
+        uint bands = div_ceil(g.matrix_rows, TILE_M);
+        work.matrix = min(band / bands, g.window.pixels / g.matrix_rows - 1);
+        work.first_pixel = work.matrix * g.matrix_rows + (band - work.matrix * bands) * TILE_M;
+        work.end_pixel = (work.matrix + 1) * g.matrix_rows;
+    }
     work.block = index % column_tiles / block_tiles;
     work.first_quad = work.block * g.block_quads + index % block_tiles * COLUMNS;
     work.end_quad = min((work.block + 1) * g.block_quads, out_quads);
@@ -135,7 +167,7 @@ uvec4 next_weights[WEIGHT_LOADS];
 // Rows past either edge of the problem load the last row again. Their sums are never stored.
 void find_anchors(Params g, Work work) {
     [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
-        anchors[i] = anchor_of(g.window, min(work.first_pixel + load_row(i), g.window.pixels - 1));
+        anchors[i] = anchor_of(g.window, min(work.first_pixel + load_row(i), work.end_pixel - 1));
     }
 }
 
@@ -170,7 +202,7 @@ void fetch(Params g, Work work, uint step, uint padding) {
     [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
         uint channel = min(work.first_quad * 4 + load_row(i), g.out_channels - 1);
         next_weights[i] = uvec4(0);
-        if (in_sum) next_weights[i] = weights[channel * work.depth + k];
+        if (in_sum) next_weights[i] = weights[(work.matrix * g.out_channels + channel) * work.depth + k];
     }
 }
 
@@ -178,28 +210,45 @@ void fetch(Params g, Work work, uint step, uint padding) {
 struct Epilogue {
     Channels channels;
     bool saturates;
-    vec2 byte_bounds;
-    uint byte_offset;
+    ByteRange bytes;
+    AddPlan addition;
 };
 
-Epilogue load_epilogue(uint quad) {
-    Channels channels = table.quads[quad];
-    return Epilogue(channels, channels.large_bias != ivec4(0), vec2(table.byte_low, table.byte_high), table.byte_offset);
+Epilogue load_epilogue(Params g, Work work, uint quad) {
+    Channels channels = table.quads[work.matrix * div_ceil(g.out_channels, 4) + min(quad, work.end_quad - 1)];
+    return Epilogue(channels, channels.large_bias != ivec4(0), table.bytes, table.addition);
 }
 
-uint requantize(ivec4 sums, Epilogue e) {
+ivec4 rounded_bits(ivec4 sums, vec4 multiplier, ByteRange range) {
     const float ROUNDER = 12582912.0;
-    precise vec4 rounded = clamp(vec4(sums) * e.channels.scale, e.byte_bounds.x, e.byte_bounds.y) + ROUNDER;
-    uvec4 bits = floatBitsToUint(rounded);
-    return (e.byte_offset + bits.x + (bits.y << 8) + (bits.z << 16) + (bits.w << 24)) ^ 0x80808080u;
+    precise vec4 rounded = clamp(vec4(sums) * multiplier, range.low, range.high) + ROUNDER;
+    return floatBitsToInt(rounded);
 }
 
-// The words of an output quad, from the first on.
-ivec4 encode(ivec4 sums, Epilogue e) {
-    if (Y_TYPE == I8) return ivec4(requantize(sums, e));
+uint requantize(ivec4 sums, vec4 multiplier, ByteRange range) {
+    ivec4 bits = rounded_bits(sums, multiplier, range);
+    return (range.offset + bits.x + (bits.y << 8) + (bits.z << 16) + (bits.w << 24)) ^ 0x80808080u;
+}
+
+vec4 activate(vec4 real, vec2 bounds) { return mix(clamp(real, bounds.x, bounds.y), real, isnan(real)); }
+
+// The words of an output quad, from the first on. `residual` is as it is stored.
+ivec4 encode(ivec4 sums, ivec4 residual, Epilogue e) {
     if (Y_TYPE == I32) return min(max(sums, table.integer_bounds.x), table.integer_bounds.y);
-    vec4 real = vec4(sums) * e.channels.scale + e.channels.float_bias;
-    real = mix(clamp(real, table.float_bounds.x, table.float_bounds.y), real, isnan(real));
+    if (Y_TYPE == I8 && TAIL == 0) return ivec4(requantize(sums, e.channels.scale, e.bytes));
+    if (Y_TYPE == I8 && TAIL == ADD_RESIDUAL) {
+        ivec4 own = rounded_bits(sums, e.channels.scale, e.bytes), other = residual.xxxx << ivec4(24, 16, 8, 0) >> 24;
+        ivec4 sum = own * e.addition.a_weight + other * e.addition.b_weight + e.addition.offset;
+        return ivec4(requantize(sum, vec4(e.addition.multiplier), e.addition.range));
+    }
+
+    precise vec4 real = activate(vec4(sums) * e.channels.scale + e.channels.float_bias, table.float_bounds);
+    if (TAIL == ADD_RESIDUAL) real = activate(real + intBitsToFloat(residual), table.sum_bounds);
+    if (TAIL == QUANTIZE_FLOATS) {
+        uint bytes = 0;
+        for (uint lane = 0; lane < 4; lane++) bytes |= quantize_i8(real[lane], table.encoding) << (8 * lane);
+        return ivec4(bytes);
+    }
     if (Y_TYPE == F16) return ivec4(packHalf2x16(real.xy), packHalf2x16(real.zw), 0, 0);
     return floatBitsToInt(real);
 }
@@ -211,7 +260,14 @@ uint total_pixels[TOTALS];
 // Stores those of `totals` that lie within the problem. Each stage runs over all of them without a branch
 // in between, so that their latencies overlap.
 void store_totals(Params g, Work work, uint quad, Epilogue e) {
+    uint out_quads = div_ceil(g.out_channels, 4);
+    uint out_pitch = Y_TYPE == I8 && out_quads > 1 ? div_ceil(out_quads, 4) * 4 : out_quads;
     if (g.splits == 1) {
+        ivec4 residuals[TOTALS];
+        [[unroll]] for (uint i = 0; i < TOTALS; i++) {
+            uint at = min(total_pixels[i], work.end_pixel - 1) * out_pitch + min(quad, out_quads - 1);
+            residuals[i] = TAIL != ADD_RESIDUAL ? ivec4(0) : Y_TYPE == I8 ? ivec4(residual_bytes[at]) : residual_words[at];
+        }
         [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] += e.channels.offset;
         if (WINDOW_SUMS != 0) {
             uint pitch = div_ceil(g.out_channels / g.group_out, 4) * 4;
@@ -225,12 +281,12 @@ void store_totals(Params g, Work work, uint quad, Epilogue e) {
             ivec4 bias = e.channels.large_bias, least = int(0x80000000u) - min(bias, 0), most = 0x7fffffff - max(bias, 0);
             [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] = clamp(totals[i], least, most) + bias;
         }
-        [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] = encode(totals[i], e);
+        [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] = encode(totals[i], residuals[i], e);
     }
 
-    uint end_pixel = quad < work.end_quad ? g.window.pixels : 0;
+    uint end_pixel = quad < work.end_quad ? work.end_pixel : 0;
     [[unroll]] for (uint i = 0; i < TOTALS; i++) {
-        uint at = (work.split * g.window.pixels + total_pixels[i]) * g.out_pitch + quad;
+        uint at = (work.split * g.window.pixels + total_pixels[i]) * out_pitch + quad;
         if (total_pixels[i] < end_pixel) {
             if (Y_TYPE == I8) y_bytes[at] = totals[i].x;
             else if (Y_TYPE == F16) y_halves[at] = totals[i].xy;

@@ -65,5 +65,5 @@ void main() {
 
     uint quad = work.first_quad + column;
     [[unroll]] for (uint i = 0; i < ROWS; i++) total_pixels[i] = work.first_pixel + row + i;
-    store_totals(g, work, quad, load_epilogue(min(quad, work.end_quad - 1)));
+    store_totals(g, work, quad, load_epilogue(g, work, quad));
 }

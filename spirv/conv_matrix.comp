@@ -99,7 +99,7 @@ void main() {
     Work work = find_work(g);
     uint padding = table.padding;
     uint column = gl_LocalInvocationIndex % COLUMNS, quad = work.first_quad + column;
-    Epilogue epilogue = load_epilogue(min(quad, work.end_quad - 1));
+    Epilogue epilogue = load_epilogue(g, work, quad);
     find_anchors(g, work);
 
     uint subgroup_n = gl_SubgroupID % SUBGROUPS_N;

@@ -16,6 +16,8 @@ pub enum DType {
     U8,
     /// Signed 32-bit integers: sums, biases and indices.
     I32,
+    /// Truth values, stored as one byte of 0 or 1.
+    Bool,
 }
 
 impl DType {
@@ -24,7 +26,7 @@ impl DType {
         match self {
             Self::F32 | Self::I32 => 4,
             Self::F16 => 2,
-            Self::I8 | Self::U8 => 1,
+            Self::I8 | Self::U8 | Self::Bool => 1,
         }
     }
 
@@ -42,7 +44,7 @@ impl DType {
             Self::I8 => Some((-128, 127)),
             Self::U8 => Some((0, 255)),
             Self::I32 => Some((i32::MIN, i32::MAX)),
-            Self::F32 | Self::F16 => None,
+            Self::F32 | Self::F16 | Self::Bool => None,
         }
     }
 
@@ -50,7 +52,7 @@ impl DType {
     /// zero point: their difference is unchanged, and one signed kernel serves all four pairs of signs.
     pub(crate) const fn stored(self) -> Self {
         match self {
-            Self::U8 => Self::I8,
+            Self::U8 | Self::Bool => Self::I8,
             other => other,
         }
     }
@@ -72,27 +74,52 @@ impl fmt::Display for DType {
             Self::I8 => "i8",
             Self::U8 => "u8",
             Self::I32 => "i32",
+            Self::Bool => "bool",
         })
     }
 }
 
-/// A Rust type that a tensor can hold: `f32`, [`f16`](half::f16), `i8`, `u8` or `i32`.
-pub trait Element: bytemuck::Pod + sealed::Sealed {
+/// A Rust type that a tensor can hold: `f32`, [`f16`](half::f16), `i8`, `u8`, `i32` or `bool`.
+pub trait Element: bytemuck::NoUninit + sealed::Sealed {
     /// The matching tensor type.
     const DTYPE: DType;
 }
 
-mod sealed {
-    pub trait Sealed {}
+pub(crate) mod sealed {
+    pub trait Sealed: Sized {
+        /// What the device returns: a type of the same size, of which all bits are valid.
+        type Stored: bytemuck::Pod;
+
+        fn from_stored(values: Vec<Self::Stored>) -> Vec<Self>;
+    }
 }
 
-macro_rules! elements {
+macro_rules! numbers {
     ($($rust:ty => $dtype:ident),*) => {$(
-        impl sealed::Sealed for $rust {}
+        impl sealed::Sealed for $rust {
+            type Stored = Self;
+
+            fn from_stored(values: Vec<Self>) -> Vec<Self> {
+                values
+            }
+        }
+
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
         }
     )*};
 }
 
-elements!(f32 => F32, half::f16 => F16, i8 => I8, u8 => U8, i32 => I32);
+numbers!(f32 => F32, half::f16 => F16, i8 => I8, u8 => U8, i32 => I32);
+
+impl sealed::Sealed for bool {
+    type Stored = u8;
+
+    fn from_stored(values: Vec<u8>) -> Vec<Self> {
+        values.into_iter().map(|byte| byte != 0).collect()
+    }
+}
+
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+}

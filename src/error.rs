@@ -1,6 +1,6 @@
 //! The crate's one error type.
 
-use std::fmt;
+use std::{cell::Cell, fmt};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -53,9 +53,27 @@ impl Error {
     }
 }
 
-/// Runs `body`, and blames `operation` for any error.
+thread_local! {
+    static OUTERMOST: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
+
+/// Runs `body`, and blames `operation` for any error. Where calls nest, the outermost is the user's.
 pub(crate) fn during<T>(operation: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    struct Restore(Option<&'static str>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            OUTERMOST.set(self.0);
+        }
+    }
+
+    let _restore = Restore(OUTERMOST.replace(OUTERMOST.get().or(Some(operation))));
     body().map_err(|error| Error { operation, ..error })
+}
+
+/// The method that the user called, within [`during`].
+pub(crate) fn current_operation() -> &'static str {
+    OUTERMOST.get().unwrap_or("tensor8")
 }
 
 /// Returns an error of the given [`ErrorKind`] with a formatted message.

@@ -20,17 +20,21 @@
 //!   at once; only reading waits for the GPU.
 //! - Shapes are PyTorch's: `[batch, channels, height, width]`.
 //! - A quantized tensor carries its [`Quant`] and stands for the reals that it encodes.
+//! - A [`Program`] is a function over tensors that is traced once, fused, and replayed.
 //! - Integer results are the same bytes on every device and [`Path`]. Float results may differ in their
 //!   last bits.
 
 mod dtype;
 mod error;
+mod file;
 mod gpu;
 #[cfg(feature = "__internals")]
 #[doc(hidden)]
 pub mod internals;
 mod kernel;
 mod op;
+mod plan;
+mod runtime;
 mod safetensors;
 mod shape;
 mod tensor;
@@ -41,19 +45,33 @@ pub use crate::{
     dtype::{DType, Element},
     error::{Error, ErrorKind, Result},
     gpu::{Path, Specialization},
-    op::{conv::ConvAlgorithm, reduce::Axes, window::PerAxis},
+    op::{
+        conv::ConvAlgorithm,
+        reduce::Axes,
+        resize::{Alignment, Interpolation},
+        window::PerAxis,
+    },
+    runtime::{
+        Memory,
+        profile::{DispatchProfile, Profile},
+    },
     safetensors::Safetensors,
     tensor::{
         Tensor,
         add::Add,
+        arrange::Padding,
         calibrate::Calibrator,
         conv::{Conv, Conv1d, Conv2d, Conv3d},
         device::{Device, DeviceBuilder},
-        linear::Linear,
+        elementwise::Operand,
+        matmul::Linear,
         normalize::Norm,
         patches::{Patches, Patches1d, Patches2d, Patches3d},
         pool::{Pool, Pool1d, Pool2d, Pool3d},
+        program::{Outputs, Program, ProgramBuilder},
         quant::Quant,
+        resize::Resize,
+        spec::Spec,
     },
 };
 

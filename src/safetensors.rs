@@ -1,6 +1,6 @@
 //! Loading and saving tensors as safetensors. `docs/quantization.md` describes how scales are stored.
 
-use std::{collections::HashMap, fmt, io::Write as _, path::Path};
+use std::{collections::HashMap, fmt, path::Path};
 
 use safetensors::{
     Dtype, SafeTensors,
@@ -10,6 +10,7 @@ use safetensors::{
 use crate::{
     DType, Device, Quant, Tensor,
     error::{Error, ErrorKind, Result, bail, during, ensure},
+    file::{io_error, write_atomically},
 };
 
 /// Names and metadata keys under this prefix are the format's own.
@@ -18,17 +19,18 @@ const FORMAT_KEY: &str = "tensor8.format";
 const FORMAT_VERSION: &str = "1";
 const PER_TENSOR: &str = "none";
 
-const DTYPES: [(DType, Dtype); 5] = [
+const DTYPES: [(DType, Dtype); 6] = [
     (DType::F32, Dtype::F32),
     (DType::F16, Dtype::F16),
     (DType::I8, Dtype::I8),
     (DType::U8, Dtype::U8),
     (DType::I32, Dtype::I32),
+    (DType::Bool, Dtype::BOOL),
 ];
 
-/// The metadata key of a quantized tensor's axis, and the names of its scales and its zero points.
-fn quant_names(name: &str) -> [String; 3] {
-    ["axis", "scale", "zero_point"].map(|part| format!("{RESERVED}{part}.{name}"))
+/// The metadata keys of a quantized tensor's axis and block size, and the names of its scales and its zero points.
+fn quant_names(name: &str) -> [String; 4] {
+    ["axis", "block", "scale", "zero_point"].map(|part| format!("{RESERVED}{part}.{name}"))
 }
 
 /// A safetensors file in the host's memory, from which tensors are uploaded by name.
@@ -116,7 +118,7 @@ impl Safetensors {
     pub fn tensor(&self, device: &Device, name: &str) -> Result<Tensor> {
         during("Safetensors::tensor", || {
             let plain = self.plain_tensor(device, name)?;
-            let [axis, scales, zero_points] = quant_names(name);
+            let [axis, block, scales, zero_points] = quant_names(name);
             let axis = match self.metadata(&axis) {
                 None => return Ok(plain),
                 Some(PER_TENSOR) => None,
@@ -127,17 +129,29 @@ impl Safetensors {
             let (scales, zero_points) =
                 (self.values(&scales, Dtype::F32)?, self.values(&zero_points, Dtype::I32)?);
             let quant = Quant::constants(plain.dtype(), axis, &scales, &zero_points);
-            plain.with_quant(quant).map_err(|error| match error.kind() {
-                ErrorKind::InvalidArgument => {
-                    self.damaged(name, format_args!("a bad quantization ({error})"))
+            let block = self.metadata(&block).map(|text| {
+                text.parse().map_err(|_| self.damaged(name, format_args!("block size {text:?}")))
+            });
+            plain.with_quant(block.transpose()?.into_iter().fold(quant, Quant::blocks)).map_err(|error| {
+                match error.kind() {
+                    ErrorKind::InvalidArgument => {
+                        self.damaged(name, format_args!("a bad quantization ({error})"))
+                    }
+                    _ => error,
                 }
-                _ => error,
             })
         })
     }
 
     fn plain_tensor(&self, device: &Device, name: &str) -> Result<Tensor> {
         let (stored, shape, bytes) = self.entry(name)?;
+        if stored == Dtype::BOOL {
+            return Tensor::from_slice(
+                device,
+                &bytes.iter().map(|&byte| byte != 0).collect::<Vec<_>>(),
+                shape,
+            );
+        }
         if let Some(&(dtype, _)) = DTYPES.iter().find(|(_, known)| *known == stored) {
             return Tensor::from_bytes(device, bytes, shape, dtype);
         }
@@ -199,7 +213,8 @@ impl Safetensors {
                 contents.metadata.insert(key.to_owned(), value.to_owned());
             }
             tensors.into_iter().try_for_each(|(name, tensor)| contents.add(name.as_ref(), tensor))?;
-            write_atomically(path.as_ref(), &contents.serialize()?)
+            let path = path.as_ref();
+            write_atomically(path, &contents.serialize()?).map_err(|error| io_error("write", path, &error))
         })
     }
 }
@@ -230,9 +245,10 @@ impl Contents {
             if let Some(scale) = scales.iter().find(|scale| !(scale.is_finite() && **scale > 0.0)) {
                 bail!(InvalidArgument, "tensor {name:?} has scale {scale}, and could not be loaded again");
             }
-            let [axis_key, scales_name, zero_points_name] = quant_names(name);
+            let [axis_key, block_key, scales_name, zero_points_name] = quant_names(name);
             self.metadata
                 .insert(axis_key, quant.axis().map_or(PER_TENSOR.to_owned(), |axis| axis.to_string()));
+            self.metadata.extend(quant.block_size().map(|size| (block_key, size.to_string())));
             self.tensors
                 .insert(scales_name, (Dtype::F32, vec![scales.len()], bytemuck::pod_collect_to_vec(&scales)));
             self.tensors.insert(
@@ -253,20 +269,4 @@ impl Contents {
             .and_then(|views| safetensors::serialize(views, Some(self.metadata)));
         bytes.map_err(|error| Error::new(ErrorKind::Format, error))
     }
-}
-
-fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // Opened here, so that it gets a new file's usual permissions and not a temporary's.
-        let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().map_err(|error| io_error("write", path, &error))
-}
-
-fn io_error(verb: &str, path: &Path, error: &std::io::Error) -> Error {
-    Error::new(ErrorKind::Io, format_args!("cannot {verb} {}: {error}", path.display()))
 }

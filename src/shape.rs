@@ -37,6 +37,11 @@ impl Shape {
         Ok(axis.rem_euclid(rank) as usize)
     }
 
+    /// The same shape with one size changed.
+    pub fn with(&self, axis: usize, size: usize) -> Result<Self> {
+        Self::new([&self[..axis], &[size], &self[axis + 1..]].concat())
+    }
+
     /// The number of elements in the axes after `axis`.
     pub fn inner(&self, axis: usize) -> usize {
         self.iter().skip(axis + 1).product()

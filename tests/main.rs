@@ -1,15 +1,23 @@
 //! Tests that run on the GPU, each on every path that the adapter has. `docs/testing.md` says how.
 
 mod add;
+mod arrange;
+mod cache;
 mod conv;
 mod conv_cases;
 mod conv_errors;
+mod elementwise;
+mod matmul;
 mod normalize;
 mod patches;
 mod pool;
+mod program;
+mod program_fusion;
 mod quant;
 mod reduce;
 mod reference;
+mod resize;
 mod runtime;
 mod safetensors;
+mod specialization;
 mod support;

@@ -4,11 +4,11 @@ use std::process::Command;
 
 use tensor8::{Conv2d, DType, Device, ErrorKind, Path, Quant, Tensor, internals};
 
-use crate::support::{assert_error, device, tensor};
+use crate::support::{assert_error, builder, device, tensor};
 
 /// Unlike the other tests' devices, these recycle buffers within a batch, as users' do.
 fn plain_devices() -> [Device; 2] {
-    [Path::Portable, Path::Native].map(|path| Device::builder().max_path(path).open().unwrap())
+    [Path::Portable, Path::Native].map(|path| builder().max_path(path).open().unwrap())
 }
 
 #[test]
@@ -64,20 +64,8 @@ fn memory_levels_off() {
 }
 
 #[test]
-fn image_sizes_share_pipelines() {
-    let device = Device::new().unwrap();
-    let weights = tensor(&device, &[1i8; 8 * 8 * 9], [8, 8, 3, 3]);
-    for size in 3..53 {
-        let x = tensor(&device, &vec![1i8; 8 * size * size], [1, 8, size, size]);
-        let y = x.conv2d(&weights, &Conv2d::new().output(Quant::i8(1.0, 0))).unwrap();
-        assert_eq!(y.to_vec::<i8>().unwrap(), vec![72; 8 * (size - 2) * (size - 2)]);
-    }
-    assert!(internals::pipeline_count(&device) <= 16, "{} pipelines", internals::pipeline_count(&device));
-}
-
-#[test]
 fn threads_share_a_cold_device() {
-    let device = Device::new().unwrap();
+    let device = builder().open().unwrap();
     std::thread::scope(|scope| {
         for thread in 0..8 {
             let device = &device;
@@ -93,7 +81,7 @@ fn threads_share_a_cold_device() {
 
 #[test]
 fn a_lost_device_is_an_error() {
-    let device = Device::new().unwrap();
+    let device = builder().open().unwrap();
     let x = tensor(&device, &[1.0f32], [1]);
     let y = x.add(&x).unwrap();
     internals::destroy(&device);
@@ -104,7 +92,7 @@ fn a_lost_device_is_an_error() {
 
 #[test]
 fn timing_counts_only_the_work_inside() {
-    let device = Device::new().unwrap();
+    let device = builder().open().unwrap();
     let x = tensor(&device, &vec![1.0f32; 1 << 20], [1 << 20]);
     let time = |runs| device.time(|| (0..runs).try_for_each(|_| x.add(&x).map(drop))).unwrap();
     drop(x.add(&x));
@@ -131,8 +119,8 @@ fn bad_uploads_and_reads() {
 #[test]
 fn adapters_are_chosen_by_name() {
     let name = device().adapter_name();
-    assert_eq!(Device::builder().adapter_name(name.to_uppercase()).open().unwrap().adapter_name(), name);
-    assert_error(Device::builder().adapter_name("abacus").open(), "Device::new", &["\"abacus\"", name]);
+    assert_eq!(builder().adapter_name(name.to_uppercase()).open().unwrap().adapter_name(), name);
+    assert_error(builder().adapter_name("abacus").open(), "Device::new", &["\"abacus\"", name]);
 }
 
 /// The environment belongs to a process, so this test runs itself again in one that has the variable set.

@@ -11,6 +11,8 @@ struct Params {
     run: u32,
     period: u32,
     entries: u32,
+    // If not 0, this many neighbours along the axis share an entry, and every other position has its own.
+    block: u32,
     // What a cast adds to a stored input and takes from a stored output: 128 for u8.
     x_offset: i32,
     y_offset: i32,
@@ -53,7 +55,12 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     if quad < params.quads {
         let values = decode_x(x[quad / y_pitch * x_pitch + min(quad % y_pitch, x_pitch - 1)]);
         var entry = vec4u(0);
-        if params.entries > 1 {
+        if params.block != 0 {
+            let element = quad * 4 + LANE;
+            let line = element / params.run;
+            let block = line / params.period * div_ceil(params.period, params.block) + line % params.period / params.block;
+            entry = min(block * params.run + element % params.run, vec4u(params.entries - 1));
+        } else if params.entries > 1 {
             entry = min((quad * 4 + LANE) / params.run % params.period, vec4u(params.entries - 1));
         }
         y[quad] = encode_y(vec4(

@@ -122,12 +122,17 @@ fn byte_range(encoding: Encoding, low: f32, high: f32) -> ByteRange {
     );
 }
 
-// Four bytes of clamp(round_half_even(f32(sum) * multiplier) + zero).
+// ROUNDER_BITS + clamp(round_half_even(f32(sum) * multiplier)).
 //
 // Conversion and rounding instructions run at a fraction of a GPU's usual rate, so this rounds by addition.
-// The clamp stands between that and the multiplication, and keeps them from being fused. With `offset` each
-// lane comes to its value plus 128, from 0 to 255, so the lanes add up without a carry.
+// The clamp stands between that and the multiplication, and keeps them from being fused.
+fn rounded_bits(sums: vec4i, multiplier: vec4f, range: ByteRange) -> vec4u {
+    return bitcast<vec4u>(clamp(vec4f(sums) * multiplier, vec4f(range.low), vec4f(range.high)) + ROUNDER);
+}
+
+// Four bytes of that, plus the zero point. With `offset` each lane comes to its value plus 128, from 0 to
+// 255, so the lanes add up without a carry.
 fn requantize(sums: vec4i, multiplier: vec4f, range: ByteRange) -> u32 {
-    let bits = bitcast<vec4u>(clamp(vec4f(sums) * multiplier, vec4f(range.low), vec4f(range.high)) + ROUNDER);
+    let bits = rounded_bits(sums, multiplier, range);
     return (range.offset + bits.x + (bits.y << 8) + (bits.z << 16) + (bits.w << 24)) ^ 0x80808080;
 }

@@ -7,7 +7,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tensor8::Safetensors;
 use ureq::tls::{RootCerts, TlsConfig};
 
-const REPOSITORY: &str = "timm/resnet18.a1_in1k";
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Model {
+    Resnet18,
+    Resnet50,
+}
 
 /// Where downloads and quantized models are kept. Deleting it loses nothing.
 pub fn cache_folder() -> Option<PathBuf> {
@@ -15,14 +19,18 @@ pub fn cache_folder() -> Option<PathBuf> {
 }
 
 /// The cached weights, downloaded first if they are missing or damaged.
-pub fn weights() -> Result<PathBuf> {
+pub fn weights(model: Model) -> Result<PathBuf> {
+    let repository = match model {
+        Model::Resnet18 => "timm/resnet18.a1_in1k",
+        Model::Resnet50 => "timm/resnet50.a1_in1k",
+    };
     let folder =
         cache_folder().context("this system has no cache folder; give the weights with --weights")?;
-    let path = folder.join(format!("{}.safetensors", REPOSITORY.replace('/', "--")));
+    let path = folder.join(format!("{}.safetensors", repository.replace('/', "--")));
     if Safetensors::open(&path).is_err() {
         let hub = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".to_owned());
-        let url = format!("{}/{REPOSITORY}/resolve/main/model.safetensors", hub.trim_end_matches('/'));
-        eprintln!("downloading {REPOSITORY} to {}", path.display());
+        let url = format!("{}/{repository}/resolve/main/model.safetensors", hub.trim_end_matches('/'));
+        eprintln!("downloading {repository} to {}", path.display());
         fetch(&url, &folder, &path)
             .with_context(|| format!("cannot download {url}; --weights reads a local copy"))?;
     }

@@ -1,4 +1,4 @@
-//! Labels photos with an int8 ResNet-18.
+//! Labels photos with an int8 ResNet.
 //!
 //! ```sh
 //! cargo run --release --example classify -- photo.jpg
@@ -10,25 +10,26 @@ mod prepare;
 mod resnet;
 
 use std::{
+    collections::{HashMap, hash_map::Entry},
     io::{ErrorKind, Write},
     path::PathBuf,
     process::ExitCode,
     time::Instant,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::Parser;
 use serde_json::json;
-use tensor8::Device;
+use tensor8::{Device, Program, Tensor};
 
-use crate::{photo::Photo, resnet::ResNet};
+use crate::{download::Model, photo::Photo, resnet::ResNet};
 
 const LABELS: &str = include_str!("labels.txt");
 const TOP: usize = 5;
 /// Photos that go through the network together.
 const BATCH: usize = 8;
 
-/// Labels photos with an int8 ResNet-18
+/// Labels photos with an int8 ResNet
 #[derive(Parser)]
 #[command(name = "classify")]
 struct Args {
@@ -41,6 +42,9 @@ struct Args {
     /// Add all 1,000 logits to the JSON
     #[arg(long, requires = "json")]
     logits: bool,
+    /// The network to download
+    #[arg(long, value_enum, default_value = "resnet18")]
+    model: Model,
     /// Read timm's ResNet weights, or a saved int8 model, from this safetensors file instead of downloading
     #[arg(long, value_name = "FILE")]
     weights: Option<PathBuf>,
@@ -50,6 +54,9 @@ struct Args {
     /// Also save the int8 model here, for --weights to read
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
+    /// Print the time of each dispatch, and write a Chrome trace to FILE if one is given
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
+    profile: Option<Option<PathBuf>>,
     /// Run the f32 model instead
     #[arg(long, conflicts_with_all = ["calibrate", "save"])]
     float: bool,
@@ -79,6 +86,8 @@ fn run(args: &Args) -> Result<()> {
     eprintln!("adapter: {}\npath:    {}{units}", device.adapter_name(), device.path());
 
     let mut model = None;
+    // One for the whole batches, and one for what is left over.
+    let mut programs = HashMap::new();
     let mut unreadable = 0;
     for paths in args.photos.chunks(BATCH) {
         // One bad file does not cost the others their labels.
@@ -88,18 +97,22 @@ fn run(args: &Args) -> Result<()> {
         if !photos.is_empty() {
             let model = match &mut model {
                 Some(model) => model,
-                none => none.insert(load(&device, args, &photos)?),
+                none => none.insert(load(&device, args)?),
             };
-            label(&device, model, &photos, args)?;
+            let (input, first) = (photo::batch(&device, &photos)?, programs.is_empty());
+            let program = match programs.entry(photos.len()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(trace(model, &input, args, first)?),
+            };
+            label(&program.run([&input])?, &photos, args)?;
         }
     }
     ensure!(unreadable == 0, "{unreadable} of {} photo(s) could not be read", args.photos.len());
     Ok(())
 }
 
-/// Loads the model and says how fast it runs on `photos`.
-fn load(device: &Device, args: &Args, photos: &[Photo]) -> Result<ResNet> {
-    let weights = args.weights.clone().map_or_else(download::weights, Ok)?;
+fn load(device: &Device, args: &Args) -> Result<ResNet> {
+    let weights = args.weights.clone().map_or_else(|| download::weights(args.model), Ok)?;
     let model = if args.float {
         prepare::float(device, &weights)?
     } else {
@@ -108,31 +121,44 @@ fn load(device: &Device, args: &Args, photos: &[Photo]) -> Result<ResNet> {
     if let Some(path) = &args.save {
         model.save(path)?;
     }
-    if !args.json {
-        let input = photo::batch(device, &photos[..1])?;
-        let time = || -> Result<f64> {
-            let start = Instant::now();
-            model.logits(&input)?.to_vec::<f32>()?;
-            Ok(start.elapsed().as_secs_f64() * 1e3)
-        };
-        let (first, second) = (time()?, time()?);
-        eprintln!(
-            "time:    {second:.1} ms a photo ({first:.0} ms for the first, which compiles the shaders)"
-        );
-    }
     Ok(model)
 }
 
-fn label(device: &Device, model: &ResNet, photos: &[Photo], args: &Args) -> Result<()> {
+/// A program from photos like `input` to their logits and probabilities. The `first` says how fast it is.
+fn trace(model: &ResNet, input: &Tensor, args: &Args, first: bool) -> Result<Program<[Tensor; 2]>> {
+    let start = Instant::now();
+    let program = Program::builder().trace(&[input.spec()], |inputs| {
+        let logits = model.logits(&inputs[0])?;
+        anyhow::Ok([logits.clone(), logits.softmax(-1)?])
+    })?;
+    if first && !args.json {
+        let finish = || program.run([input])?[0].to_vec::<f32>().map(|_| start.elapsed().as_secs_f64() * 1e3);
+        let (first, second) = (finish()?, finish()?);
+        let each = (second - first) / input.shape()[0] as f64;
+        eprintln!("time:    {each:.1} ms a photo, after {first:.0} ms to compile and run once");
+    }
+    if let Some(file) = args.profile.as_ref().filter(|_| first) {
+        program.run([input])?;
+        input.device().settle();
+        let profile = program.profile([input])?;
+        eprintln!("{profile}\n{:?}", program.memory());
+        if let Some(file) = file {
+            std::fs::write(file, profile.to_chrome_trace())
+                .with_context(|| format!("cannot write {}", file.display()))?;
+        }
+    }
+    Ok(program)
+}
+
+fn label([logits, probabilities]: &[Tensor; 2], photos: &[Photo], args: &Args) -> Result<()> {
     let labels: Vec<&str> = LABELS.lines().collect();
-    let logits = model.logits(&photo::batch(device, photos)?)?;
     ensure!(
         logits.shape()[1] == labels.len(),
         "the model has {} classes, not ImageNet's {}",
         logits.shape()[1],
         labels.len()
     );
-    let (probabilities, logits) = (logits.softmax(-1)?.to_vec::<f32>()?, logits.to_vec::<f32>()?);
+    let (probabilities, logits) = (probabilities.to_vec::<f32>()?, logits.to_vec::<f32>()?);
 
     let mut out = std::io::stdout().lock();
     for (photo, (probabilities, logits)) in

@@ -19,6 +19,11 @@ pub struct ResNet {
 type Observer<'a> = &'a mut dyn FnMut(&str, &Tensor) -> tensor8::Result<()>;
 
 impl ResNet {
+    /// An f32 model whose batch norms are folded already.
+    pub fn from_tensors(tensors: BTreeMap<String, Tensor>) -> Self {
+        Self { tensors }
+    }
+
     /// The f32 model, with each batch norm folded into the convolution before it.
     pub fn from_timm(device: &Device, file: &Safetensors) -> Result<Self> {
         let floats = |name: &str| file.tensor(device, name)?.cast(DType::F32);
@@ -52,7 +57,7 @@ impl ResNet {
             tensors.insert(format!("{conv}.weight"), Tensor::from_slice(device, &folded, weights.shape())?);
             tensors.insert(format!("{conv}.bias"), Tensor::from_slice(device, &bias, [channels])?);
         }
-        Ok(Self { tensors })
+        Ok(Self::from_tensors(tensors))
     }
 
     /// The int8 model whose activations cover what this one computes on `batches`.
@@ -80,7 +85,7 @@ impl ResNet {
         let units: Vec<f32> = scales("fc.weight")?.iter().map(|scale| input_scale * scale).collect();
         let bias =
             model.get("fc.bias")?.quantize(Quant::per_axis(DType::I32, 0, &units, &vec![0; units.len()]))?;
-        model.tensors.insert("fc.bias".to_owned(), bias.without_quant());
+        model.tensors.insert("fc.bias".to_owned(), bias.without_quant()?);
         Ok(model)
     }
 
@@ -155,7 +160,7 @@ impl ResNet {
             .conv2d(weights, &self.quant(name).into_iter().fold(conv, Conv2d::output))
             .context(name.to_owned())?;
         observe(name, &y)?;
-        Ok(y)
+        Ok(y.named(name))
     }
 
     /// Quantizes floats on their way into an int8 layer.

@@ -2,7 +2,7 @@
 
 use wgpu::{Backend, DeviceType, Features};
 
-use super::{Caps, Path, Specialization, native};
+use super::{CacheFolder, Caps, Path, Specialization, native};
 use crate::error::{Error, ErrorKind, Result, bail};
 
 /// How to open a device.
@@ -11,6 +11,7 @@ pub(crate) struct Options {
     pub max_path: Option<Path>,
     pub adapter_name: Option<String>,
     pub specialization: Specialization,
+    pub cache: CacheFolder,
     /// For tests: a cap on the device's push-constant limit.
     pub push_constant_bytes: Option<u32>,
     /// For tests: fill every new buffer with junk, and check on each read that its tail is still junk.
@@ -34,8 +35,8 @@ pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue, Caps
     let matrix_features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SUBGROUP;
     let matrix = vulkan.matrix.filter(|_| path == Path::Native && offered.contains(matrix_features));
 
-    // Timestamps serve `Device::time` alone, so asking for them changes no kernel.
-    let mut features = offered & Features::TIMESTAMP_QUERY;
+    // Asking for these two changes no kernel.
+    let mut features = offered & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
     features.set(Features::IMMEDIATES, path >= Path::Wgsl);
     features.set(Features::PASSTHROUGH_SHADERS, path == Path::Native);
     features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, matrix.is_some());

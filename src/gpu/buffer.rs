@@ -1,17 +1,13 @@
 //! Pooled storage buffers, and the results that are remembered with them.
 
-use std::{
-    collections::HashMap,
-    hash::Hash,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
-    },
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering},
 };
 
 use wgpu::BufferUsages;
 
-use super::{Gpu, lock};
+use super::{Gpu, Memo, lock};
 use crate::error::{Result, bail};
 
 /// Shaders move up to 16 bytes at once, so every buffer is a whole number of those.
@@ -27,36 +23,56 @@ const IDLE_BUFFERS: usize = 512;
 const DERIVED_KEPT: usize = 16;
 
 /// A shared handle to device memory that is written once. The last handle returns it to the pool.
+///
+/// A placeholder has a size but no memory. It stands for a buffer that a program will get later.
 #[derive(Clone)]
 pub(crate) struct Buffer {
-    lease: Arc<Lease>,
+    shared: Arc<Shared>,
     /// Where a dispatch sees the buffer start.
     offset: u64,
 }
 
-struct Lease {
-    raw: wgpu::Buffer,
+struct Shared {
+    lease: Option<(wgpu::Buffer, Arc<Pool>)>,
     bytes: u64,
     id: u64,
-    pool: Arc<Pool>,
-    derived: Memo<(&'static str, Vec<u64>)>,
+    derived: Derived,
+}
+
+/// What has been computed from a buffer, by its kind and whatever else it depends on.
+type Derived = Memo<(&'static str, Vec<u64>), Buffer>;
+
+/// What a bind group holds of a buffer.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Span {
+    pub raw: wgpu::Buffer,
+    pub offset: u64,
+    pub size: Option<wgpu::BufferSize>,
 }
 
 impl Buffer {
-    /// Names these contents: a recycled allocation gets a new id.
-    pub fn id(&self) -> u64 {
-        self.lease.id
+    fn new(lease: Option<(wgpu::Buffer, Arc<Pool>)>, bytes: u64) -> Self {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let id = IDS.fetch_add(1, Ordering::Relaxed);
+        Self { shared: Arc::new(Shared { lease, bytes, id, derived: Memo::new(DERIVED_KEPT) }), offset: 0 }
     }
 
-    /// A buffer computed from this one, such as packed weights. It is made on first use and freed with this
-    /// one. `key` must hold everything else that the result depends on.
-    pub fn derived(
-        &self,
-        what: &'static str,
-        key: Vec<u64>,
-        make: impl FnOnce() -> Result<Self>,
-    ) -> Result<Self> {
-        self.lease.derived.get((what, key), make)
+    /// Names these contents: a recycled allocation gets a new id.
+    pub fn id(&self) -> u64 {
+        self.shared.id
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        self.shared.lease.is_none()
+    }
+
+    /// The bytes that kernels may write. The allocation may be larger.
+    pub fn bytes(&self) -> u64 {
+        self.shared.bytes
+    }
+
+    pub fn allocated_bytes(&self) -> u64 {
+        self.shared.lease.as_ref().map_or(0, |(raw, _)| raw.size())
     }
 
     /// The rest of the buffer, for a dispatch to fill. `offset` is a multiple of [`BINDING_ALIGNMENT`].
@@ -64,56 +80,31 @@ impl Buffer {
         Self { offset: self.offset + offset, ..self.clone() }
     }
 
-    pub(super) fn offset(&self) -> u64 {
-        self.offset
+    /// The same part of the buffer that takes this placeholder's place.
+    pub fn moved_to(&self, real: &Self) -> Self {
+        real.starting_at(self.offset)
     }
 
-    pub(super) fn raw(&self) -> &wgpu::Buffer {
-        &self.lease.raw
+    pub(super) fn derived(&self) -> &Derived {
+        &self.shared.derived
     }
 
-    /// The bytes that kernels may write. The allocation may be larger.
-    pub(super) fn bytes(&self) -> u64 {
-        self.lease.bytes
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.pool.release(self.raw.clone());
-    }
-}
-
-/// A bounded map of buffers that forgets the least recently used.
-pub(super) struct Memo<K> {
-    capacity: usize,
-    state: Mutex<(u64, HashMap<K, (u64, Buffer)>)>,
-}
-
-impl<K: Hash + Eq> Memo<K> {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, state: Mutex::default() }
-    }
-
-    fn get(&self, key: K, make: impl FnOnce() -> Result<Buffer>) -> Result<Buffer> {
-        let now = {
-            let (clock, entries) = &mut *lock(&self.state);
-            *clock += 1;
-            if let Some((used, buffer)) = entries.get_mut(&key) {
-                *used = *clock;
-                return Ok(buffer.clone());
-            }
-            *clock
+    pub(super) fn span(&self) -> Result<Span> {
+        let Some((raw, _)) = &self.shared.lease else {
+            bail!(
+                InvalidArgument,
+                "the tensor stands for a value in a trace, and holds no data; return it from the traced function and run the program"
+            )
         };
-        // Unlocked, because `make` may derive buffers itself. Two threads may both make it, to no harm.
-        let buffer = make()?;
-        let (_, entries) = &mut *lock(&self.state);
-        if entries.len() >= self.capacity {
-            let oldest = entries.values().map(|(used, _)| *used).min();
-            entries.retain(|_, (used, _)| Some(*used) != oldest);
+        Ok(Span { raw: raw.clone(), offset: self.offset, size: None })
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some((raw, pool)) = self.lease.take() {
+            pool.release(raw);
         }
-        entries.insert(key, (now, buffer.clone()));
-        Ok(buffer)
     }
 }
 
@@ -121,7 +112,6 @@ pub(super) struct Pool {
     pub poison: bool,
     /// Counts submissions, and so names the batch that is being recorded.
     pub batch: AtomicU64,
-    leases: AtomicU64,
     allocated_bytes: AtomicU64,
     /// Oldest first, each with the batch in which it was released.
     idle: Mutex<Vec<(wgpu::Buffer, u64)>>,
@@ -139,7 +129,7 @@ pub(super) enum Writer {
 impl Pool {
     pub fn new(poison: bool) -> Self {
         let zero = || AtomicU64::new(0);
-        Self { poison, batch: zero(), leases: zero(), allocated_bytes: zero(), idle: Mutex::default() }
+        Self { poison, batch: zero(), allocated_bytes: zero(), idle: Mutex::default() }
     }
 
     fn take(&self, size: u64, writer: Writer) -> Option<wgpu::Buffer> {
@@ -173,9 +163,13 @@ fn size_class(bytes: u64) -> u64 {
 }
 
 impl Gpu {
-    /// A buffer for a dispatch to fill. Until then it holds junk.
-    pub fn allocate(&self, bytes: u64) -> Result<Buffer> {
+    /// A buffer for dispatches to fill. Until then it holds junk.
+    pub fn scratch(&self, bytes: u64) -> Result<Buffer> {
         self.lease(bytes, Writer::Dispatch)
+    }
+
+    pub fn placeholder(&self, bytes: u64) -> Result<Buffer> {
+        Ok(Buffer::new(None, self.padded(bytes)?))
     }
 
     /// A small read-only buffer with these contents, shared by all who ask for the same.
@@ -188,12 +182,16 @@ impl Gpu {
         self.pool.allocated_bytes.load(Ordering::Relaxed)
     }
 
-    pub(super) fn lease(&self, bytes: u64, writer: Writer) -> Result<Buffer> {
-        let (pool, limit) = (&self.pool, self.caps.binding_bytes);
+    fn padded(&self, bytes: u64) -> Result<u64> {
+        let limit = self.caps.binding_bytes;
         if bytes > limit {
             bail!(Limit, "a buffer of {bytes} bytes exceeds the {limit} that this device can bind");
         }
-        let bytes = bytes.max(1).next_multiple_of(ALIGNMENT);
+        Ok(bytes.max(1).next_multiple_of(ALIGNMENT))
+    }
+
+    pub(super) fn lease(&self, bytes: u64, writer: Writer) -> Result<Buffer> {
+        let (pool, limit, bytes) = (&self.pool, self.caps.binding_bytes, self.padded(bytes)?);
         let size = size_class(bytes + if pool.poison { GUARD_BYTES } else { 0 }).min(limit);
         let raw = match pool.take(size, if pool.poison { Writer::Upload } else { writer }) {
             Some(raw) => raw,
@@ -201,11 +199,10 @@ impl Gpu {
         };
         if pool.poison {
             let junk = vec![JUNK; size as usize];
-            self.guarded(format_args!("poison a buffer"), || self.queue.write_buffer(&raw, 0, &junk))?;
+            self.faults
+                .guarded(format_args!("poison a buffer"), || self.queue.write_buffer(&raw, 0, &junk))?;
         }
-        let id = pool.leases.fetch_add(1, Ordering::Relaxed);
-        let lease = Lease { raw, bytes, id, pool: Arc::clone(pool), derived: Memo::new(DERIVED_KEPT) };
-        Ok(Buffer { lease: Arc::new(lease), offset: 0 })
+        Ok(Buffer::new(Some((raw, Arc::clone(pool))), bytes))
     }
 
     fn grow(&self, size: u64) -> Result<wgpu::Buffer> {
@@ -221,6 +218,6 @@ impl Gpu {
     pub(super) fn create_buffer(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
         let descriptor =
             wgpu::BufferDescriptor { label: Some("tensor8"), size, usage, mapped_at_creation: false };
-        self.guarded(format_args!("allocate {size} bytes"), || self.device.create_buffer(&descriptor))
+        self.faults.guarded(format_args!("allocate {size} bytes"), || self.device.create_buffer(&descriptor))
     }
 }

@@ -7,11 +7,14 @@ use std::{
 
 use wgpu::ErrorFilter;
 
-use super::Gpu;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The first failure after which the contents of the device's buffers cannot be trusted.
-pub(super) struct Faults(Arc<OnceLock<Error>>);
+#[derive(Clone)]
+pub(super) struct Faults {
+    device: wgpu::Device,
+    fatal: Arc<OnceLock<Error>>,
+}
 
 impl Faults {
     pub fn watch(device: &wgpu::Device) -> Self {
@@ -20,27 +23,21 @@ impl Faults {
         device.set_device_lost_callback(move |reason, message| {
             slot.get_or_init(|| lost(format!("{reason:?} {message}").trim()));
         });
-        Self(fatal)
+        Self { device: device.clone(), fatal }
     }
 
     pub fn check(&self) -> Result<()> {
-        self.0.get().map_or(Ok(()), |error| Err(error.clone()))
+        self.fatal.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     /// Makes every later use of the device fail, and returns the error that it will fail with.
     pub fn make_fatal(&self, error: Error) -> Error {
-        self.0.get_or_init(|| error).clone()
+        self.fatal.get_or_init(|| error).clone()
     }
-}
 
-fn lost(reason: &str) -> Error {
-    Error::new(ErrorKind::DeviceLost, format_args!("the device was lost ({reason})"))
-}
-
-impl Gpu {
     /// Runs wgpu calls, and reports their failure as a failure to do `what`.
-    pub(super) fn guarded<T>(&self, what: std::fmt::Arguments<'_>, calls: impl FnOnce() -> T) -> Result<T> {
-        self.faults.check()?;
+    pub fn guarded<T>(&self, what: std::fmt::Arguments<'_>, calls: impl FnOnce() -> T) -> Result<T> {
+        self.check()?;
         let [outer, middle, inner] =
             [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory]
                 .map(|filter| self.device.push_error_scope(filter));
@@ -51,26 +48,24 @@ impl Gpu {
 
         let value = outcome.map_err(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
-            self.faults
-                .make_fatal(lost(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("wgpu panicked")))
+            self.make_fatal(lost(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("wgpu panicked")))
         })?;
         if invalid.is_some() {
             // A destroyed device refuses everything at once, but says why only when it is polled.
             let wait = wgpu::PollType::wait_indefinitely();
             drop(catch_unwind(AssertUnwindSafe(|| self.device.poll(wait))));
         }
-        self.faults.check()?;
+        self.check()?;
         let kind = if out_of_memory.is_some() { ErrorKind::OutOfMemory } else { ErrorKind::Driver };
         match out_of_memory.or(internal).or(invalid) {
             Some(error) => Err(Error::new(kind, format_args!("cannot {what}: {error}"))),
             None => Ok(value),
         }
     }
+}
 
-    #[cfg(feature = "__internals")]
-    pub fn destroy(&self) {
-        self.device.destroy();
-    }
+fn lost(reason: &str) -> Error {
+    Error::new(ErrorKind::DeviceLost, format_args!("the device was lost ({reason})"))
 }
 
 #[cfg(test)]
@@ -84,7 +79,7 @@ mod tests {
     fn a_panic_in_wgpu_loses_the_device() {
         let gpu = Gpu::open(&Options::default()).unwrap();
         let buffer = gpu.upload(&[1, 2, 3, 4]).unwrap();
-        let error = gpu.guarded(format_args!("poll"), || panic!("parent device is lost")).unwrap_err();
+        let error = gpu.faults.guarded(format_args!("poll"), || panic!("parent device is lost")).unwrap_err();
         assert!(error.to_string().contains("parent device is lost"), "{error}");
         assert_eq!(gpu.read::<u8>(&buffer, 4).unwrap_err().kind(), ErrorKind::DeviceLost);
     }

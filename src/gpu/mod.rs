@@ -1,25 +1,34 @@
 //! The only code that calls wgpu: adapters, buffers, pipelines and the batch of pending work.
 
 mod adapter;
+mod background;
 mod batch;
 mod buffer;
+mod cache;
 mod caps;
+mod compile;
 mod fault;
+mod memo;
 pub(crate) mod native;
 pub(crate) mod params;
 mod pipeline;
 mod read;
+mod replay;
 pub(crate) mod shader;
+mod stream;
 mod timer;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use adapter::Options;
-pub(crate) use batch::Dispatch;
 pub(crate) use buffer::{BINDING_ALIGNMENT, Buffer};
+pub(crate) use cache::CacheFolder;
 pub use caps::Path;
 pub(crate) use caps::{Caps, MatrixUnits};
+pub(crate) use memo::Memo;
 pub use pipeline::Specialization;
+pub(crate) use replay::Replay;
+pub(crate) use stream::{Dispatch, Mode, Step, Stream};
 
 use crate::error::Result;
 
@@ -31,8 +40,8 @@ pub(crate) struct Gpu {
     queue: wgpu::Queue,
     faults: fault::Faults,
     pool: Arc<buffer::Pool>,
-    constants: buffer::Memo<Vec<u8>>,
-    pipelines: pipeline::Pipelines,
+    constants: Memo<Vec<u8>, Buffer>,
+    pub pipelines: pipeline::Pipelines,
     batch: Mutex<batch::Batch>,
 }
 
@@ -42,17 +51,29 @@ impl Gpu {
 
     pub fn open(options: &Options) -> Result<Self> {
         let (device, queue, caps) = adapter::open(options)?;
+        let faults = fault::Faults::watch(&device);
+        let compiler = compile::Compiler {
+            cache: cache::DiskCache::open(&device, &faults, &options.cache),
+            push_constant_bytes: caps.push_constant_bytes,
+            faults: faults.clone(),
+            device: device.clone(),
+        };
         Ok(Self {
             caps,
             adapter: device.adapter_info(),
-            faults: fault::Faults::watch(&device),
+            faults,
             pool: Arc::new(buffer::Pool::new(options.poison)),
-            constants: buffer::Memo::new(Self::CONSTANTS_KEPT),
-            pipelines: pipeline::Pipelines::new(options.specialization),
+            constants: Memo::new(Self::CONSTANTS_KEPT),
+            pipelines: pipeline::Pipelines::new(compiler, options.specialization),
             batch: Mutex::default(),
             device,
             queue,
         })
+    }
+
+    #[cfg(feature = "__internals")]
+    pub fn destroy(&self) {
+        self.device.destroy();
     }
 }
 

@@ -6,29 +6,33 @@ use encase::{
     vector::{AsMutVectorParts, AsRefVectorParts, FromVectorParts},
 };
 
-/// A `vec3u`: one value for each spatial axis, innermost first.
+/// A `vec3u` or a `vec4u`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct UVec3(pub [u32; 3]);
+pub(crate) struct UVec<const N: usize>(pub [u32; N]);
 
-impl AsRefVectorParts<u32, 3> for UVec3 {
-    fn as_ref_parts(&self) -> &[u32; 3] {
+pub(crate) type UVec3 = UVec<3>;
+pub(crate) type UVec4 = UVec<4>;
+
+impl<const N: usize> AsRefVectorParts<u32, N> for UVec<N> {
+    fn as_ref_parts(&self) -> &[u32; N] {
         &self.0
     }
 }
 
-impl AsMutVectorParts<u32, 3> for UVec3 {
-    fn as_mut_parts(&mut self) -> &mut [u32; 3] {
+impl<const N: usize> AsMutVectorParts<u32, N> for UVec<N> {
+    fn as_mut_parts(&mut self) -> &mut [u32; N] {
         &mut self.0
     }
 }
 
-impl FromVectorParts<u32, 3> for UVec3 {
-    fn from_parts(parts: [u32; 3]) -> Self {
+impl<const N: usize> FromVectorParts<u32, N> for UVec<N> {
+    fn from_parts(parts: [u32; N]) -> Self {
         Self(parts)
     }
 }
 
 encase::impl_vector!(3, UVec3, u32);
+encase::impl_vector!(4, UVec4, u32);
 
 /// A parameter block, or one of its fields.
 pub(crate) trait Params: ShaderType + WriteInto {
@@ -44,7 +48,7 @@ pub(crate) trait Params: ShaderType + WriteInto {
         Block { fields, bytes: Self::min_size().get() as u32 }
     }
 
-    /// The values, as part of the key of a [`derived`](super::Buffer::derived) buffer.
+    /// The values, as part of the key of a [`derived`](super::Stream::derived) buffer.
     fn key(&self) -> Vec<u64> {
         bytemuck::pod_collect_to_vec(&self.bytes())
     }
@@ -75,6 +79,7 @@ leaves! {
     i32: [""], |value: i32| [value as u32];
     f32: [""], |value: f32| [value.to_bits()];
     UVec3: ["_X", "_Y", "_Z"], |value: UVec3| value.0;
+    UVec4: ["_X", "_Y", "_Z", "_W"], |value: UVec4| value.0;
 }
 
 /// A scalar or a vector in a parameter block.

@@ -1,170 +1,200 @@
-//! Compiles variants into pipelines, once each.
+//! Which pipeline runs a dispatch, and when it is compiled. Each is compiled once.
 
 use std::{
-    borrow::Cow,
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, OnceLock},
+    thread,
 };
 
 use super::{
-    Gpu, lock,
-    shader::{Code, Variant},
+    Step,
+    background::{Background, cores},
+    cache::DiskCache,
+    compile::{Compiler, Pipeline},
+    lock,
+    shader::Variant,
 };
 use crate::error::Result;
 
 /// Past this many pipelines, a new geometry runs on the generic pipeline of its kernel.
 const MAX_SPECIALIZED: usize = 512;
 
-/// When a kernel is compiled for a layer's channels, kernel size, stride, dilation and padding.
-/// Batch and image size never need a pipeline of their own. Integer results do not depend on the choice.
+/// When a kernel is compiled for a layer's geometry: its channels, kernel size, stride, dilation and padding,
+/// or the steps of an elementwise chain. Batch and image size never need a pipeline of their own.
+///
+/// Integer arithmetic does not depend on the choice. Float results may differ in their last bits between a
+/// generic pipeline and a specialized one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Specialization {
-    /// A few generic pipelines serve every geometry: the quickest start.
+    /// A few generic pipelines serve every geometry.
     Never,
-    /// Each new geometry is compiled on first use: the quickest steady state.
+    /// Generic pipelines give the first result. Specialized ones then compile on other threads, and take over
+    /// as they finish. [`Device::settle`](crate::Device::settle) waits for them.
     #[default]
+    Background,
+    /// Each new geometry is compiled before it first runs.
     UpFront,
 }
 
-pub(super) struct Pipeline {
-    pub raw: wgpu::ComputePipeline,
-    pub bindings: wgpu::BindGroupLayout,
-    /// Whether the parameters travel as push constants, or else in a uniform buffer.
-    pub pushed: bool,
-    pub name: Arc<str>,
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub variant: Variant,
+    /// The values of its `fixed` parameters, or nothing for the generic pipeline.
+    pub fixed: Vec<u32>,
 }
 
-/// A variant, with the values of its `fixed` parameters unless it is generic.
-type Key = (Variant, Vec<u32>);
-type Slot = Arc<OnceLock<Result<Arc<Pipeline>>>>;
+struct Slot {
+    key: Key,
+    pipeline: OnceLock<Result<Arc<Pipeline>>>,
+}
 
-pub(super) struct Pipelines {
+impl Slot {
+    /// Only the threads that need this pipeline wait for the compiler.
+    fn compile(&self, compiler: &Compiler) -> Result<Arc<Pipeline>> {
+        self.pipeline
+            .get_or_init(|| compiler.compile(&self.key.variant, &self.key.fixed).map(Arc::new))
+            .clone()
+    }
+
+    fn ready(&self) -> Option<&Arc<Pipeline>> {
+        self.pipeline.get()?.as_ref().ok()
+    }
+}
+
+/// A pipeline that is ready, and maybe a better one on its way.
+pub(super) struct Tiers {
+    ready: Arc<Pipeline>,
+    coming: Option<Arc<Slot>>,
+}
+
+impl Tiers {
+    pub fn best(&self) -> Arc<Pipeline> {
+        Arc::clone(self.coming.as_deref().and_then(Slot::ready).unwrap_or(&self.ready))
+    }
+}
+
+pub(crate) struct Pipelines {
     specialization: Specialization,
-    slots: Mutex<HashMap<Key, Slot>>,
+    compiler: Arc<Compiler>,
+    slots: Mutex<HashMap<Key, Arc<Slot>>>,
+    background: Background,
 }
 
 impl Pipelines {
-    pub fn new(specialization: Specialization) -> Self {
-        Self { specialization, slots: Mutex::default() }
+    pub(super) fn new(compiler: Compiler, specialization: Specialization) -> Self {
+        Self {
+            specialization,
+            compiler: Arc::new(compiler),
+            slots: Mutex::default(),
+            background: Background::default(),
+        }
+    }
+
+    pub(super) fn tiers(&self, key: &Key) -> Result<Tiers> {
+        let (needed, coming) = self.slots_for(key);
+        let ready = needed.compile(&self.compiler);
+        if ready.is_err() {
+            // The cause may pass, as a lack of memory does.
+            lock(&self.slots).remove(&needed.key);
+        }
+        Ok(Tiers { ready: ready?, coming })
+    }
+
+    /// Compiles what these dispatches would wait for, on all cores. A failure shows when one is dispatched.
+    pub fn compile_for(&self, steps: &[Step]) {
+        let mut seen = HashSet::new();
+        let mut needed: Vec<Arc<Slot>> = steps.iter().map(|step| self.slots_for(&step.key).0).collect();
+        needed.retain(|slot| slot.pipeline.get().is_none() && seen.insert(Arc::as_ptr(slot)));
+        let (helpers, remaining) = (cores().min(needed.len()).saturating_sub(1), Mutex::new(needed.iter()));
+        let work = || {
+            std::iter::from_fn(|| lock(&remaining).next()).for_each(|slot| drop(slot.compile(&self.compiler)))
+        };
+        thread::scope(|scope| {
+            // A helper that cannot start leaves its share to the others.
+            (0..helpers).for_each(|_| drop(Background::thread().spawn_scoped(scope, work)));
+            work();
+        });
+    }
+
+    /// The slot that must be compiled before `key` can run, and the one that will replace it.
+    fn slots_for(&self, key: &Key) -> (Arc<Slot>, Option<Arc<Slot>>) {
+        let slots = &mut *lock(&self.slots);
+        let known = slots.get(key).cloned();
+        if let Some(slot) = known.as_ref().filter(|slot| slot.ready().is_some()) {
+            return (Arc::clone(slot), None);
+        }
+        let has_room = known.is_some() || slots.len() < MAX_SPECIALIZED;
+        let mut slot = |key: Key| {
+            Arc::clone(
+                slots.entry(key.clone()).or_insert_with(|| Arc::new(Slot { key, pipeline: OnceLock::new() })),
+            )
+        };
+        let generic = Key { variant: key.variant.clone(), fixed: Vec::new() };
+        match self.specialization {
+            Specialization::UpFront if has_room => (slot(key.clone()), None),
+            Specialization::Background if has_room && !key.fixed.is_empty() => {
+                let coming = slot(key.clone());
+                if known.is_none() {
+                    self.compile_later(&coming);
+                }
+                (slot(generic), Some(coming))
+            }
+            _ => (slot(generic), None),
+        }
+    }
+
+    fn compile_later(&self, slot: &Arc<Slot>) {
+        let (slot, compiler) = (Arc::clone(slot), Arc::clone(&self.compiler));
+        self.background.defer(move || {
+            if let Err(error) = slot.compile(&compiler) {
+                log::warn!("keeping the generic pipeline: {error}");
+            }
+        });
+    }
+
+    /// Called once a result is out, so that compiling never competes with it.
+    pub(super) fn start_background(&self) {
+        let unsaved = self.compiler.cache.as_ref().is_some_and(DiskCache::has_changed);
+        if unsaved || self.background.has_deferred() {
+            let compiler = Arc::clone(&self.compiler);
+            self.background.start(move || compiler.cache.iter().for_each(DiskCache::save));
+        }
+    }
+
+    /// Waits until every pipeline that was asked for is compiled, and the cache is saved.
+    pub fn settle(&self) {
+        self.start_background();
+        self.background.wait();
+    }
+
+    pub fn is_settled(&self) -> bool {
+        lock(&self.slots).values().all(|slot| slot.pipeline.get().is_some())
+    }
+
+    /// The variant of each compiled pipeline, and whether it is specialized.
+    #[cfg(feature = "__internals")]
+    pub fn compiled(&self) -> Vec<(Variant, bool)> {
+        let slots = lock(&self.slots);
+        let ready = slots.values().filter(|slot| slot.ready().is_some());
+        ready.map(|slot| (slot.key.variant.clone(), !slot.key.fixed.is_empty())).collect()
+    }
+
+    #[cfg(feature = "__internals")]
+    pub fn slots(&self) -> usize {
+        lock(&self.slots).len()
+    }
+
+    /// Whether the cache on disk was found whole, and was this device's.
+    #[cfg(feature = "__internals")]
+    pub fn cache_was_loaded(&self) -> bool {
+        self.compiler.cache.as_ref().is_some_and(|cache| cache.loaded)
     }
 }
 
-impl Gpu {
-    pub(super) fn pipeline(&self, variant: Variant, fixed: Vec<u32>) -> Result<Arc<Pipeline>> {
-        let mut key = (variant, fixed);
-        let slot = {
-            let mut slots = lock(&self.pipelines.slots);
-            let full = slots.len() >= MAX_SPECIALIZED && !slots.contains_key(&key);
-            if full || self.pipelines.specialization == Specialization::Never {
-                key.1.clear();
-            }
-            match slots.get(&key) {
-                Some(slot) => Arc::clone(slot),
-                None => Arc::clone(slots.entry(key.clone()).or_default()),
-            }
-        };
-        // Outside the lock, so that only threads that need this pipeline wait for the compiler.
-        let pipeline = slot.get_or_init(|| self.compile(&key.0, &key.1).map(Arc::new)).clone();
-        if pipeline.is_err() {
-            // The cause may pass, as a lack of memory does.
-            lock(&self.pipelines.slots).remove(&key);
-        }
-        pipeline
-    }
-
-    /// The variant of each pipeline.
-    #[cfg(feature = "__internals")]
-    pub fn compiled(&self) -> Vec<Variant> {
-        lock(&self.pipelines.slots).keys().map(|(variant, _)| variant.clone()).collect()
-    }
-
-    fn compile(&self, variant: &Variant, fixed: &[u32]) -> Result<Pipeline> {
-        log::debug!("compiling {variant} for {fixed:?}");
-        let name: Arc<str> = variant.to_string().into();
-        let block = (variant.kernel.params)();
-        let pushed = block.bytes <= self.caps.push_constant_bytes;
-        let mut constants: Vec<(String, u32)> = block.constant_names().zip(fixed.iter().copied()).collect();
-
-        let module = match variant.kernel.code {
-            Code::Wgsl(files) => self.wgsl_module(&name, variant.wgsl(files, pushed))?,
-            Code::Spirv(modules) => {
-                self.spirv_module(&name, variant.spirv(modules, pushed, std::mem::take(&mut constants))?)?
-            }
-        };
-        let overrides: Vec<(&str, f64)> =
-            constants.iter().map(|(name, value)| (&**name, f64::from(*value))).collect();
-
-        let (raw, bindings) = self.guarded(format_args!("compile {name}"), || {
-            let bindings = self.bind_group_layout(variant, pushed);
-            let layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-                label: Some(&name),
-                bind_group_layouts: &[Some(&bindings)],
-                immediate_size: if pushed { block.bytes } else { 0 },
-            });
-            let raw = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label: Some(&name),
-                layout: Some(&layout),
-                module: &module,
-                entry_point: Some("main"),
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &overrides,
-                    // Every kernel writes its workgroup memory before it reads it.
-                    zero_initialize_workgroup_memory: false,
-                },
-                cache: None,
-            });
-            (raw, bindings)
-        })?;
-        Ok(Pipeline { raw, bindings, pushed, name })
-    }
-
-    fn wgsl_module(&self, name: &str, source: String) -> Result<wgpu::ShaderModule> {
-        let descriptor = wgpu::ShaderModuleDescriptor {
-            label: Some(name),
-            source: wgpu::ShaderSource::Wgsl(source.into()),
-        };
-        self.guarded(format_args!("translate {name}"), || {
-            // SAFETY: naga's checks cost a convolution 2.2x, and our shaders do without them. Each index,
-            // divisor and loop bound follows from sizes that `op` has checked and that also sized the
-            // buffers. None comes from a tensor's contents.
-            unsafe {
-                self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
-            }
-        })
-    }
-
-    fn spirv_module(&self, name: &str, words: Vec<u32>) -> Result<wgpu::ShaderModule> {
-        // Only Metal reads the workgroup size from here; Vulkan takes it from the module.
-        let entry_points =
-            [wgpu::PassthroughShaderEntryPoint { name: "main".into(), workgroup_size: (1, 1, 1) }];
-        let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
-            label: Some(name),
-            spirv: Some(Cow::Owned(words)),
-            entry_points: Cow::Borrowed(&entry_points),
-            ..Default::default()
-        };
-        self.guarded(format_args!("load {name}"), || {
-            // SAFETY: the module is one of ours, validated by `cargo xtask shaders`, and is chosen only where
-            // `Caps` shows its instructions and limits. Its indices are bounded as the WGSL's are.
-            unsafe { self.device.create_shader_module_passthrough(descriptor) }
-        })
-    }
-
-    fn bind_group_layout(&self, variant: &Variant, pushed: bool) -> wgpu::BindGroupLayout {
-        let entry = |binding: u32, ty: wgpu::BufferBindingType| wgpu::BindGroupLayoutEntry {
-            binding,
-            visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
-            count: None,
-        };
-        let inputs = variant.kernel.inputs;
-        let storage =
-            |binding| entry(binding, wgpu::BufferBindingType::Storage { read_only: binding < inputs });
-        let uniform =
-            (!pushed).then(|| entry(variant.kernel.params_binding(), wgpu::BufferBindingType::Uniform));
-        let entries: Vec<_> = (0..=inputs).map(storage).chain(uniform).collect();
-        self.device
-            .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
+impl Drop for Pipelines {
+    fn drop(&mut self) {
+        self.background.cancel();
+        self.compiler.cache.iter().for_each(DiskCache::save);
     }
 }

@@ -8,9 +8,10 @@ use crate::error::{Result, bail};
 impl Gpu {
     /// The first `count` values of a buffer, once all queued work is done.
     pub fn read<T: bytemuck::Pod>(&self, buffer: &Buffer, count: usize) -> Result<Vec<T>> {
-        let size = if self.pool.poison { buffer.raw().size() } else { buffer.bytes() };
+        let raw = buffer.span()?.raw;
+        let size = if self.pool.poison { raw.size() } else { buffer.bytes() };
         let copy = |encoder: &mut wgpu::CommandEncoder, staging: &wgpu::Buffer| {
-            encoder.copy_buffer_to_buffer(buffer.raw(), 0, staging, 0, size);
+            encoder.copy_buffer_to_buffer(&raw, 0, staging, 0, size);
         };
         self.download(size, copy, |bytes| {
             if let Some(offset) = bytes[buffer.bytes() as usize..].iter().position(|&byte| byte != JUNK) {
@@ -52,9 +53,10 @@ impl Gpu {
 
     fn wait(&self, submission: wgpu::SubmissionIndex) -> Result<()> {
         let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
-        match self.guarded(format_args!("wait for the device"), || self.device.poll(wait))? {
-            Ok(_) => Ok(()),
+        match self.faults.guarded(format_args!("wait for the device"), || self.device.poll(wait))? {
+            Ok(_) => self.pipelines.start_background(),
             Err(error) => bail!(DeviceLost, "the device did not finish its work: {error}"),
         }
+        Ok(())
     }
 }

@@ -1,13 +1,17 @@
 //! Times work with the device's own clock.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
-use super::{Gpu, lock};
+use super::{
+    Gpu,
+    batch::{Batch, Pending},
+    lock,
+};
 use crate::error::{Result, bail, ensure};
 
-/// A pair of timestamps around each submission, so that the gaps between them are not counted.
-#[derive(Default)]
+/// A pair of timestamps around each compute pass, so that the gaps between submissions are not counted.
 pub(super) struct Stopwatch {
+    pub dispatches_per_lap: usize,
     laps: Vec<wgpu::QuerySet>,
 }
 
@@ -35,27 +39,47 @@ impl Drop for Running<'_> {
 impl Gpu {
     /// How long the device spends on the dispatches that are queued while `work` runs.
     pub fn time(&self, work: impl FnOnce()) -> Result<Duration> {
-        if !self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
-            bail!(Driver, "{} has no timestamp queries", self.adapter.name);
-        }
         let _running = {
-            let mut batch = lock(&self.batch);
-            ensure!(batch.stopwatch.is_none(), "this device is already being timed");
-            self.submit(&mut batch, |_| {})?;
-            batch.stopwatch = Some(Stopwatch::default());
+            self.start(&mut lock(&self.batch), usize::MAX)?;
             Running(self)
         };
         work();
-        let laps = {
-            let mut batch = lock(&self.batch);
-            self.submit(&mut batch, |_| {})?;
-            batch.stopwatch.replace(Stopwatch::default()).unwrap_or_default().laps
-        };
-        let ticks = if laps.is_empty() { 0 } else { self.ticks(&laps)? };
-        Ok(Duration::from_secs_f64(ticks as f64 * f64::from(self.queue.get_timestamp_period()) * 1e-9))
+        let laps = self.stop(&mut lock(&self.batch))?;
+        Ok(self.read_laps(&laps)?.into_iter().map(|lap| lap.end.saturating_sub(lap.start)).sum())
     }
 
-    fn ticks(&self, laps: &[wgpu::QuerySet]) -> Result<u64> {
+    /// Runs the dispatches, each in a pass of its own. Times count from the start of the first.
+    pub(super) fn time_each(&self, dispatches: Vec<Pending>) -> Result<Vec<Range<Duration>>> {
+        let laps = {
+            let batch = &mut lock(&self.batch);
+            self.start(batch, 1)?;
+            batch.dispatches.extend(dispatches);
+            let laps = self.stop(batch);
+            batch.stopwatch = None;
+            laps?
+        };
+        self.read_laps(&laps)
+    }
+
+    fn start(&self, batch: &mut Batch, dispatches_per_lap: usize) -> Result<()> {
+        if !self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+            bail!(Driver, "{} has no timestamp queries", self.adapter.name);
+        }
+        ensure!(batch.stopwatch.is_none(), "this device is already being timed");
+        self.submit(batch, |_| {})?;
+        batch.stopwatch = Some(Stopwatch { dispatches_per_lap, laps: Vec::new() });
+        Ok(())
+    }
+
+    fn stop(&self, batch: &mut Batch) -> Result<Vec<wgpu::QuerySet>> {
+        self.submit(batch, |_| {})?;
+        Ok(batch.stopwatch.as_mut().map(|stopwatch| std::mem::take(&mut stopwatch.laps)).unwrap_or_default())
+    }
+
+    fn read_laps(&self, laps: &[wgpu::QuerySet]) -> Result<Vec<Range<Duration>>> {
+        if laps.is_empty() {
+            return Ok(Vec::new());
+        }
         const SLOT: u64 = wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT;
         let size = laps.len() as u64 * SLOT;
         let resolved =
@@ -67,9 +91,10 @@ impl Gpu {
             encoder.copy_buffer_to_buffer(&resolved, 0, staging, 0, size);
         };
         self.download(size, fill, |bytes| {
-            let pairs =
-                bytes.chunks(SLOT as usize).map(|slot| bytemuck::pod_read_unaligned::<[u64; 2]>(&slot[..16]));
-            Ok(pairs.map(|[start, end]| end.saturating_sub(start)).sum())
+            let pair = |slot: &[u8]| bytemuck::pod_read_unaligned::<[u64; 2]>(&slot[..16]);
+            let (first, period) = (pair(bytes)[0], f64::from(self.queue.get_timestamp_period()) * 1e-9);
+            let time = |ticks: u64| Duration::from_secs_f64(ticks.saturating_sub(first) as f64 * period);
+            Ok(bytes.chunks(SLOT as usize).map(pair).map(|[start, end]| time(start)..time(end)).collect())
         })
     }
 }

@@ -2,17 +2,20 @@
 
 mod catalogue;
 
-use std::{collections::HashSet, fmt};
+use std::{collections::HashSet, fmt, sync::atomic::Ordering};
 
 pub use catalogue::{Shader, Source, shaders};
 
 use crate::{
-    Conv, Device, DeviceBuilder, Result, Tensor,
+    Conv, Device, DeviceBuilder, Linear, Program, Result, Tensor,
     kernel::{
         self,
-        conv::choice::{self, Algorithm, Choice, Plan, Problem},
+        conv::choice::{self, Algorithm, Problem},
     },
-    op::window::Mode,
+    op::{
+        conv::{Choice, ConvShape},
+        window::Mode,
+    },
 };
 
 /// Fills every new buffer with junk, and makes a read fail if a kernel wrote past the buffer's end.
@@ -32,21 +35,37 @@ pub fn destroy(device: &Device) {
     device.gpu.destroy();
 }
 
-/// The pipelines that the device has compiled.
-pub fn pipeline_count(device: &Device) -> usize {
-    device.gpu.compiled().len()
+/// How many generic pipelines the device has compiled, and how many specialized ones.
+pub fn pipeline_counts(device: &Device) -> [usize; 2] {
+    let compiled = device.gpu.pipelines.compiled();
+    [false, true].map(|kind| compiled.iter().filter(|(_, specialized)| *specialized == kind).count())
+}
+
+/// The pipelines that the device has compiled or means to.
+pub fn pipeline_slots(device: &Device) -> usize {
+    device.gpu.pipelines.slots()
+}
+
+/// The operation of each dispatch of a program, as its profile would give it.
+pub fn operations<O>(program: &Program<O>) -> Vec<String> {
+    program.executable.work.iter().map(|work| work.operation.clone()).collect()
+}
+
+/// Whether the device started from a pipeline cache on disk.
+pub fn cache_was_loaded(device: &Device) -> bool {
+    device.gpu.pipelines.cache_was_loaded()
+}
+
+/// The bind groups that a program's runs have made.
+pub fn bind_groups_made<O>(program: &Program<O>) -> u64 {
+    program.executable.replay.groups_made.load(Ordering::Relaxed)
 }
 
 /// Variants that the device has compiled, but that [`shaders`] would miss.
 pub fn unlisted_variants(device: &Device) -> Vec<String> {
     let listed: HashSet<_> = kernel::variants(&device.gpu.caps).into_iter().collect();
-    device
-        .gpu
-        .compiled()
-        .iter()
-        .filter(|variant| !listed.contains(variant))
-        .map(ToString::to_string)
-        .collect()
+    let compiled = device.gpu.pipelines.compiled().into_iter().map(|(variant, _)| variant);
+    compiled.filter(|variant| !listed.contains(variant)).map(|variant| variant.to_string()).collect()
 }
 
 /// The largest buffer that the device can bind.
@@ -56,7 +75,11 @@ pub fn binding_bytes(device: &Device) -> u64 {
 
 /// One way to run a convolution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ConvPlan(Plan);
+pub struct ConvPlan {
+    algorithm: Algorithm,
+    candidate: usize,
+    splits: usize,
+}
 
 impl ConvPlan {
     /// Every kernel that can run this convolution, which must be valid.
@@ -66,35 +89,59 @@ impl ConvPlan {
         conv: &Conv<N>,
         transposed: bool,
     ) -> Result<Vec<Self>> {
-        let shape = conv.shape(x, weights, if transposed { Mode::Transposed } else { Mode::Floor })?;
-        let problem = Problem { shape: &shape, bytes: x.dtype().is_byte() && weights.dtype().is_byte() };
-        let caps = &x.device().gpu.caps;
-        let plan = |algorithm: Algorithm| {
-            Self(Plan { algorithm, splits: algorithm.least_splits(caps, problem), explicit: false })
+        Ok(Self::for_shape(
+            x,
+            weights,
+            &conv.shape(x, weights, if transposed { Mode::Transposed } else { Mode::Floor })?,
+        ))
+    }
+
+    /// Every kernel that can multiply `a` by a batch of several matrices `b`.
+    pub fn all_for_batches(a: &Tensor, b: &Tensor) -> Result<Vec<Self>> {
+        let size = |from_end: usize| b.shape()[b.shape().len() - from_end];
+        Ok(Self::for_shape(
+            a,
+            b,
+            &ConvShape { matrices: 2, ..ConvShape::product(2, size(2), size(1), false)? },
+        ))
+    }
+
+    fn for_shape(x: &Tensor, weights: &Tensor, shape: &ConvShape) -> Vec<Self> {
+        let (problem, caps) = (Problem::new(shape, x.dtype(), weights.dtype()), &x.device().gpu.caps);
+        let plan = |(candidate, algorithm): (usize, Algorithm)| Self {
+            algorithm,
+            candidate,
+            splits: algorithm.least_splits(caps, problem),
         };
-        Ok(choice::candidates(caps, problem).into_iter().map(plan).collect())
+        choice::candidates(caps, problem).into_iter().enumerate().map(plan).collect()
     }
 
     /// The same kernel, with each sum split at least this many ways.
     pub fn split(self, splits: usize) -> Self {
-        Self(Plan { splits: splits.max(self.0.splits), ..self.0 })
+        Self { splits: splits.max(self.splits), ..self }
     }
 
     /// Pixels, channels and 16-byte chunks in the kernel's tile, if it has one.
     pub fn tile(self) -> Option<[usize; 3]> {
-        self.0.algorithm.tile()
+        self.algorithm.tile()
     }
 
     /// Makes `conv` run this way.
     pub fn force<const N: usize>(self, mut conv: Conv<N>) -> Conv<N> {
-        conv.choice = Choice::Forced(self.0);
+        conv.choice = Choice::Forced { candidate: self.candidate, splits: self.splits };
         conv
+    }
+
+    /// Makes a matrix product run this way.
+    pub fn force_product(self, mut options: Linear) -> Linear {
+        options.choice = Choice::Forced { candidate: self.candidate, splits: self.splits };
+        options
     }
 }
 
 impl fmt::Display for ConvPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.0.algorithm)?;
-        if self.0.splits > 1 { write!(f, " split {}", self.0.splits) } else { Ok(()) }
+        write!(f, "{}", self.algorithm)?;
+        if self.splits > 1 { write!(f, " split {}", self.splits) } else { Ok(()) }
     }
 }

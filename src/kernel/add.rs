@@ -1,4 +1,4 @@
-//! The residual addition.
+//! The addition of Q8 tensors in fixed point.
 
 use super::{
     array::{Array, Layout},
@@ -10,15 +10,13 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Dispatch, Gpu,
+        Dispatch, Stream,
         params::{Params as _, params},
         shader::{Code, Kernel, Variant, wgsl},
     },
     op::activation::Clamp,
 };
 
-static ADD: Kernel =
-    Kernel { name: "add", code: Code::Wgsl(&[wgsl!("add")]), inputs: 2, params: Params::block };
 static ADD_Q8: Kernel = Kernel {
     name: "add_q8",
     code: Code::Wgsl(&[wgsl!("exact"), wgsl!("add_common"), wgsl!("add_q8")]),
@@ -36,14 +34,6 @@ static PLAN: Kernel = Kernel {
 const PLAN_BYTES: u64 = 28;
 
 params! {
-    struct Params {
-        pushed quads: u32,
-        pushed low: f32,
-        pushed high: f32,
-    }
-}
-
-params! {
     struct Q8Params {
         pushed chunks: u32,
     }
@@ -57,21 +47,18 @@ params! {
 }
 
 pub(crate) fn variants() -> Vec<Variant> {
-    let plain = [DType::F32, DType::F16, DType::I32].map(|dtype| ADD.variant().element("y", dtype));
-    plain.into_iter().chain([ADD_Q8.variant(), PLAN.variant()]).collect()
+    vec![ADD_Q8.variant(), PLAN.variant()]
 }
 
-/// Adds floats or `i32` of one shape and type.
-pub(crate) fn add(gpu: &Gpu, a: &Array, b: &Array, Clamp { low, high }: Clamp) -> Result<Array> {
-    let [a, b, y] = operands(gpu, a, b, a.dtype)?;
-    let quads = y.quads();
-    let params = Params { quads: quads as u32, low, high };
-    y.fill(gpu, ADD.variant().element("y", a.dtype), params, &[&a.buffer, &b.buffer], workgroups_for(quads))
+/// Bounds bytes with one scale: a sum whose other term has scale 0.
+pub(crate) fn clamp_q8(stream: &Stream, x: &Array, clamp: Clamp) -> Result<Array> {
+    let nothing = x.clone().encoded(Some(Encoding::constant(stream, x.dtype, &[0.0], &[0])?));
+    add_q8(stream, x, &nothing, clamp, x.dtype, x.encoding_or_identity(stream)?)
 }
 
 /// Adds bytes of one shape, each with one scale, into bytes of `dtype`.
 pub(crate) fn add_q8(
-    gpu: &Gpu,
+    stream: &Stream,
     a: &Array,
     b: &Array,
     clamp: Clamp,
@@ -79,12 +66,13 @@ pub(crate) fn add_q8(
     encoding: Encoding,
 ) -> Result<Array> {
     let Clamp { low, high } = clamp;
-    let tables = [a.encoding_or_identity(gpu)?.table, b.encoding_or_identity(gpu)?.table];
-    let key = vec![tables[0].id(), tables[1].id(), low.to_bits().into(), high.to_bits().into()];
-    let plan = encoding.table.derived("add", key, || {
-        let (output, inputs) = (gpu.allocate(PLAN_BYTES)?, [&tables[0], &tables[1], &encoding.table]);
+    let tables = [a.encoding_or_identity(stream)?.table, b.encoding_or_identity(stream)?.table];
+    let (inputs, key) =
+        ([&tables[0], &tables[1], &encoding.table], vec![low.to_bits().into(), high.to_bits().into()]);
+    let plan = stream.derived("add", &[&encoding.table, &tables[0], &tables[1]], key, |stream| {
+        let output = stream.allocate(PLAN_BYTES)?;
         let params = PlanParams { low, high };
-        gpu.dispatch(Dispatch {
+        stream.dispatch(Dispatch {
             variant: PLAN.variant(),
             params,
             inputs: &inputs,
@@ -94,11 +82,11 @@ pub(crate) fn add_q8(
         Ok(output)
     })?;
 
-    let [a, b, y] = operands(gpu, a, b, dtype)?;
+    let [a, b, y] = operands(stream, a, b, dtype)?;
     let chunks = y.quads().div_ceil(4);
     let params = Q8Params { chunks: chunks as u32 };
     y.encoded(Some(encoding)).fill(
-        gpu,
+        stream,
         ADD_Q8.variant(),
         params,
         &[&a.buffer, &b.buffer, &plan],
@@ -107,11 +95,11 @@ pub(crate) fn add_q8(
 }
 
 /// Both inputs and the output in one layout: channels-last if either is, since a convolution is then near.
-fn operands(gpu: &Gpu, a: &Array, b: &Array, dtype: DType) -> Result<[Array; 3]> {
+fn operands(stream: &Stream, a: &Array, b: &Array, dtype: DType) -> Result<[Array; 3]> {
     let layout = if a.layout == b.layout { a.layout } else { Layout::ChannelsLast };
     Ok([
-        relayout(gpu, a, layout)?,
-        relayout(gpu, b, layout)?,
-        Array::allocate(gpu, a.shape.clone(), dtype, layout)?,
+        relayout(stream, a, layout)?,
+        relayout(stream, b, layout)?,
+        Array::allocate(stream, a.shape.clone(), dtype, layout)?,
     ])
 }

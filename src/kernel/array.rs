@@ -4,9 +4,10 @@ use std::{borrow::Cow, sync::Arc};
 
 use super::encoding::Encoding;
 use crate::{
-    dtype::{DType, Element},
+    dtype::DType,
     error::Result,
-    gpu::{Buffer, Dispatch, Gpu, params::Params, shader::Variant},
+    gpu::{Buffer, Dispatch, Stream, params::Params, shader::Variant},
+    op::{normalize::Rows, quant::Spread},
     shape::Shape,
 };
 
@@ -37,8 +38,9 @@ pub(crate) struct Array {
 
 impl Array {
     /// An array for a dispatch to [`fill`](Self::fill).
-    pub fn allocate(gpu: &Gpu, shape: Shape, dtype: DType, layout: Layout) -> Result<Self> {
-        let buffer = gpu.allocate(stored_elements(&shape, dtype, layout) * dtype.size_in_bytes() as u64)?;
+    pub fn allocate(stream: &Stream, shape: Shape, dtype: DType, layout: Layout) -> Result<Self> {
+        let buffer =
+            stream.allocate(stored_elements(&shape, dtype, layout) * dtype.size_in_bytes() as u64)?;
         Ok(Self { layout, ..Self::dense(buffer, shape, dtype) })
     }
 
@@ -47,18 +49,18 @@ impl Array {
     }
 
     /// `bytes` are row-major and little-endian.
-    pub fn upload(gpu: &Gpu, bytes: &[u8], shape: Shape, dtype: DType) -> Result<Self> {
+    pub fn upload(stream: &Stream, bytes: &[u8], shape: Shape, dtype: DType) -> Result<Self> {
         let mut bytes = Cow::Borrowed(bytes);
         if dtype == DType::U8 {
             flip_signs(bytes.to_mut());
         }
-        Ok(Self::dense(gpu.upload(&bytes)?, shape, dtype))
+        Ok(Self::dense(stream.upload(&bytes)?, shape, dtype))
     }
 
     /// Waits for a dense array, and returns it as `T`: its own type, or bytes.
-    pub fn read<T: Element>(&self, gpu: &Gpu) -> Result<Vec<T>> {
+    pub fn read<T: bytemuck::Pod>(&self, stream: &Stream) -> Result<Vec<T>> {
         let count = self.shape.elements() * self.dtype.size_in_bytes() / size_of::<T>();
-        let mut values = gpu.read::<T>(&self.buffer, count)?;
+        let mut values = stream.read::<T>(&self.buffer, count)?;
         if self.dtype == DType::U8 {
             flip_signs(bytemuck::cast_slice_mut(&mut values));
         }
@@ -68,14 +70,14 @@ impl Array {
     /// Queues the dispatch that computes this array.
     pub fn fill(
         mut self,
-        gpu: &Gpu,
+        stream: &Stream,
         variant: Variant,
         params: impl Params,
         inputs: &[&Buffer],
         workgroups: usize,
     ) -> Result<Self> {
         self.kernel =
-            Some(gpu.dispatch(Dispatch { variant, params, inputs, output: &self.buffer, workgroups })?);
+            Some(stream.dispatch(Dispatch { variant, params, inputs, output: &self.buffer, workgroups })?);
         Ok(self)
     }
 
@@ -83,19 +85,43 @@ impl Array {
         Self { encoding, ..self }
     }
 
+    /// An empty array that stands for an encoding.
+    pub fn carrier(dtype: DType, encoding: &Encoding) -> Result<Self> {
+        let encoding = Encoding { spread: Spread::default(), ..encoding.clone() };
+        Ok(Self::dense(encoding.table.clone(), Shape::new([0])?, dtype).encoded(Some(encoding)))
+    }
+
     /// The array's encoding, or for plain values the one that changes nothing.
-    pub fn encoding_or_identity(&self, gpu: &Gpu) -> Result<Encoding> {
-        self.encoding.clone().map_or_else(|| Encoding::identity(gpu, self.dtype), Ok)
+    pub fn encoding_or_identity(&self, stream: &Stream) -> Result<Encoding> {
+        self.encoding.clone().map_or_else(|| Encoding::identity(stream, self.dtype), Ok)
     }
 
     /// The axis that the scales vary along.
     pub fn quant_axis(&self) -> Option<usize> {
-        self.encoding.as_ref().and_then(|encoding| encoding.axis)
+        self.encoding.as_ref().and_then(|encoding| encoding.spread.axis)
     }
 
     /// The [`pitch`] that this array has, or would have, in [`Layout::ChannelsLast`].
     pub fn pitch(&self) -> usize {
         pitch(self.dtype, self.shape[1])
+    }
+
+    /// The elements in the buffer from one position to the next, along each axis.
+    pub fn strides(&self) -> Vec<usize> {
+        let stride = |axis: usize| match (self.layout, axis) {
+            (Layout::Dense, _) => self.shape.inner(axis),
+            (Layout::ChannelsLast, 1) => 1,
+            (Layout::ChannelsLast, _) => self.shape.inner(axis.max(1)) * self.pitch(),
+        };
+        (0..self.shape.len()).map(stride).collect()
+    }
+
+    /// The buffer as rows along an axis, which in a channels-last array is not that of the channels.
+    pub fn rows_along(&self, axis: usize) -> Rows {
+        let outer = (0..axis)
+            .filter(|&other| other != 1 || self.layout == Layout::Dense)
+            .map(|other| self.shape[other]);
+        Rows { outer: outer.product(), length: self.shape[axis], inner: self.strides()[axis] }
     }
 
     /// Quads in the buffer, padding included.

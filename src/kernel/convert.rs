@@ -4,6 +4,7 @@ use super::{
     FLOAT_TYPES, STORED_TYPES,
     array::{Array, Layout},
     encoding::Encoding,
+    map::map,
     relayout::relayout,
     workgroups_for,
 };
@@ -11,9 +12,13 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Gpu,
+        Stream,
         params::{Params as _, params},
         shader::{Code, Kernel, Variant, wgsl},
+    },
+    op::{
+        formula::{Argument, Formula, Map},
+        quant::Spread,
     },
 };
 
@@ -32,6 +37,7 @@ params! {
         pushed run: u32,
         pushed period: u32,
         pushed entries: u32,
+        pushed block: u32,
         pushed x_offset: i32,
         pushed y_offset: i32,
     }
@@ -50,43 +56,62 @@ pub(crate) fn variants() -> Vec<Variant> {
 }
 
 /// The values that `x` stands for, as `dtype`.
-pub(crate) fn cast(gpu: &Gpu, x: &Array, dtype: DType) -> Result<Array> {
+pub(crate) fn cast(stream: &Stream, x: &Array, dtype: DType) -> Result<Array> {
     match &x.encoding {
         None if x.dtype == dtype => Ok(x.clone()),
-        None => convert(gpu, x, dtype, None),
-        Some(encoding) if dtype.is_float() => convert(gpu, x, dtype, Some(encoding)),
-        Some(_) => cast(gpu, &cast(gpu, x, DType::F32)?, dtype),
+        None if dtype == DType::Bool => {
+            let mut formula = Formula::default();
+            formula.convert(Argument::Operand(0), x.dtype, dtype);
+            map(stream, &Map::new(formula, x.shape.clone()), &[x])
+        }
+        None => convert(stream, x, dtype, None),
+        Some(encoding) if dtype.is_float() => convert(stream, x, dtype, Some(encoding)),
+        Some(_) => cast(stream, &cast(stream, x, DType::F32)?, dtype),
     }
 }
 
 /// `x` if it holds floats, else the `f32` values that it stands for.
-pub(crate) fn to_float(gpu: &Gpu, x: &Array) -> Result<Array> {
-    cast(gpu, x, if x.dtype.is_float() { x.dtype } else { DType::F32 })
+pub(crate) fn to_float(stream: &Stream, x: &Array) -> Result<Array> {
+    cast(stream, x, if x.dtype.is_float() { x.dtype } else { DType::F32 })
 }
 
 /// A dense `f32` copy of a layer's constant, made once.
-pub(crate) fn constant_f32(gpu: &Gpu, x: &Array) -> Result<Array> {
-    let x = relayout(gpu, x, Layout::Dense)?;
+pub(crate) fn constant_f32(stream: &Stream, x: &Array) -> Result<Array> {
+    let x = relayout(stream, x, Layout::Dense)?;
     if x.dtype == DType::F32 {
         return Ok(x);
     }
-    let layout = x.quant_axis().map(|axis| x.shape.inner(axis) as u64);
-    let key = x.encoding.iter().map(|encoding| encoding.table.id()).chain(layout).collect();
-    let buffer = x.buffer.derived("f32", key, || Ok(cast(gpu, &x, DType::F32)?.buffer))?;
+    let Spread { axis, block } = x.encoding.as_ref().map(|encoding| encoding.spread).unwrap_or_default();
+    let key = axis
+        .iter()
+        .flat_map(|&axis| [x.shape[axis], x.shape.inner(axis)])
+        .chain(block)
+        .map(|size| size as u64)
+        .collect();
+    let sources: Vec<_> = x.encoding.iter().map(|encoding| &encoding.table).collect();
+    let buffer = stream.derived("f32", &[&[&x.buffer], &sources[..]].concat(), key, |stream| {
+        Ok(cast(stream, &x, DType::F32)?.buffer)
+    })?;
     Ok(Array::dense(buffer, x.shape, DType::F32))
 }
 
-pub(crate) fn quantize(gpu: &Gpu, x: &Array, dtype: DType, encoding: Encoding) -> Result<Array> {
-    Ok(convert(gpu, &to_float(gpu, x)?, dtype, Some(&encoding))?.encoded(Some(encoding)))
+pub(crate) fn quantize(stream: &Stream, x: &Array, dtype: DType, encoding: Encoding) -> Result<Array> {
+    Ok(convert(stream, &to_float(stream, x)?, dtype, Some(&encoding))?.encoded(Some(encoding)))
 }
 
-fn convert(gpu: &Gpu, x: &Array, dtype: DType, encoding: Option<&Encoding>) -> Result<Array> {
-    let axis = encoding.and_then(|encoding| encoding.axis);
-    let x = relayout(gpu, x, if axis.is_none_or(|axis| axis == 1) { x.layout } else { Layout::Dense })?;
-    let y = Array::allocate(gpu, x.shape.clone(), dtype, x.layout)?;
+fn convert(stream: &Stream, x: &Array, dtype: DType, encoding: Option<&Encoding>) -> Result<Array> {
+    let Spread { axis, block } = encoding.map(|encoding| encoding.spread).unwrap_or_default();
+    let x = relayout(
+        stream,
+        x,
+        if axis.is_none_or(|axis| axis == 1) && block.is_none() { x.layout } else { Layout::Dense },
+    )?;
+    let y = Array::allocate(stream, x.shape.clone(), dtype, x.layout)?;
     let entries = encoding.map_or(1, |encoding| encoding.entries);
     let [x_pitch, y_pitch, run, period] = match x.layout {
-        Layout::Dense => [1, 1, axis.map_or(1, |axis| x.shape.inner(axis)), entries],
+        Layout::Dense => {
+            [1, 1, axis.map_or(1, |axis| x.shape.inner(axis)), axis.map_or(1, |axis| x.shape[axis])]
+        }
         Layout::ChannelsLast => [x.pitch() / 4, y.pitch() / 4, 1, y.pitch()],
     };
     let quads = y.quads();
@@ -97,13 +122,14 @@ fn convert(gpu: &Gpu, x: &Array, dtype: DType, encoding: Option<&Encoding>) -> R
         run: run as u32,
         period: period as u32,
         entries: entries as u32,
+        block: block.unwrap_or(0) as u32,
         x_offset: x.dtype.storage_offset(),
         y_offset: dtype.storage_offset(),
     };
     // A cast ignores the table, so any buffer will do.
     let table = encoding.map_or(&x.buffer, |encoding| &encoding.table);
     y.fill(
-        gpu,
+        stream,
         variant(x.dtype, dtype, encoding.is_some()),
         params,
         &[&x.buffer, table],

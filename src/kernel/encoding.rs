@@ -1,9 +1,12 @@
 //! Scales and zero points, as kernels read them.
 
+use std::sync::Arc;
+
 use crate::{
     dtype::DType,
     error::Result,
     gpu::{Buffer, Gpu},
+    op::quant::Spread,
 };
 
 /// The size of `Encoding` in `wgsl/common.wgsl`.
@@ -14,24 +17,28 @@ pub(super) const ENTRY_BYTES: usize = 8;
 pub(crate) struct Encoding {
     pub table: Buffer,
     pub entries: usize,
-    /// The axis that the entries run along. `None` when one serves the whole tensor.
-    pub axis: Option<usize>,
+    pub spread: Spread,
     /// Whether the host knows every stored zero point to be 0.
     pub symmetric: bool,
+    /// The table's contents, if the host made it.
+    pub constants: Option<Arc<[[i32; 2]]>>,
 }
 
 impl Encoding {
     /// Equal constants share one table, so what is derived from it is found again.
     pub fn constant(gpu: &Gpu, dtype: DType, scales: &[f32], zero_points: &[i32]) -> Result<Self> {
         let entry = |(scale, zero): (&f32, &i32)| [scale.to_bits() as i32, zero - dtype.storage_offset()];
-        let entries: Vec<[i32; 2]> = scales.iter().zip(zero_points).map(entry).collect();
-        let table = gpu.constant(bytemuck::cast_slice(&entries))?;
-        Ok(Self {
-            table,
-            entries: entries.len(),
-            axis: None,
-            symmetric: entries.iter().all(|[_, zero]| *zero == 0),
-        })
+        let entries: Arc<[[i32; 2]]> = scales.iter().zip(zero_points).map(entry).collect();
+        let computed = Self::computed(
+            gpu.constant(bytemuck::cast_slice(&entries))?,
+            entries.len(),
+            entries.iter().all(|[_, zero]| *zero == 0),
+        );
+        Ok(Self { constants: Some(entries), ..computed })
+    }
+
+    pub fn computed(table: Buffer, entries: usize, symmetric: bool) -> Self {
+        Self { table, entries, spread: Spread::default(), symmetric, constants: None }
     }
 
     /// Values of `dtype` stand for themselves.
@@ -39,9 +46,31 @@ impl Encoding {
         Self::constant(gpu, dtype, &[1.0], &[0])
     }
 
-    /// Waits for the table, and returns its scales and its zero points as values of `dtype`.
-    pub fn read(&self, gpu: &Gpu, dtype: DType) -> Result<(Vec<f32>, Vec<i32>)> {
-        let entries = gpu.read::<[i32; 2]>(&self.table, self.entries)?.into_iter();
-        Ok(entries.map(|[scale, zero]| (f32::from_bits(scale as u32), zero + dtype.storage_offset())).unzip())
+    /// Whether the host can tell that both say the same.
+    pub fn equals(&self, other: &Self) -> bool {
+        let same_values = self.table.id() == other.table.id()
+            || (self.constants.is_some() && self.constants == other.constants);
+        same_values && self.spread == other.spread
     }
+
+    /// The scale, and the zero point as a value of `dtype`, if they are constants for the whole tensor.
+    pub fn scalar(&self, dtype: DType) -> Option<(f32, i32)> {
+        match self.constants.as_deref() {
+            Some(&[entry]) if self.spread.axis.is_none() => Some(decode(entry, dtype)),
+            _ => None,
+        }
+    }
+
+    /// The scales, and the zero points as values of `dtype`. Waits for them unless they are constants.
+    pub fn read(&self, gpu: &Gpu, dtype: DType) -> Result<(Vec<f32>, Vec<i32>)> {
+        let entries = self
+            .constants
+            .as_ref()
+            .map_or_else(|| gpu.read(&self.table, self.entries), |entries| Ok(entries.to_vec()))?;
+        Ok(entries.into_iter().map(|entry| decode(entry, dtype)).unzip())
+    }
+}
+
+fn decode([scale, zero]: [i32; 2], dtype: DType) -> (f32, i32) {
+    (f32::from_bits(scale as u32), zero + dtype.storage_offset())
 }

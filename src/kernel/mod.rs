@@ -1,22 +1,28 @@
 //! From checked operations to dispatches: layouts, the choice of kernel, and its parameters.
 
-pub(crate) mod add;
+mod add;
 pub(crate) mod array;
+mod concat;
 pub(crate) mod conv;
-pub(crate) mod convert;
+mod convert;
 pub(crate) mod encoding;
-pub(crate) mod normalize;
-pub(crate) mod patches;
-pub(crate) mod pool;
-pub(crate) mod quant;
-pub(crate) mod reduce;
+mod gather;
+mod map;
+mod normalize;
+mod patches;
+mod pool;
+mod quant;
+mod reduce;
 pub(crate) mod relayout;
+mod run;
+mod view;
 mod window;
 
 use crate::{
     dtype::DType,
     gpu::{Caps, shader::Variant},
 };
+pub(crate) use run::run;
 
 /// The workgroup size of every kernel that is not tiled: `WORKGROUP` in the shaders.
 const WORKGROUP: usize = 256;
@@ -31,7 +37,10 @@ const FLOAT_TYPES: [DType; 2] = [DType::F32, DType::F16];
 pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
     let plain = [
         add::variants,
+        concat::variants,
         convert::variants,
+        gather::variants,
+        map::variants,
         normalize::variants,
         patches::variants,
         pool::variants,

@@ -12,7 +12,7 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Gpu,
+        Stream,
         params::{Params as _, params},
         shader::{Code, Kernel, Variant, wgsl},
     },
@@ -86,13 +86,13 @@ pub(crate) struct Normalize<'a> {
     pub bias: Option<&'a Array>,
 }
 
-pub(crate) fn normalize(gpu: &Gpu, x: &Array, job: &Normalize<'_>) -> Result<Array> {
-    let x = relayout(gpu, &to_float(gpu, x)?, Layout::Dense)?;
+pub(crate) fn normalize(stream: &Stream, x: &Array, job: &Normalize<'_>) -> Result<Array> {
+    let x = relayout(stream, &to_float(stream, x)?, Layout::Dense)?;
     if x.shape.elements() == 0 {
         return Ok(x);
     }
     // The shader does not read what is absent, so any buffer stands in.
-    let affine = |array: Option<&Array>| array.map_or(Ok(x.clone()), |array| constant_f32(gpu, array));
+    let affine = |array: Option<&Array>| array.map_or(Ok(x.clone()), |array| constant_f32(stream, array));
     let (weight, bias) = (affine(job.weight)?.buffer, affine(job.bias)?.buffer);
     let Rows { outer, length, inner } = job.rows;
     let params = Params {
@@ -108,13 +108,17 @@ pub(crate) fn normalize(gpu: &Gpu, x: &Array, job: &Normalize<'_>) -> Result<Arr
 
     if let Some((lanes, held)) = team_for(length).filter(|_| inner == 1) {
         let aligned = length.is_multiple_of(4);
-        let y =
-            Array::allocate(gpu, x.shape.clone(), if aligned { x.dtype } else { DType::F32 }, Layout::Dense)?;
-        let variant = rows_variant(x.dtype, aligned, held, gpu.caps.subgroups);
+        let y = Array::allocate(
+            stream,
+            x.shape.clone(),
+            if aligned { x.dtype } else { DType::F32 },
+            Layout::Dense,
+        )?;
+        let variant = rows_variant(x.dtype, aligned, held, stream.caps.subgroups);
         let params = Params { lanes: lanes as u32, ..params };
         let y =
-            y.fill(gpu, variant, params, &[&x.buffer, &weight, &bias], outer.div_ceil(WORKGROUP / lanes))?;
-        return Ok(Array { kernel: y.kernel.clone(), ..cast(gpu, &y, x.dtype)? });
+            y.fill(stream, variant, params, &[&x.buffer, &weight, &bias], outer.div_ceil(WORKGROUP / lanes))?;
+        return Ok(Array { kernel: y.kernel.clone(), ..cast(stream, &y, x.dtype)? });
     }
 
     let reduction = match job.kind {
@@ -122,12 +126,12 @@ pub(crate) fn normalize(gpu: &Gpu, x: &Array, job: &Normalize<'_>) -> Result<Arr
         Normalization::Layer => Reduction::Variance,
         Normalization::Rms | Normalization::L2 => Reduction::L2Norm,
     };
-    let states = row_states(gpu, &x, reduction, job.rows)?;
-    let y = Array::allocate(gpu, x.shape.clone(), x.dtype, Layout::Dense)?;
+    let states = row_states(stream, &x, reduction, job.rows)?;
+    let y = Array::allocate(stream, x.shape.clone(), x.dtype, Layout::Dense)?;
     let across = inner.is_multiple_of(4);
     let invocations = if across { outer * length.div_ceil(RUN) * inner / 4 } else { y.quads() };
     y.fill(
-        gpu,
+        stream,
         apply_variant(x.dtype, across),
         params,
         &[&x.buffer, &weight, &bias, &states],

@@ -15,7 +15,7 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Gpu,
+        Stream,
         params::{Params as _, params},
         shader::{Code, Kernel, Variant, wgsl},
     },
@@ -74,34 +74,34 @@ pub(crate) fn variants() -> Vec<Variant> {
 
 /// The patches of `x`, which has at most one scale. Floats are quantized on the way if there is an `output`.
 pub(crate) fn im2col(
-    gpu: &Gpu,
+    stream: &Stream,
     x: &Array,
     shape: &PatchShape,
     output: Option<(DType, Encoding)>,
 ) -> Result<Array> {
     let (dtype, encoding) =
         output.map_or((x.dtype, x.encoding.clone()), |(dtype, encoding)| (dtype, Some(encoding)));
-    let y = Array::allocate(gpu, shape.matrix.clone(), dtype, Layout::Dense)?.encoded(encoding);
+    let y = Array::allocate(stream, shape.matrix.clone(), dtype, Layout::Dense)?.encoded(encoding);
     // Neighbours along a row of the result are neighbours in a row-major image.
-    let x = relayout(gpu, x, if shape.rows { x.layout } else { Layout::Dense })?;
+    let x = relayout(stream, x, if shape.rows { x.layout } else { Layout::Dense })?;
     let row_pitch = if shape.rows { shape.matrix[2] } else { 0 };
-    gather(gpu, &x, &shape.window, row_pitch, 0, y)
+    gather(stream, &x, &shape.window, row_pitch, 0, y)
 }
 
 /// The patches of some windows, as the channels of that many images of one pixel.
 pub(super) fn patches_as_pixels(
-    gpu: &Gpu,
+    stream: &Stream,
     x: &Array,
     window: &Window,
     windows: Range<usize>,
 ) -> Result<Array> {
     let shape = Shape::new([windows.len(), x.shape[1].saturating_mul(window.taps()), 1])?;
-    let y = Array::allocate(gpu, shape, x.dtype, Layout::ChannelsLast)?.encoded(x.encoding.clone());
-    gather(gpu, x, window, y.pitch(), windows.start, y)
+    let y = Array::allocate(stream, shape, x.dtype, Layout::ChannelsLast)?.encoded(x.encoding.clone());
+    gather(stream, x, window, y.pitch(), windows.start, y)
 }
 
 fn gather(
-    gpu: &Gpu,
+    stream: &Stream,
     x: &Array,
     window: &Window,
     row_pitch: usize,
@@ -120,16 +120,16 @@ fn gather(
     let aligned = row_pitch == 0 && window.output_pixels().is_multiple_of(4);
     let invocations =
         if aligned { y.quads() / window.taps() * window.taps().div_ceil(RUN) } else { y.quads() };
-    let (variant, table) = (im2col_variant(x.dtype, y.dtype, aligned), y.encoding_or_identity(gpu)?.table);
-    y.fill(gpu, variant, params, &[&x.buffer, &table], workgroups_for(invocations))
+    let (variant, table) = (im2col_variant(x.dtype, y.dtype, aligned), y.encoding_or_identity(stream)?.table);
+    y.fill(stream, variant, params, &[&x.buffer, &table], workgroups_for(invocations))
 }
 
 /// The image of patches that have at most one scale. Integers give `i32` in units of that scale.
-pub(crate) fn col2im(gpu: &Gpu, x: &Array, shape: &PatchShape) -> Result<Array> {
-    let x = relayout(gpu, x, Layout::Dense)?;
-    let encoding = x.encoding.as_ref().map(|encoding| without_zero_point(gpu, encoding)).transpose()?;
+pub(crate) fn col2im(stream: &Stream, x: &Array, shape: &PatchShape) -> Result<Array> {
+    let x = relayout(stream, x, Layout::Dense)?;
+    let encoding = x.encoding.as_ref().map(|encoding| without_zero_point(stream, encoding)).transpose()?;
     let dtype = if x.dtype.is_float() { x.dtype } else { DType::I32 };
-    let y = Array::allocate(gpu, shape.image.clone(), dtype, Layout::Dense)?.encoded(encoding);
+    let y = Array::allocate(stream, shape.image.clone(), dtype, Layout::Dense)?.encoded(encoding);
     let elements = shape.image.elements();
     let params = Col2imParams {
         window: WindowParams::with_every_axis(&shape.window, shape.image[0]),
@@ -137,6 +137,13 @@ pub(crate) fn col2im(gpu: &Gpu, x: &Array, shape: &PatchShape) -> Result<Array> 
         rows: shape.rows.into(),
         elements: elements as u32,
     };
-    let (table, words) = (x.encoding_or_identity(gpu)?.table, elements.div_ceil(4 / dtype.size_in_bytes()));
-    y.fill(gpu, COL2IM.variant().element("x", x.dtype), params, &[&x.buffer, &table], workgroups_for(words))
+    let (table, words) =
+        (x.encoding_or_identity(stream)?.table, elements.div_ceil(4 / dtype.size_in_bytes()));
+    y.fill(
+        stream,
+        COL2IM.variant().element("x", x.dtype),
+        params,
+        &[&x.buffer, &table],
+        workgroups_for(words),
+    )
 }

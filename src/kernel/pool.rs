@@ -11,7 +11,7 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Gpu,
+        Stream,
         params::{Params as _, UVec3, params},
         shader::{Code, Kernel, Variant, wgsl},
     },
@@ -41,18 +41,18 @@ pub(crate) fn variants() -> Vec<Variant> {
 
 /// Pools floats, or bytes with one scale. Bytes keep their type and encoding unless `output` gives others.
 pub(crate) fn pool(
-    gpu: &Gpu,
+    stream: &Stream,
     x: &Array,
     window: &Window,
     pooling: Pooling,
     output: Option<(DType, Encoding)>,
 ) -> Result<Array> {
-    let x = relayout(gpu, x, Layout::ChannelsLast)?;
+    let x = relayout(stream, x, Layout::ChannelsLast)?;
     let (dtype, encoding) =
         output.map_or((x.dtype, x.encoding.clone()), |(dtype, encoding)| (dtype, Some(encoding)));
     let shape = window.output_shape(x.shape[0], x.shape[1])?;
-    let y = Array::allocate(gpu, shape, dtype, Layout::ChannelsLast)?.encoded(encoding);
-    let tables = [x.encoding_or_identity(gpu)?.table, y.encoding_or_identity(gpu)?.table];
+    let y = Array::allocate(stream, shape, dtype, Layout::ChannelsLast)?.encoded(encoding);
+    let tables = [x.encoding_or_identity(stream)?.table, y.encoding_or_identity(stream)?.table];
     let params = Params {
         window: WindowParams::new(window, x.shape[0]),
         padded_size: per_axis(&window.axes, 1, |axis| {
@@ -64,7 +64,7 @@ pub(crate) fn pool(
     };
     let workgroups = workgroups_for(y.quads());
     y.fill(
-        gpu,
+        stream,
         POOL.variant().element("x", x.dtype),
         params,
         &[&x.buffer, &tables[0], &tables[1]],

@@ -12,7 +12,7 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Buffer, Dispatch, Gpu,
+        Buffer, Dispatch, Stream,
         params::{Params, params},
         shader::{Code, Kernel, Variant, wgsl},
     },
@@ -65,41 +65,45 @@ pub(crate) fn variants() -> Vec<Variant> {
 }
 
 /// Pairs `scales` with `zero_points`, of which there are as many or one.
-pub(crate) fn from_arrays(gpu: &Gpu, scales: &Array, zero_points: &Array) -> Result<Encoding> {
-    let (scales, zero_points) = (constant_f32(gpu, scales)?, relayout(gpu, zero_points, Layout::Dense)?);
+pub(crate) fn from_arrays(stream: &Stream, scales: &Array, zero_points: &Array) -> Result<Encoding> {
+    let (scales, zero_points) =
+        (constant_f32(stream, scales)?, relayout(stream, zero_points, Layout::Dense)?);
     let entries = scales.shape.elements();
-    let table = scales.buffer.derived("encoding", vec![zero_points.buffer.id()], || {
+    let table = stream.derived("encoding", &[&scales.buffer, &zero_points.buffer], Vec::new(), |stream| {
         let params =
             TableParams { entries: entries as u32, zero_stride: (zero_points.shape.elements() > 1).into() };
         let variant = TABLE.variant().element("z", zero_points.dtype);
-        write_table(gpu, variant, params, [&scales.buffer, &zero_points.buffer], entries)
+        write_table(stream, variant, params, [&scales.buffer, &zero_points.buffer], entries)
     })?;
-    Ok(Encoding { table, entries, axis: None, symmetric: false })
+    Ok(Encoding::computed(table, entries, false))
 }
 
 /// The scale of an encoding that has one, with zero point 0.
-pub(super) fn without_zero_point(gpu: &Gpu, encoding: &Encoding) -> Result<Encoding> {
+pub(super) fn without_zero_point(stream: &Stream, encoding: &Encoding) -> Result<Encoding> {
+    if let Some((scale, _)) = encoding.scalar(DType::I32) {
+        return Encoding::constant(stream, DType::I32, &[scale], &[0]);
+    }
     let scale = Array::dense(encoding.table.clone(), Shape::new([1])?, DType::F32);
-    let zero = Array::dense(gpu.constant(&[0; 4])?, Shape::new([1])?, DType::I32);
-    Ok(Encoding { symmetric: true, ..from_arrays(gpu, &scale, &zero)? })
+    let zero = Array::dense(stream.constant(&[0; 4])?, Shape::new([1])?, DType::I32);
+    Ok(Encoding { symmetric: true, ..from_arrays(stream, &scale, &zero)? })
 }
 
-/// The byte encoding that covers the floats of `x`: of each position along `axis`, or of all.
-pub(crate) fn fit(gpu: &Gpu, x: &Array, axis: Option<usize>, symmetric: bool) -> Result<Encoding> {
-    let [minima, maxima] = extremes(gpu, x, axis)?;
+/// The byte encoding that covers the floats of `x` over the `reduced` axes.
+pub(crate) fn fit(stream: &Stream, x: &Array, reduced: &[bool], symmetric: bool) -> Result<Encoding> {
+    let [minima, maxima] = extremes(stream, x, reduced)?;
     let entries = minima.shape.elements();
     let params = FitParams { entries: entries as u32, symmetric: symmetric.into() };
-    let table = write_table(gpu, FIT.variant(), params, [&minima.buffer, &maxima.buffer], entries)?;
-    Ok(Encoding { table, entries, axis, symmetric })
+    let table = write_table(stream, FIT.variant(), params, [&minima.buffer, &maxima.buffer], entries)?;
+    Ok(Encoding::computed(table, entries, symmetric))
 }
 
 /// The minimum and the maximum over `x` and the range `before`.
-pub(crate) fn widen_range(gpu: &Gpu, before: Option<&Array>, x: &Array) -> Result<Array> {
-    let [minimum, maximum] = extremes(gpu, &to_float(gpu, x)?, None)?;
+pub(crate) fn widen_range(stream: &Stream, before: Option<&Array>, x: &Array) -> Result<Array> {
+    let [minimum, maximum] = extremes(stream, &to_float(stream, x)?, &vec![true; x.shape.len()])?;
     let inputs = [&before.unwrap_or(&minimum).buffer, &minimum.buffer, &maximum.buffer];
     let params = RangeParams { continues: before.is_some().into() };
-    Array::allocate(gpu, Shape::new([2])?, DType::F32, Layout::Dense)?.fill(
-        gpu,
+    Array::allocate(stream, Shape::new([2])?, DType::F32, Layout::Dense)?.fill(
+        stream,
         RANGE.variant(),
         params,
         &inputs,
@@ -107,24 +111,24 @@ pub(crate) fn widen_range(gpu: &Gpu, before: Option<&Array>, x: &Array) -> Resul
     )
 }
 
-/// The `f32` minima and maxima of floats: of each position along `axis`, or of all.
-fn extremes(gpu: &Gpu, x: &Array, axis: Option<usize>) -> Result<[Array; 2]> {
-    let reduced: Vec<bool> = (0..x.shape.len()).map(|index| Some(index) != axis).collect();
-    let shape = Shape::new([axis.map_or(1, |axis| x.shape[axis])])?;
+/// The `f32` minima and maxima of floats over the `reduced` axes.
+fn extremes(stream: &Stream, x: &Array, reduced: &[bool]) -> Result<[Array; 2]> {
+    let kept = x.shape.iter().zip(reduced).filter(|(_, reduced)| !**reduced);
+    let shape = Shape::new([kept.map(|(size, _)| size).product()])?;
     let extreme =
-        |reduction| cast(gpu, &reduce(gpu, x, reduction, 0.0, &reduced, shape.clone())?, DType::F32);
+        |reduction| cast(stream, &reduce(stream, x, reduction, 0.0, reduced, shape.clone())?, DType::F32);
     Ok([extreme(Reduction::Min)?, extreme(Reduction::Max)?])
 }
 
 fn write_table(
-    gpu: &Gpu,
+    stream: &Stream,
     variant: Variant,
     params: impl Params,
     inputs: [&Buffer; 2],
     entries: usize,
 ) -> Result<Buffer> {
-    let table = gpu.allocate(entries as u64 * ENTRY_BYTES as u64)?;
-    gpu.dispatch(Dispatch {
+    let table = stream.allocate(entries as u64 * ENTRY_BYTES as u64)?;
+    stream.dispatch(Dispatch {
         variant,
         params,
         inputs: &inputs,

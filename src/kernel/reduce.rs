@@ -12,7 +12,7 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Buffer, Caps, Dispatch, Gpu,
+        Buffer, Caps, Dispatch, Stream,
         params::{Params as _, params},
         shader::{Code, File, Kernel, Variant, wgsl},
     },
@@ -138,7 +138,7 @@ pub(crate) fn variants() -> Vec<Variant> {
 
 /// Reduces the axes of `x` that are marked in `reduced` into a dense array of the given shape.
 pub(crate) fn reduce(
-    gpu: &Gpu,
+    stream: &Stream,
     x: &Array,
     reduction: Reduction,
     correction: f32,
@@ -147,33 +147,34 @@ pub(crate) fn reduce(
 ) -> Result<Array> {
     let dtype = reduction.result_type(x.dtype, x.encoding.is_some());
     if x.quant_axis().is_some() || (x.encoding.is_some() && x.dtype == DType::I32) {
-        return reduce(gpu, &cast(gpu, x, DType::F32)?, reduction, correction, reduced, shape);
+        return reduce(stream, &cast(stream, x, DType::F32)?, reduction, correction, reduced, shape);
     }
-    let (x, axes) = physical_axes(gpu, x, reduced, reduction)?;
+    let (x, axes) = physical_axes(stream, x, reduced, reduction)?;
     let count: usize = axes.iter().filter(|(_, reduced)| *reduced).map(|(size, _)| size).product();
-    if count == 0 && dtype.is_byte() {
+    if count == 0 && dtype.size_in_bytes() == 1 {
         // The shader's answer for nothing is the end of an i32's range.
-        let stored = if reduction == Reduction::Min { i8::MAX } else { i8::MIN };
-        return Ok(Array::dense(gpu.upload(&vec![stored as u8; shape.elements()])?, shape, dtype));
+        let (least, most) = if dtype == DType::Bool { (0, 1) } else { (i8::MIN, i8::MAX) };
+        let stored = if reduction == Reduction::Min { most } else { least };
+        return Ok(Array::dense(stream.upload(&vec![stored as u8; shape.elements()])?, shape, dtype));
     }
 
     let computed = if dtype.is_float() { DType::F32 } else { DType::I32 };
     let job = Job { x: &x, reduction, correction, count, computed };
-    let (buffer, kernel) = job.run(gpu, axes, true)?;
-    let y = cast(gpu, &Array::dense(buffer, shape, computed), dtype)?;
+    let (buffer, kernel) = job.run(stream, axes, true)?;
+    let y = cast(stream, &Array::dense(buffer, shape, computed), dtype)?;
     Ok(Array { kernel: Some(kernel), ..y })
 }
 
 /// The unfinished state of each row of dense floats, as the fold of `reduction` defines it.
-pub(super) fn row_states(gpu: &Gpu, x: &Array, reduction: Reduction, rows: Rows) -> Result<Buffer> {
+pub(super) fn row_states(stream: &Stream, x: &Array, reduction: Reduction, rows: Rows) -> Result<Buffer> {
     let job = Job { x, reduction, correction: 0.0, count: rows.length, computed: DType::F32 };
-    Ok(job.run(gpu, vec![(rows.outer, false), (rows.length, true), (rows.inner, false)], false)?.0)
+    Ok(job.run(stream, vec![(rows.outer, false), (rows.length, true), (rows.inner, false)], false)?.0)
 }
 
 /// The axes of `x` in the order that they are stored, each with its size and whether it is reduced.
 /// A channels-last array is read as it is where that gives the results in the same order.
 fn physical_axes(
-    gpu: &Gpu,
+    stream: &Stream,
     x: &Array,
     reduced: &[bool],
     reduction: Reduction,
@@ -188,7 +189,7 @@ fn physical_axes(
             return Ok((x.clone(), axes));
         }
     }
-    Ok((relayout(gpu, x, Layout::Dense)?, axes))
+    Ok((relayout(stream, x, Layout::Dense)?, axes))
 }
 
 struct Job<'a> {
@@ -202,9 +203,9 @@ struct Job<'a> {
 
 impl Job<'_> {
     /// Returns the results, or unless `finish` the last states, and the name of the first pass.
-    fn run(&self, gpu: &Gpu, axes: Vec<(usize, bool)>, finish: bool) -> Result<(Buffer, Arc<str>)> {
+    fn run(&self, stream: &Stream, axes: Vec<(usize, bool)>, finish: bool) -> Result<(Buffer, Arc<str>)> {
         let fold = Fold::of(self.reduction, self.x.dtype);
-        let table = self.x.encoding_or_identity(gpu)?.table;
+        let table = self.x.encoding_or_identity(stream)?.table;
         let mut runs = runs(axes);
         let (mut input, mut first_kernel) = (self.x.buffer.clone(), None);
         loop {
@@ -214,11 +215,11 @@ impl Job<'_> {
                 reduced.clone().max_by_key(|&index| runs[index].size).expect("`runs` has a reduced run");
             let sizes: Vec<usize> = runs.iter().map(|run| run.size).collect();
             let rows = Rows::along(&sizes, index..index + 1);
-            let pass = Pass::plan(&gpu.caps, rows, first_kernel.is_none());
+            let pass = Pass::plan(&stream.caps, rows, first_kernel.is_none());
             let last = pass.splits == 1 && reduced.count() == 1;
 
             let outputs = rows.outer as u64 * pass.splits as u64 * rows.inner as u64;
-            let output = gpu.allocate(outputs * if last && finish { 4 } else { fold.definition().1 })?;
+            let output = stream.allocate(outputs * if last && finish { 4 } else { fold.definition().1 })?;
             let teams = rows.outer * pass.splits * pass.columns;
             let params = Params {
                 teams: teams as u32,
@@ -233,13 +234,13 @@ impl Job<'_> {
                 correction: self.correction,
                 reduction: self.reduction as u32,
             };
-            let kernel = gpu.dispatch(Dispatch {
+            let kernel = stream.dispatch(Dispatch {
                 variant: variant(
                     fold,
                     [self.x.dtype, self.computed],
                     pass.source,
                     last && finish,
-                    gpu.caps.subgroups,
+                    stream.caps.subgroups,
                 ),
                 params,
                 inputs: &[&input, &table],

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     error::Result,
     gpu::{
-        Gpu,
+        Stream,
         params::{Params as _, params},
         shader::{Code, Kernel, Variant, wgsl},
     },
@@ -41,14 +41,14 @@ pub(crate) fn variants() -> Vec<Variant> {
 }
 
 /// The same values in `layout`. The copy stays with the original, so a second consumer finds it made.
-pub(crate) fn relayout(gpu: &Gpu, x: &Array, layout: Layout) -> Result<Array> {
+pub(crate) fn relayout(stream: &Stream, x: &Array, layout: Layout) -> Result<Array> {
     if x.layout == layout || (x.shape.inner(1) == 1 && x.pitch() == x.shape[1]) {
         return Ok(Array { layout, ..x.clone() });
     }
     let (channels, pixels, element_bytes) = (x.shape[1], x.shape.inner(1), x.dtype.size_in_bytes());
-    let key = vec![layout as u64, channels as u64, pixels as u64];
-    let buffer = x.buffer.derived("relayout", key, || {
-        let y = Array::allocate(gpu, x.shape.clone(), x.dtype, layout)?;
+    let key = vec![layout as u64, channels as u64, pixels as u64, x.pitch() as u64];
+    let buffer = stream.derived("relayout", &[&x.buffer], key, |stream| {
+        let y = Array::allocate(stream, x.shape.clone(), x.dtype, layout)?;
         let words = y.quads() * element_bytes;
         let params = Params {
             words: words as u32,
@@ -57,7 +57,8 @@ pub(crate) fn relayout(gpu: &Gpu, x: &Array, layout: Layout) -> Result<Array> {
             channels: channels as u32,
             pitch: x.pitch() as u32,
         };
-        Ok(y.fill(gpu, variant(element_bytes, layout), params, &[&x.buffer], workgroups_for(words))?.buffer)
+        Ok(y.fill(stream, variant(element_bytes, layout), params, &[&x.buffer], workgroups_for(words))?
+            .buffer)
     })?;
     Ok(Array { buffer, layout, ..x.clone() })
 }

@@ -1,7 +1,7 @@
 //! A sliding window as the shaders' `Window`.
 
 use crate::{
-    gpu::params::{UVec3, params},
+    gpu::params::{UVec, UVec3, params},
     op::window::{Axis, Mode, Window},
 };
 
@@ -53,5 +53,5 @@ impl WindowParams {
 /// One value for each axis, innermost first, and `absent` for the axes that the window lacks.
 pub(super) fn per_axis(axes: &[Axis], absent: u32, value: impl Fn(&Axis) -> usize) -> UVec3 {
     let mut values = axes.iter().rev().map(|axis| value(axis) as u32);
-    UVec3(std::array::from_fn(|_| values.next().unwrap_or(absent)))
+    UVec(std::array::from_fn(|_| values.next().unwrap_or(absent)))
 }

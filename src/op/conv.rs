@@ -1,7 +1,12 @@
-//! The shapes of a convolution.
+//! Convolution, and the matrix products that are its pointwise case.
 
-use super::window::{Mode, Slide, Window};
+use super::{
+    activation::Clamp,
+    quant::Spread,
+    window::{Mode, Slide, Window},
+};
 use crate::{
+    dtype::DType,
     error::{Result, ensure},
     shape::Shape,
 };
@@ -17,6 +22,59 @@ pub enum ConvAlgorithm {
     Im2col,
 }
 
+/// A checked convolution. Its operands are at the positions that the constants give.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ConvOp {
+    pub shape: ConvShape,
+    /// For a matrix product, the shape of the result. Each row of the input and of the result is one pixel.
+    pub rows: Option<Shape>,
+    pub clamp: Clamp,
+    /// The type of the convolution's own result.
+    pub dtype: DType,
+    pub tail: Tail,
+    pub choice: Choice,
+}
+
+impl ConvOp {
+    pub const INPUT: usize = 0;
+    pub const WEIGHTS: usize = 1;
+    pub const BIAS: usize = 2;
+    /// The carrier of the convolution's own result, if that is Q8.
+    pub const OUTPUT: usize = 3;
+    pub const RESIDUAL: usize = 4;
+    /// The carrier of the tail's result, if that is Q8.
+    pub const LAST: usize = 5;
+    pub const OPERANDS: usize = 6;
+}
+
+/// What the kernel goes on to do with its own result, in place of a second kernel. It rounds that result first,
+/// so the bytes are the same either way.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Tail {
+    None,
+    /// Adds Q8 to Q8 or `f32` to `f32`, and bounds the sum.
+    Add(Clamp),
+    /// Quantizes `f32`.
+    Quantize,
+}
+
+/// How far the caller has settled which kernel runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Choice {
+    Among(ConvAlgorithm),
+    #[cfg(feature = "__internals")]
+    Forced {
+        candidate: usize,
+        splits: usize,
+    },
+}
+
+impl Default for Choice {
+    fn default() -> Self {
+        Self::Among(ConvAlgorithm::Auto)
+    }
+}
+
 /// A convolution whose input, weights and options agree.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ConvShape {
@@ -30,6 +88,8 @@ pub(crate) struct ConvShape {
     pub output: Shape,
     /// How many taps of the weights' own kernel im2col has turned into input channels.
     pub unfolded_taps: usize,
+    /// Sets of weights. In a batched matrix product, each serves an equal share of the batch.
+    pub matrices: usize,
 }
 
 impl ConvShape {
@@ -56,7 +116,16 @@ impl ConvShape {
             group_in * groups
         );
         let output = window.output_shape(input[0], group_out * groups)?;
-        Ok(Self { batch: input[0], groups, group_in, group_out, window, output, unfolded_taps: 1 })
+        Ok(Self {
+            batch: input[0],
+            groups,
+            group_in,
+            group_out,
+            window,
+            output,
+            unfolded_taps: 1,
+            matrices: 1,
+        })
     }
 
     /// The pointwise convolution that gives this many of the output's pixels from their patches.
@@ -70,6 +139,16 @@ impl ConvShape {
             unfolded_taps: self.window.taps(),
             ..*self
         })
+    }
+
+    /// The product of `rows` rows and weights `[outputs, inputs]`, or if `transposed` `[inputs, outputs]`.
+    pub fn product(rows: usize, inputs: usize, outputs: usize, transposed: bool) -> Result<Self> {
+        let (weights, mode) = if transposed {
+            ([inputs, outputs, 1], Mode::Transposed)
+        } else {
+            ([outputs, inputs, 1], Mode::Floor)
+        };
+        Self::new(&Shape::new([rows, inputs, 1])?, &Shape::new(weights)?, &[Slide::UNIT], 1, mode)
     }
 
     pub fn is_transposed(&self) -> bool {
@@ -90,9 +169,14 @@ impl ConvShape {
         self.group_in * self.window.taps()
     }
 
-    /// The axis of the weights that per-channel scales run along.
-    pub fn filter_axis(&self) -> usize {
-        usize::from(self.is_transposed())
+    /// The axis of the weights that per-channel scales run along, given how many axes they have.
+    pub fn filter_axis(&self, rank: usize) -> usize {
+        if self.matrices > 1 { rank - 2 } else { usize::from(self.is_transposed()) }
+    }
+
+    /// Whether weights with these scales can be multiplied as integers, and scaled afterwards.
+    pub fn keeps_integers(&self, spread: Spread, rank: usize) -> bool {
+        spread.block.is_none() && spread.axis.is_none_or(|axis| axis == self.filter_axis(rank))
     }
 
     pub fn check_bias(&self, bias: &Shape) -> Result<()> {

@@ -25,19 +25,40 @@ pub(crate) fn check_values(dtype: DType, scales: &[f32], zero_points: &[i32]) ->
     Ok(())
 }
 
-/// Checks that `count` scales cover a tensor: one in all, or one for each position along `axis`.
-pub(crate) fn resolve_axis(shape: &Shape, axis: Option<isize>, count: usize) -> Result<Option<usize>> {
-    let Some(axis) = axis else {
-        ensure!(count == 1, "{count} scales need an axis to run along");
-        return Ok(None);
-    };
-    let axis = shape.axis(axis)?;
-    ensure!(
-        count == shape[axis],
-        "{count} scales for the {} positions on axis {axis} of {shape:?}",
-        shape[axis]
-    );
-    Ok(Some(axis))
+/// Which elements of a tensor each scale serves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Spread {
+    /// The axis that the scales run along. `None` when one serves the whole tensor.
+    pub axis: Option<usize>,
+    /// If set, this many neighbours along the axis share a scale, and the other axes share none.
+    pub block: Option<usize>,
+}
+
+impl Spread {
+    /// Checks that `count` scales cover a tensor.
+    pub fn new(shape: &Shape, axis: Option<isize>, block: Option<usize>, count: usize) -> Result<Self> {
+        let Some(axis) = axis else {
+            ensure!(block.is_none(), "blocks of scales need an axis to run along");
+            ensure!(count == 1, "{count} scales need an axis to run along");
+            return Ok(Self::default());
+        };
+        let axis = shape.axis(axis)?;
+        let Some(size) = block else {
+            ensure!(
+                count == shape[axis],
+                "{count} scales for the {} positions on axis {axis} of {shape:?}",
+                shape[axis]
+            );
+            return Ok(Self { axis: Some(axis), block });
+        };
+        ensure!(size > 0, "the block size is 0, and must be at least 1");
+        let blocks = shape.with(axis, shape[axis].div_ceil(size))?;
+        ensure!(
+            count == blocks.elements(),
+            "{count} scales for the {blocks:?} blocks of {size} on axis {axis} of {shape:?}"
+        );
+        Ok(Self { axis: Some(axis), block: Some(size.min(shape[axis].max(1))) })
+    }
 }
 
 /// The scale and zero point that spread `min..=max`, widened to hold zero, over a byte type.
@@ -50,6 +71,12 @@ pub(crate) fn fit_range(dtype: DType, min: f32, max: f32) -> Result<(f32, i32)> 
     let scale = if step.is_normal() { step } else { 1.0 };
     let zero_point = (-min / scale).round_ties_even().min(255.0) as i32;
     Ok((scale, zero_point - 128 + dtype.storage_offset()))
+}
+
+/// One byte, as `quantize_i8` in `wgsl/exact.wgsl` gives it.
+pub(crate) fn quantize_value(real: f32, dtype: DType, (scale, zero_point): (f32, i32)) -> i32 {
+    let offset = dtype.storage_offset();
+    ((real / scale).round_ties_even() as i32).saturating_add(zero_point).clamp(offset - 128, offset + 127)
 }
 
 pub(crate) fn check_byte(dtype: DType) -> Result<()> {

@@ -1,17 +1,13 @@
-//! Addition.
+//! The addition of a residual connection.
 
 use super::{
     Tensor,
-    epilogue::{Epilogue, Output, activation_options},
+    elementwise::Expression,
+    epilogue::{Epilogue, activation_options},
 };
 use crate::{
-    dtype::DType,
-    error::{Result, ensure},
-    kernel::{
-        add::{add, add_q8},
-        array::Array,
-        convert::{cast, quantize},
-    },
+    error::{Result, during},
+    op::{Op, activation::Clamp, formula::Function, view::broadcast_shape},
 };
 
 /// The options of [`Tensor::add_with`].
@@ -31,15 +27,6 @@ impl Add {
 }
 
 impl Tensor {
-    /// Adds a tensor of the same shape. Two tensors of `f16`, or of plain `i32`, keep their type, and `i32`
-    /// wraps. All others give `f32`.
-    ///
-    /// # Errors
-    /// If the shapes differ.
-    pub fn add(&self, other: &Self) -> Result<Self> {
-        self.add_with(other, &Add::new())
-    }
-
     /// [`add`](Self::add) with an activation or a quantized result: a residual connection.
     ///
     /// Two Q8 tensors with one scale each are added into Q8 in fixed point, so the bytes are the same on every
@@ -56,24 +43,30 @@ impl Tensor {
     /// ```
     ///
     /// # Errors
-    /// If the shapes differ, or if the bounds or the output's quantization are not valid.
+    /// If the shapes do not broadcast, or if the bounds or the output's quantization are not valid.
     pub fn add_with(&self, other: &Self, options: &Add) -> Result<Self> {
-        self.apply("add", |gpu, a| {
-            let b = self.operand("the other operand", other)?;
-            ensure!(a.shape == b.shape, "shapes {:?} and {:?} differ", a.shape, b.shape);
-            let clamp = options.epilogue.clamp.checked()?;
-            let add_as = |dtype| add(gpu, &cast(gpu, a, dtype)?, &cast(gpu, b, dtype)?, clamp);
-
-            let Output::Quantized(quant) = &options.epilogue.output else {
-                let plain = |x: &Array| x.dtype == a.dtype && !x.dtype.is_byte() && x.encoding.is_none();
-                return add_as(if plain(a) && plain(b) { a.dtype } else { DType::F32 });
-            };
-            let (dtype, encoding) = quant.for_output(self)?;
-            if [a, b].iter().all(|x| x.dtype.is_byte() && x.quant_axis().is_none()) {
-                add_q8(gpu, a, b, clamp, dtype, encoding)
-            } else {
-                quantize(gpu, &add_as(DType::F32)?, dtype, encoding)
+        during("add", || {
+            let (clamp, other) =
+                (options.epilogue.clamp.checked()?, self.operand("the other operand", other)?);
+            let carrier = options.epilogue.output.carrier(self)?;
+            if carrier.is_some() && self.is_q8() && other.is_q8() {
+                let shape = broadcast_shape(&[self.shape(), other.shape()])?;
+                return Self::apply(
+                    Op::AddQ8(clamp),
+                    &[
+                        Some(&self.broadcast_to(&*shape)?),
+                        Some(&other.broadcast_to(&*shape)?),
+                        carrier.as_ref(),
+                    ],
+                );
             }
+
+            let mut expression = Expression::new(self);
+            let (sum, dtype) = expression.arithmetic(Function::Add, &[self.into(), other.into()])?;
+            if clamp != Clamp::NONE {
+                expression.formula.clamp(sum, clamp, dtype);
+            }
+            expression.evaluate()?.quantized_by(carrier)
         })
     }
 }

@@ -4,7 +4,7 @@ use super::{Tensor, quant::Quant};
 use crate::{
     dtype::DType,
     error::{Result, bail, during},
-    kernel::quant::widen_range,
+    op::Op,
 };
 
 /// Tracks the minimum and maximum of an activation over sample inputs, to choose its quantization.
@@ -37,10 +37,10 @@ impl Calibrator {
     /// # Errors
     /// If `x` is on another device than the earlier samples.
     pub fn observe(&mut self, x: &Tensor) -> Result<()> {
-        self.range = Some(x.apply("Calibrator::observe", |gpu, array| {
+        self.range = Some(during("Calibrator::observe", || {
             let before =
                 self.range.as_ref().map(|range| x.operand("the earlier samples", range)).transpose()?;
-            widen_range(gpu, before, array)
+            Tensor::apply(Op::Range, &[Some(x), before])
         })?);
         Ok(())
     }

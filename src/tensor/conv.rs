@@ -2,20 +2,13 @@
 
 use super::{
     Tensor,
-    epilogue::{Epilogue, Output, weighted_options},
+    epilogue::{Epilogue, check_scales, weighted_options},
     slide::slide_options,
 };
 use crate::{
-    dtype::DType,
-    error::{Result, ensure},
-    gpu::Gpu,
-    kernel::{
-        array::Array,
-        conv::{Convolution, choice::Choice, convolve},
-        convert::{quantize, to_float},
-    },
+    error::{Result, during},
     op::{
-        conv::{ConvAlgorithm, ConvShape},
+        conv::{Choice, ConvAlgorithm, ConvShape},
         window::{Mode, PerAxis, Slide},
     },
 };
@@ -90,7 +83,7 @@ impl Tensor {
     /// | float | Q8 or float | `f32` | the input's type |
     /// | Q8 | float | `f32` | `f32` |
     ///
-    /// Q8 weights have one scale, or one for each output channel. From Q8 to Q8 the result is exactly
+    /// Q8 weights have one scale, or one for each output channel; those with blocks count as floats. From Q8 to Q8 the result is exactly
     ///
     /// ```text
     /// sum = saturating_add(SUM (x - zx) * (w - zw), bias)
@@ -161,96 +154,10 @@ impl Tensor {
         conv: &Conv<N>,
         mode: Mode,
     ) -> Result<Self> {
-        self.apply(operation, |gpu, x| {
+        during(operation, || {
             let shape = conv.shape(self, weights, mode)?;
-            self.weighted_sum(
-                gpu,
-                x,
-                self.operand("the weights", weights)?,
-                &shape,
-                &conv.epilogue,
-                conv.choice,
-            )
+            check_scales(self, weights, &shape)?;
+            conv.epilogue.after(self, weights, shape, None, conv.choice)
         })
     }
-
-    /// Checks the types of a convolution of `x`, which is this tensor or a view of it, and runs it.
-    pub(super) fn weighted_sum(
-        &self,
-        gpu: &Gpu,
-        x: &Array,
-        weights: &Array,
-        shape: &ConvShape,
-        epilogue: &Epilogue,
-        choice: Choice,
-    ) -> Result<Array> {
-        for (name, array) in [("input", x), ("weights", weights)] {
-            ensure!(array.dtype != DType::I32, "{name} must be f32, f16, i8 or u8, not i32");
-        }
-        if let Some(axis) = weights.quant_axis() {
-            let expected = shape.filter_axis();
-            ensure!(
-                axis == expected,
-                "the weights' scales run along axis {axis}, but output channels are on axis {expected}"
-            );
-        }
-        let bytes = x.dtype.is_byte() && weights.dtype.is_byte();
-        if let Some(encoding) = x.encoding.as_ref().filter(|_| bytes) {
-            ensure!(
-                encoding.entries == 1,
-                "the input has {} scales, but integer sums need one; dequantize it",
-                encoding.entries
-            );
-        }
-        let bias = epilogue.bias.as_ref().map(|bias| self.operand("the bias", bias)).transpose()?;
-        if let Some(bias) = bias {
-            shape.check_bias(&bias.shape)?;
-            check_bias_type(bias, bytes)?;
-        }
-        let clamp = epilogue.clamp.checked()?;
-
-        let float = if x.dtype.is_float() { x.dtype } else { DType::F32 };
-        let (dtype, encoding) = match &epilogue.output {
-            Output::Float => (float, None),
-            &Output::Plain(dtype) => {
-                ensure!(!dtype.is_byte(), "an output of {dtype} needs a scale; give it with `output`");
-                ensure!(
-                    dtype.is_float() || bytes,
-                    "an i32 output needs Q8 operands, not {} and {}",
-                    x.dtype,
-                    weights.dtype
-                );
-                (dtype, None)
-            }
-            Output::Quantized(quant) => {
-                quant.for_output(self).map(|(dtype, encoding)| (dtype, Some(encoding)))?
-            }
-        };
-        if bytes {
-            return convolve(gpu, &Convolution { shape, x, weights, bias, clamp, dtype, encoding, choice });
-        }
-
-        let (x, unquantized) = (&to_float(gpu, x)?, if encoding.is_some() { DType::F32 } else { dtype });
-        let y = convolve(
-            gpu,
-            &Convolution { shape, x, weights, bias, clamp, dtype: unquantized, encoding: None, choice },
-        )?;
-        match encoding {
-            Some(encoding) => Ok(Array { kernel: y.kernel.clone(), ..quantize(gpu, &y, dtype, encoding)? }),
-            None => Ok(y),
-        }
-    }
-}
-
-fn check_bias_type(bias: &Array, bytes: bool) -> Result<()> {
-    if !bias.dtype.is_float() {
-        ensure!(bias.dtype == DType::I32, "the bias must be f32, f16 or i32, not {}", bias.dtype);
-        ensure!(bytes, "an i32 bias needs Q8 input and weights; give this one as floats");
-        ensure!(
-            bias.encoding.is_none(),
-            "the bias has scales of its own; `dequantize` it, or use `without_quant` if they are the input's \
-             scale times the weights'"
-        );
-    }
-    Ok(())
 }

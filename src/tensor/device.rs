@@ -1,10 +1,10 @@
 //! Opening a device, and asking it about itself.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
-    error::{Result, during},
-    gpu::{Gpu, Options, Path, Specialization},
+    error::{Result, during, ensure},
+    gpu::{CacheFolder, Gpu, Options, Path, Specialization},
 };
 
 /// A GPU, with its queue of pending work, its pipelines and its pool of buffers.
@@ -29,6 +29,7 @@ impl Device {
     /// | `WGPU_BACKEND` | Considers only these backends: a list of `vulkan`, `metal`, `dx12` and `gl`. |
     /// | `WGPU_ADAPTER_NAME` | Considers only adapters whose name contains this, in any case. |
     /// | `TENSOR8_PATH` | Caps the [`Path`] at `portable`, `wgsl` or `native`. |
+    /// | `TENSOR8_CACHE` | The folder of the pipeline cache, or `off`. |
     ///
     /// # Errors
     /// If no adapter matches, if it fails to open, or if `TENSOR8_PATH` names no path.
@@ -69,6 +70,17 @@ impl Device {
         during("synchronize", || self.gpu.finish())
     }
 
+    /// Waits until the specialized pipelines that earlier work asked for have taken over, and the pipeline
+    /// cache is saved. See [`Specialization::Background`].
+    pub fn settle(&self) {
+        self.gpu.pipelines.settle();
+    }
+
+    /// Whether [`settle`](Self::settle) has no pipeline left to wait for.
+    pub fn is_settled(&self) -> bool {
+        self.gpu.pipelines.is_settled()
+    }
+
     /// Runs `work`, waits for it, and returns how long the GPU spent on it by its own clock.
     ///
     /// Uploads, compilation and the host's time are not counted. Work that other threads queue meanwhile is.
@@ -77,8 +89,22 @@ impl Device {
     /// If `work` fails, if the adapter has no timestamps, or if the device is already being timed.
     pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<Duration> {
         let mut outcome = Ok(());
-        let elapsed = during("time", || self.gpu.time(|| outcome = work()));
+        let elapsed = self.gpu.time(|| outcome = work());
+        let elapsed = during("time", || elapsed);
         outcome.and(elapsed)
+    }
+
+    /// `things` are what must be on one device.
+    pub(crate) fn check_same(&self, things: &str, other: &Self) -> Result<()> {
+        ensure!(
+            self == other,
+            "{things} are on two devices: {} ({}) and {} ({}), each from its own `Device::new`",
+            self.adapter_name(),
+            self.path(),
+            other.adapter_name(),
+            other.path()
+        );
+        Ok(())
     }
 }
 
@@ -133,6 +159,20 @@ impl DeviceBuilder {
     /// Sets when kernels are compiled for a layer's geometry.
     pub fn specialization(mut self, specialization: Specialization) -> Self {
         self.options.specialization = specialization;
+        self
+    }
+
+    /// Keeps the driver's compiled pipelines in this folder, in place of `TENSOR8_CACHE` or the default:
+    /// `tensor8` in the platform's cache folder. Only Vulkan has such a cache. One that is damaged, another
+    /// driver's or read-only is never an error.
+    pub fn cache_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.cache = CacheFolder::At(folder.into());
+        self
+    }
+
+    /// Neither reads nor writes a pipeline cache.
+    pub fn no_cache(mut self) -> Self {
+        self.options.cache = CacheFolder::None;
         self
     }
 

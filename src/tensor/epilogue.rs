@@ -1,7 +1,16 @@
 //! The options for what an operation does to its result before storing it.
 
 use super::{Tensor, quant::Quant};
-use crate::{dtype::DType, op::activation::Clamp};
+use crate::{
+    dtype::DType,
+    error::{Result, ensure},
+    op::{
+        Op,
+        activation::Clamp,
+        conv::{Choice, ConvOp, ConvShape, Tail},
+    },
+    shape::Shape,
+};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Epilogue {
@@ -17,6 +26,107 @@ pub(super) enum Output {
     Float,
     Plain(DType),
     Quantized(Quant),
+}
+
+impl Epilogue {
+    /// Checks the types of a convolution or a matrix product that ends in this epilogue, and applies it.
+    pub fn after(
+        &self,
+        x: &Tensor,
+        weights: &Tensor,
+        shape: ConvShape,
+        rows: Option<Shape>,
+        choice: Choice,
+    ) -> Result<Tensor> {
+        for (name, dtype) in [("input", x.dtype()), ("weights", x.operand("the weights", weights)?.dtype())] {
+            ensure!(dtype.is_float() || dtype.is_byte(), "{name} must be f32, f16, i8 or u8, not {dtype}");
+        }
+        let spread = weights.array.encoding.as_ref().map(|encoding| encoding.spread).unwrap_or_default();
+        let bytes = x.dtype().is_byte()
+            && weights.dtype().is_byte()
+            && shape.keeps_integers(spread, weights.shape().len());
+        if let Some(bias) = &self.bias {
+            shape.check_bias(&x.operand("the bias", bias)?.array.shape)?;
+            check_bias_type(bias, bytes)?;
+        }
+
+        let mut conv =
+            ConvOp { shape, rows, clamp: self.clamp.checked()?, dtype: DType::F32, tail: Tail::None, choice };
+        let (mut operands, carrier) = ([None; ConvOp::OPERANDS], self.output.carrier(x)?);
+        (operands[ConvOp::INPUT], operands[ConvOp::WEIGHTS], operands[ConvOp::BIAS]) =
+            (Some(x), Some(weights), self.bias.as_ref());
+        match &self.output {
+            Output::Float => conv.dtype = if x.dtype().is_float() { x.dtype() } else { DType::F32 },
+            &Output::Plain(dtype) => {
+                ensure!(
+                    dtype.size_in_bytes() > 1,
+                    "an output of {dtype} needs a scale; give it with `output`"
+                );
+                ensure!(
+                    dtype.is_float() || bytes,
+                    "an i32 output needs Q8 operands, not {} and {}",
+                    x.dtype(),
+                    weights.dtype()
+                );
+                conv.dtype = dtype;
+            }
+            Output::Quantized(quant) if bytes => {
+                (conv.dtype, operands[ConvOp::OUTPUT]) = (quant.dtype(), carrier.as_ref())
+            }
+            Output::Quantized(_) => (conv.tail, operands[ConvOp::LAST]) = (Tail::Quantize, carrier.as_ref()),
+        }
+        Tensor::apply(Op::Conv(Box::new(conv)), &operands)
+    }
+}
+
+impl Output {
+    pub fn carrier(&self, x: &Tensor) -> Result<Option<Tensor>> {
+        match self {
+            Self::Quantized(quant) => quant.for_output(x).map(Some),
+            Self::Float | Self::Plain(_) => Ok(None),
+        }
+    }
+}
+
+/// In a layer, scales along another axis than the output channels' are far more often a slip than a wish.
+pub(super) fn check_scales(x: &Tensor, weights: &Tensor, shape: &ConvShape) -> Result<()> {
+    let Some(spread) = weights
+        .array
+        .encoding
+        .as_ref()
+        .map(|encoding| encoding.spread)
+        .or(weights.dtype().is_byte().then(Default::default))
+    else {
+        return Ok(());
+    };
+    let expected = shape.filter_axis(weights.shape().len());
+    if let Some(axis) = spread.axis.filter(|_| spread.block.is_none()) {
+        ensure!(
+            axis == expected,
+            "the weights' scales run along axis {axis}, but output channels are on axis {expected}"
+        );
+    }
+    if let Some(encoding) = x.array.encoding.as_ref().filter(|_| spread.block.is_none()) {
+        ensure!(
+            encoding.entries == 1,
+            "the input has {} scales, but integer sums need one; dequantize it",
+            encoding.entries
+        );
+    }
+    Ok(())
+}
+
+fn check_bias_type(bias: &Tensor, bytes: bool) -> Result<()> {
+    if !bias.dtype().is_float() {
+        ensure!(bias.dtype() == DType::I32, "the bias must be f32, f16 or i32, not {}", bias.dtype());
+        ensure!(bytes, "an i32 bias needs Q8 input and weights; give this one as floats");
+        ensure!(
+            bias.array.encoding.is_none(),
+            "the bias has scales of its own; `dequantize` it, or use `without_quant` if they are the input's \
+             scale times the weights'"
+        );
+    }
+    Ok(())
 }
 
 /// The builder methods of every type that has an `epilogue`.

@@ -1,31 +1,40 @@
-//! The public types and methods. Each checks its arguments with `op` and hands the work to `kernel`.
+//! The public types and methods. Each checks its arguments and comes down to operations of [`Op`].
 
 pub(crate) mod add;
+pub(crate) mod arrange;
 pub(crate) mod calibrate;
 pub(crate) mod conv;
 pub(crate) mod device;
+pub(crate) mod elementwise;
 mod epilogue;
-pub(crate) mod linear;
+pub(crate) mod matmul;
 pub(crate) mod normalize;
 pub(crate) mod patches;
 pub(crate) mod pool;
+pub(crate) mod program;
 pub(crate) mod quant;
+mod quantize;
 mod reduce;
+pub(crate) mod resize;
 mod slide;
+pub(crate) mod spec;
+mod trace;
 
 use std::{fmt, sync::Arc};
 
 use device::Device;
+use trace::Traced;
 
 use crate::{
     dtype::{DType, Element},
-    error::{Result, bail, during, ensure},
-    gpu::Gpu,
+    error::{Result, current_operation, during, ensure},
+    gpu::{Mode, Stream},
     kernel::{
+        self,
         array::{Array, Layout},
-        convert::cast,
         relayout::relayout,
     },
+    op::Op,
     shape::Shape,
 };
 
@@ -34,6 +43,9 @@ use crate::{
 /// Clones share the data. Operations queue their work and return at once; [`to_vec`](Self::to_vec) waits.
 /// Besides the errors that each lists, any operation fails if its tensors are on different devices, if a
 /// result is too large for the device, or if the device is lost.
+///
+/// While a [`Program`](crate::Program) is traced, a tensor may stand for one of its values. The same methods
+/// then record themselves, and reading is an error.
 ///
 /// ```
 /// # use tensor8::{Device, Tensor};
@@ -46,6 +58,10 @@ use crate::{
 pub struct Tensor {
     device: Device,
     array: Arc<Array>,
+    /// Set within a trace, where the array's buffers are placeholders.
+    traced: Option<Traced>,
+    /// For one uploaded element, its bits as a formula computes on them.
+    scalar: Option<u32>,
 }
 
 impl Tensor {
@@ -62,13 +78,24 @@ impl Tensor {
     pub(crate) fn from_bytes(device: &Device, bytes: &[u8], shape: &[usize], dtype: DType) -> Result<Self> {
         let (shape, count) = (Shape::new(shape)?, bytes.len() / dtype.size_in_bytes());
         ensure!(shape.elements() == count, "shape {shape:?} holds {} values, not {count}", shape.elements());
-        Ok(Self { device: device.clone(), array: Arc::new(Array::upload(&device.gpu, bytes, shape, dtype)?) })
+        let array = Array::upload(&Stream::new(&device.gpu, Mode::Now), bytes, shape, dtype)?;
+        let scalar = (count == 1).then(|| match dtype {
+            DType::F32 | DType::I32 => bytemuck::pod_read_unaligned(bytes),
+            DType::F16 => bytemuck::pod_read_unaligned::<half::f16>(bytes).to_f32().to_bits(),
+            DType::I8 => i32::from(bytes[0] as i8) as u32,
+            DType::U8 | DType::Bool => bytes[0].into(),
+        });
+        Ok(Self { scalar, ..Self::new(device, array) })
+    }
+
+    fn new(device: &Device, array: Array) -> Self {
+        Self { device: device.clone(), array: Arc::new(array), traced: None, scalar: None }
     }
 
     /// Waits for the values and returns them row-major. A quantized tensor gives its integers.
     ///
     /// # Errors
-    /// If `T` is not the tensor's type.
+    /// If `T` is not the tensor's type, or if the tensor stands for a value in a trace.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         during("to_vec", || {
             let (held, wanted) = (self.dtype(), T::DTYPE);
@@ -76,13 +103,14 @@ impl Tensor {
                 held == wanted,
                 "the tensor holds {held}, not {wanted}; `cast` or `dequantize` converts it"
             );
-            self.read()
+            self.read().map(T::from_stored)
         })
     }
 
     /// The values as `T`: the tensor's own type, or bytes.
-    pub(crate) fn read<T: Element>(&self) -> Result<Vec<T>> {
-        relayout(&self.device.gpu, &self.array, Layout::Dense)?.read(&self.device.gpu)
+    pub(crate) fn read<T: bytemuck::Pod>(&self) -> Result<Vec<T>> {
+        let stream = Stream::new(&self.device.gpu, Mode::Now);
+        relayout(&stream, &self.array, Layout::Dense)?.read(&stream)
     }
 
     /// The size of each axis.
@@ -106,18 +134,17 @@ impl Tensor {
         self.array.kernel.as_deref()
     }
 
-    /// The same values, in row-major order, under another shape.
-    ///
-    /// # Errors
-    /// If the number of elements differs, or if scales run along an axis that the new shape splits or joins.
-    pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        self.apply("reshape", |gpu, x| reshape(gpu, x, Shape::new(shape.as_ref())?))
+    /// Gives a traced tensor a name, which a [`Profile`](crate::Profile) shows. Outside a trace it does nothing.
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        self.traced.iter().for_each(|traced| traced.set_name(name));
+        self
     }
 
     /// The values as another type. A quantized tensor converts the reals that it stands for.
     ///
     /// As with Rust's `as`, a float becomes an integer by rounding toward zero and saturating, NaN becomes 0,
-    /// and an integer wraps. Devices may differ by one unit in rounding to `f16`, and beyond its range.
+    /// and an integer wraps. All but zero is `true`. Devices may differ by one unit in rounding to `f16`, and beyond its range.
     ///
     /// ```
     /// # use tensor8::{DType, Device, Tensor};
@@ -127,62 +154,53 @@ impl Tensor {
     /// # Ok::<(), tensor8::Error>(())
     /// ```
     pub fn cast(&self, dtype: DType) -> Result<Self> {
-        self.apply("cast", |gpu, x| cast(gpu, x, dtype))
+        during("cast", || Self::apply(Op::Cast(dtype), &[Some(self)]))
     }
 
-    /// Runs `operation` on this tensor's data.
-    fn apply(
-        &self,
-        operation: &'static str,
-        body: impl FnOnce(&Gpu, &Array) -> Result<Array>,
-    ) -> Result<Self> {
-        let array = during(operation, || body(&self.device.gpu, &self.array))?;
-        Ok(Self { device: self.device.clone(), array: Arc::new(array) })
+    /// Runs an operation, or records it if an operand is traced. A recorded one still goes through its kernels,
+    /// which gives its result's shape and its errors just as they would be.
+    fn apply(op: Op, operands: &[Option<&Self>]) -> Result<Self> {
+        let device = &operands[0].expect("every operation has a first operand").device;
+        let tape =
+            operands.iter().flatten().find_map(|operand| operand.traced.as_ref()).map(|traced| &traced.tape);
+        let stream = Stream::new(&device.gpu, if tape.is_some() { Mode::Rehearse } else { Mode::Now });
+        let array = kernel::run(
+            &stream,
+            &op,
+            &operands.iter().map(|operand| operand.map(|x| &*x.array)).collect::<Vec<_>>(),
+        )?;
+        let traced = tape.map(|tape| tape.record(current_operation(), op, operands, &array)).transpose()?;
+        Ok(Self { traced, ..Self::new(device, array) })
     }
 
-    /// The data of another operand, which must be on this tensor's device.
-    fn operand<'a>(&self, name: &str, other: &'a Self) -> Result<&'a Array> {
-        self.check_device(name, &other.device)?;
-        Ok(&other.array)
+    /// Checks that another operand is on this tensor's device.
+    fn operand<'a>(&self, name: &str, other: &'a Self) -> Result<&'a Self> {
+        if self.device != other.device {
+            self.device.check_same(&format!("the input and {name}"), &other.device)?;
+        }
+        Ok(other)
     }
 
-    fn check_device(&self, name: &str, other: &Device) -> Result<()> {
-        ensure!(
-            self.device == *other,
-            "the input and {name} are on two devices: {} ({}) and {} ({}), each from its own `Device::new`",
-            self.device.adapter_name(),
-            self.device.path(),
-            other.adapter_name(),
-            other.path()
-        );
-        Ok(())
+    /// Whether this is bytes with at most one scale, as the integer kernels take them.
+    fn is_q8(&self) -> bool {
+        self.dtype().is_byte() && self.array.quant_axis().is_none()
     }
-}
 
-fn reshape(gpu: &Gpu, x: &Array, shape: Shape) -> Result<Array> {
-    let (before, after) = (x.shape.elements(), shape.elements());
-    ensure!(before == after, "shape {:?} holds {before} values, but {shape:?} holds {after}", x.shape);
-    if shape == x.shape {
-        return Ok(x.clone());
+    /// This tensor if it holds floats, else the `f32` that it stands for.
+    fn to_float(&self) -> Result<Self> {
+        if self.dtype().is_float() { Ok(self.clone()) } else { self.dequantize() }
     }
-    let mut y = relayout(gpu, x, Layout::Dense)?;
-    if let Some(old) = y.encoding.as_mut().and_then(|encoding| encoding.axis.as_mut()) {
-        let survives = |&new: &usize| shape[new] == x.shape[*old] && shape.inner(new) == x.shape.inner(*old);
-        let Some(new) = (0..shape.len()).find(survives) else {
-            bail!(
-                InvalidArgument,
-                "scales run along axis {old} of {:?}, which {shape:?} does not keep",
-                x.shape
-            );
-        };
-        *old = new;
+
+    /// This tensor, or the `f32` that it stands for if its scales run along an axis.
+    fn with_one_scale(&self) -> Result<Self> {
+        if self.array.quant_axis().is_some() { self.dequantize() } else { Ok(self.clone()) }
     }
-    Ok(Array { shape, ..y })
 }
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quantized = if self.array.encoding.is_some() { "quantized " } else { "" };
-        write!(f, "Tensor({quantized}{} {:?})", self.dtype(), self.shape())
+        let traced = if self.traced.is_some() { "traced " } else { "" };
+        write!(f, "Tensor({traced}{quantized}{} {:?})", self.dtype(), self.shape())
     }
 }

@@ -2,9 +2,11 @@
 
 use super::Tensor;
 use crate::{
-    error::{Result, ensure},
-    kernel::normalize::{Normalize, normalize},
-    op::normalize::{Normalization, Rows, check_affine, check_epsilon},
+    error::{Result, during, ensure},
+    op::{
+        Op,
+        normalize::{Normalization, Rows, check_affine, check_epsilon},
+    },
 };
 
 /// The options of [`Tensor::layer_norm`] and [`Tensor::rms_norm`].
@@ -115,16 +117,18 @@ impl Tensor {
         axis: isize,
         epsilon: f32,
     ) -> Result<Self> {
-        self.apply(operation, |gpu, x| {
+        during(operation, || {
+            let x = &self.array;
             check_epsilon(epsilon)?;
             let axis = x.shape.axis(axis)?;
             let rows = Rows::along(&x.shape, axis..axis + 1);
-            normalize(gpu, x, &Normalize { kind, rows, epsilon, weight: None, bias: None })
+            Self::apply(Op::Normalize { kind, rows, epsilon }, &[Some(self)])
         })
     }
 
     fn normalize_last(&self, operation: &'static str, kind: Normalization, norm: &Norm) -> Result<Self> {
-        self.apply(operation, |gpu, x| {
+        during(operation, || {
+            let x = &self.array;
             let (rank, count) = (x.shape.len(), norm.last_axes);
             ensure!(
                 (1..=rank).contains(&count),
@@ -132,15 +136,16 @@ impl Tensor {
                 x.shape
             );
             check_epsilon(norm.epsilon)?;
-            let [weight, bias] =
-                [("the weight", &norm.weight), ("the bias", &norm.bias)].map(|(name, tensor)| {
-                    let array = tensor.as_ref().map(|tensor| self.operand(name, tensor)).transpose()?;
-                    array
-                        .map_or(Ok(()), |array| check_affine(name, &array.shape, &x.shape[rank - count..]))
-                        .map(|()| array)
-                });
+            for (name, tensor) in [("the weight", &norm.weight), ("the bias", &norm.bias)] {
+                if let Some(tensor) = tensor {
+                    check_affine(name, &self.operand(name, tensor)?.array.shape, &x.shape[rank - count..])?;
+                }
+            }
             let rows = Rows::along(&x.shape, rank - count..rank);
-            normalize(gpu, x, &Normalize { kind, rows, epsilon: norm.epsilon, weight: weight?, bias: bias? })
+            Self::apply(
+                Op::Normalize { kind, rows, epsilon: norm.epsilon },
+                &[Some(self), norm.weight.as_ref(), norm.bias.as_ref()],
+            )
         })
     }
 }

@@ -2,12 +2,9 @@
 
 use super::{Tensor, quant::Quant, slide::slide_options};
 use crate::{
-    error::Result,
-    kernel::{
-        convert::{quantize, to_float},
-        patches::{col2im, im2col},
-    },
+    error::{Result, during},
     op::{
+        Op,
         patches::PatchShape,
         window::{PerAxis, Slide},
     },
@@ -71,11 +68,12 @@ impl Tensor {
     /// If the input has the wrong rank, if a size in the options is zero, or if a window is larger than the
     /// padded input.
     pub fn im2col<const N: usize>(&self, patches: &Patches<N>) -> Result<Self> {
-        self.apply("im2col", |gpu, x| {
-            let shape = PatchShape::of_image(&x.shape, &patches.kernel, &patches.slides, patches.rows)?;
-            let output = patches.output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
-            let x = if output.is_some() || x.quant_axis().is_some() { &to_float(gpu, x)? } else { x };
-            im2col(gpu, x, &shape, output)
+        during("im2col", || {
+            let shape =
+                PatchShape::of_image(&self.array.shape, &patches.kernel, &patches.slides, patches.rows)?;
+            let carrier = patches.output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
+            let x = if carrier.is_some() { self.to_float()? } else { self.with_one_scale()? };
+            Self::apply(Op::Im2col(shape), &[Some(&x), carrier.as_ref()])
         })
     }
 
@@ -99,16 +97,11 @@ impl Tensor {
     /// If the input is not the matrix that `im2col` would make of such an image, or if over 16,384 windows
     /// overlap on one pixel.
     pub fn col2im<const N: usize>(&self, size: impl PerAxis<N>, patches: &Patches<N>) -> Result<Self> {
-        self.apply("col2im", |gpu, x| {
+        during("col2im", || {
             let Patches { kernel, slides, rows, output } = patches;
-            let shape = PatchShape::of_matrix(&x.shape, &size.per_axis(), kernel, slides, *rows)?;
-            let output = output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
-            let x = if x.quant_axis().is_some() { &to_float(gpu, x)? } else { x };
-            let y = col2im(gpu, x, &shape)?;
-            match output {
-                Some((dtype, encoding)) => quantize(gpu, &y, dtype, encoding),
-                None => Ok(y),
-            }
+            let shape = PatchShape::of_matrix(&self.array.shape, &size.per_axis(), kernel, slides, *rows)?;
+            let carrier = output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
+            Self::apply(Op::Col2im(shape), &[Some(&self.with_one_scale()?)])?.quantized_by(carrier)
         })
     }
 }

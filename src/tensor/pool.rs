@@ -2,12 +2,9 @@
 
 use super::{Tensor, quant::Quant, slide::slide_options};
 use crate::{
-    error::{Result, ensure},
-    kernel::{
-        convert::{quantize, to_float},
-        pool::pool,
-    },
+    error::{Result, during, ensure},
     op::{
+        Op,
         pool::{Pooling, window},
         window::{Mode, PerAxis, Slide},
     },
@@ -113,22 +110,21 @@ impl Tensor {
         options: &Pool<N>,
         pooling: Pooling,
     ) -> Result<Self> {
-        self.apply(operation, |gpu, x| {
+        during(operation, || {
             ensure!(
-                x.dtype.is_float() || x.dtype.is_byte(),
+                self.dtype().is_float() || self.dtype().is_byte(),
                 "input must be f32, f16, i8 or u8, not {}",
-                x.dtype
+                self.dtype()
             );
-            let window = window(&x.shape, &options.kernel, &options.slides, options.mode)?;
-            let output = options.output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
-            if x.dtype.is_byte() && x.quant_axis().is_none() {
-                return pool(gpu, x, &window, pooling, output);
+            let op = Op::Pool {
+                window: window(&self.array.shape, &options.kernel, &options.slides, options.mode)?,
+                pooling,
+            };
+            let carrier = options.output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
+            if self.is_q8() {
+                return Self::apply(op, &[Some(self), carrier.as_ref()]);
             }
-            let y = pool(gpu, &to_float(gpu, x)?, &window, pooling, None)?;
-            match output {
-                Some((dtype, encoding)) => quantize(gpu, &y, dtype, encoding),
-                None => Ok(y),
-            }
+            Self::apply(op, &[Some(&self.to_float()?)])?.quantized_by(carrier)
         })
     }
 }

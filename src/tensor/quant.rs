@@ -1,30 +1,28 @@
-//! Quantization: the type that describes it, and the methods that apply it.
+//! The description of a quantization.
 
 use std::{fmt, sync::Arc};
 
-use super::{Tensor, device::Device};
+use super::Tensor;
 use crate::{
     dtype::DType,
     error::{Result, during, ensure},
-    gpu::Gpu,
-    kernel::{
-        array::Array,
-        convert::{cast, quantize, to_float},
-        encoding::Encoding,
-        quant::{fit, from_arrays},
+    kernel::{array::Array, encoding::Encoding},
+    op::{
+        Op,
+        quant::{Spread, check_byte, check_values, fit_range},
     },
-    op::quant::{check_byte, check_values, fit_range, resolve_axis},
 };
 
 /// How integers encode reals: `q` stands for `(q - zero_point) * scale`.
 ///
-/// One scale and zero point serve a whole tensor, or there is one for each position along an axis. They are
+/// One scale and zero point serve a whole tensor, or there is one for each position or block along an axis. They are
 /// constants, or tensors that never leave the GPU. The operation that uses a `Quant` checks it: constant
 /// scales must be positive and finite, and zero points must fit the type.
 #[derive(Clone)]
 pub struct Quant {
     dtype: DType,
     axis: Option<isize>,
+    block: Option<usize>,
     values: Values,
 }
 
@@ -38,11 +36,8 @@ enum Values {
         scales: Tensor,
         zero_points: Tensor,
     },
-    /// Taken from a quantized tensor.
-    Table {
-        device: Device,
-        encoding: Encoding,
-    },
+    /// Those of this tensor.
+    Of(Tensor),
 }
 
 impl Quant {
@@ -72,13 +67,21 @@ impl Quant {
     /// mean nothing, and does no other harm.
     pub fn from_tensors(scale: &Tensor, zero_point: &Tensor) -> Self {
         let values = Values::Tensors { scales: scale.clone(), zero_points: zero_point.clone() };
-        Self { dtype: zero_point.dtype(), axis: None, values }
+        Self { dtype: zero_point.dtype(), axis: None, block: None, values }
     }
 
     /// As [`from_tensors`](Self::from_tensors), with a scale for each position along `axis`, and as many zero
     /// points or one.
     pub fn from_tensors_per_axis(axis: isize, scales: &Tensor, zero_points: &Tensor) -> Self {
         Self { axis: Some(axis), ..Self::from_tensors(scales, zero_points) }
+    }
+
+    /// Makes the scales of an axis serve blocks, as in ONNX: `size` neighbours along the axis share one, and each
+    /// position on the other axes has its own. They are listed row-major, in the tensor's shape with that axis
+    /// divided by `size` and rounded up. Layers multiply blocked weights as `f32`, and keep that copy.
+    #[must_use]
+    pub fn blocks(self, size: usize) -> Self {
+        Self { block: Some(size), ..self }
     }
 
     /// The `i8` or `u8` encoding that spreads `min..=max` over all 256 values, as ONNX's
@@ -95,8 +98,22 @@ impl Quant {
         Self {
             dtype,
             axis,
+            block: None,
             values: Values::Constants { scales: scales.into(), zero_points: zero_points.into() },
         }
+    }
+
+    pub(super) fn of(x: &Tensor) -> Option<Self> {
+        let encoding = x.array.encoding.as_ref()?;
+        // A carrier does not keep the values alive. Scales that a trace computes get theirs when they are used.
+        let carrier = Array::carrier(x.dtype(), encoding).ok().filter(|_| !encoding.table.is_placeholder());
+        let values = Values::Of(carrier.map_or_else(|| x.clone(), |carrier| Tensor::new(&x.device, carrier)));
+        Some(Self {
+            dtype: x.dtype(),
+            axis: encoding.spread.axis.map(|axis| axis as isize),
+            block: encoding.spread.block,
+            values,
+        })
     }
 
     /// The type of the integers.
@@ -107,6 +124,11 @@ impl Quant {
     /// The axis that the scales run along, if there is more than one for the tensor.
     pub fn axis(&self) -> Option<isize> {
         self.axis
+    }
+
+    /// The size of the [`blocks`](Self::blocks), if there are any.
+    pub fn block_size(&self) -> Option<usize> {
+        self.block
     }
 
     /// The scales. Waits for the GPU unless they were given as constants.
@@ -122,162 +144,66 @@ impl Quant {
     pub(crate) fn read(&self) -> Result<(Vec<f32>, Vec<i32>)> {
         match &self.values {
             Values::Constants { scales, zero_points } => Ok((scales.to_vec(), zero_points.to_vec())),
-            Values::Table { device, encoding } => encoding.read(&device.gpu, self.dtype),
-            Values::Tensors { scales, .. } => self.table(scales)?.read(&scales.device.gpu, self.dtype),
+            Values::Of(x) | Values::Tensors { scales: x, .. } => {
+                encoding_of(&self.carrier(x)?).read(&x.device.gpu, self.dtype)
+            }
         }
     }
 
-    /// The encoding for a tensor of the shape and on the device of `x`.
-    fn encoding(&self, x: &Tensor) -> Result<Encoding> {
-        let encoding = self.table(x)?;
-        Ok(Encoding { axis: resolve_axis(&x.array.shape, self.axis, encoding.entries)?, ..encoding })
+    /// The carrier for a tensor of the shape and on the device of `x`, and how its scales cover that.
+    pub(super) fn for_tensor(&self, x: &Tensor) -> Result<(Tensor, Spread)> {
+        let carrier = self.carrier(x)?;
+        let spread = Spread::new(&x.array.shape, self.axis, self.block, encoding_of(&carrier).entries)?;
+        Ok((carrier, spread))
     }
 
-    /// The type and encoding for the result of an operation on `x`: bytes, with one scale.
-    pub(super) fn for_output(&self, x: &Tensor) -> Result<(DType, Encoding)> {
-        check_byte(self.dtype)?;
-        let encoding = self.table(x)?;
-        ensure!(encoding.entries == 1, "the output takes one scale, not {}", encoding.entries);
-        Ok((self.dtype, encoding))
+    /// The carrier for the result of an operation on `x`: bytes, with one scale.
+    pub(super) fn for_output(&self, x: &Tensor) -> Result<Tensor> {
+        let carrier = check_byte(self.dtype).and_then(|()| self.carrier(x))?;
+        let entries = encoding_of(&carrier).entries;
+        ensure!(entries == 1, "the output takes one scale, not {entries}");
+        Ok(carrier)
     }
 
     /// The checked values on the device of `x`, not yet tied to an axis.
-    fn table(&self, x: &Tensor) -> Result<Encoding> {
-        let gpu = &x.device.gpu;
+    fn carrier(&self, x: &Tensor) -> Result<Tensor> {
         match &self.values {
             Values::Constants { scales, zero_points } => {
                 check_values(self.dtype, scales, zero_points)?;
-                Encoding::constant(gpu, self.dtype, scales, zero_points)
+                let encoding = Encoding::constant(&x.device.gpu, self.dtype, scales, zero_points)?;
+                Ok(Tensor::new(&x.device, Array::carrier(self.dtype, &encoding)?))
             }
-            Values::Table { device, encoding } => {
-                x.check_device("the quantization", device)?;
-                Ok(Encoding { axis: None, ..encoding.clone() })
-            }
+            Values::Of(other) => Tensor::apply(Op::CarrierOf, &[Some(x.operand("the quantization", other)?)]),
             Values::Tensors { scales, zero_points } => {
-                let (scales, zero_points) =
-                    (x.operand("the scale", scales)?, x.operand("the zero point", zero_points)?);
-                ensure!(scales.dtype.is_float(), "scales are f32 or f16, not {}", scales.dtype);
+                let operands = [x.operand("the scale", scales)?, x.operand("the zero point", zero_points)?];
+                ensure!(scales.dtype().is_float(), "scales are f32 or f16, not {}", scales.dtype());
                 check_values(self.dtype, &[], &[])?;
-                let counts = [scales, zero_points].map(|array| array.shape.elements());
+                let counts = operands.map(|tensor| tensor.array.shape.elements());
                 ensure!(
                     counts[1] == counts[0] || counts[1] == 1,
                     "{} scales do not pair with {} zero points",
                     counts[0],
                     counts[1]
                 );
-                from_arrays(gpu, scales, zero_points)
+                Tensor::apply(Op::Pair, &operands.map(Some))
             }
         }
     }
+}
+
+fn encoding_of(carrier: &Tensor) -> &Encoding {
+    carrier.array.encoding.as_ref().expect("a carrier has an encoding")
 }
 
 impl fmt::Debug for Quant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Quant");
-        fields.field("dtype", &self.dtype).field("axis", &self.axis);
+        fields.field("dtype", &self.dtype).field("axis", &self.axis).field("block", &self.block);
         match &self.values {
             Values::Constants { scales, zero_points } => {
                 fields.field("scales", scales).field("zero_points", zero_points).finish()
             }
-            Values::Tensors { .. } | Values::Table { .. } => fields.finish_non_exhaustive(),
+            Values::Tensors { .. } | Values::Of(_) => fields.finish_non_exhaustive(),
         }
     }
-}
-
-impl Tensor {
-    /// Encodes the values: `clamp(round_half_even(x / scale) + zero_point)`, with IEEE's `f32` quotient, so
-    /// the bytes are the same on every device. NaN gives the zero point. A quantized tensor is encoded anew.
-    ///
-    /// ```
-    /// # use tensor8::{Device, Quant, Tensor};
-    /// # let device = Device::new()?;
-    /// let x = Tensor::from_slice(&device, &[-0.75f32, 0.25, 1.0, 99.0], [4])?;
-    /// let q = x.quantize(Quant::i8(0.5, 1))?;
-    /// assert_eq!(q.to_vec::<i8>()?, [-1, 1, 3, 127]);
-    /// assert_eq!(q.dequantize()?.to_vec::<f32>()?, [-1.0, 0.0, 1.0, 63.0]);
-    /// # Ok::<(), tensor8::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If `quant` is not valid, or its scales do not match its axis.
-    pub fn quantize(&self, quant: Quant) -> Result<Self> {
-        self.apply("quantize", |gpu, x| quantize(gpu, x, quant.dtype, quant.encoding(self)?))
-    }
-
-    /// Quantizes weights to `i8` with zero point 0, scaling each position on axis 0 so that its largest
-    /// magnitude becomes 127. This is the form that convolutions run fastest.
-    ///
-    /// # Errors
-    /// If the tensor is a scalar.
-    pub fn quantize_per_channel(&self) -> Result<Self> {
-        self.apply("quantize_per_channel", |gpu, x| {
-            quantize_to_fit(gpu, x, DType::I8, Some(x.shape.axis(0)?))
-        })
-    }
-
-    /// As [`quantize_per_channel`](Self::quantize_per_channel), along any axis. The output channels of a
-    /// transposed convolution's weights are on axis 1.
-    ///
-    /// # Errors
-    /// If the axis does not exist.
-    pub fn quantize_per_axis(&self, axis: isize) -> Result<Self> {
-        self.apply("quantize_per_axis", |gpu, x| {
-            quantize_to_fit(gpu, x, DType::I8, Some(x.shape.axis(axis)?))
-        })
-    }
-
-    /// Quantizes with [`Quant::from_range`] of the tensor's own minimum and maximum, without waiting for them.
-    ///
-    /// # Errors
-    /// If `dtype` is not `i8` or `u8`.
-    pub fn quantize_dynamic(&self, dtype: DType) -> Result<Self> {
-        self.apply("quantize_dynamic", |gpu, x| {
-            check_byte(dtype).and_then(|()| quantize_to_fit(gpu, x, dtype, None))
-        })
-    }
-
-    /// The `f32` values that the tensor stands for: `(q - zero_point) * scale`, or without a quantization
-    /// the values themselves.
-    pub fn dequantize(&self) -> Result<Self> {
-        self.apply("dequantize", |gpu, x| cast(gpu, x, DType::F32))
-    }
-
-    /// Declares that these integers are already quantized by `quant`. The integers do not change.
-    ///
-    /// # Errors
-    /// If the types differ, if `quant` is not valid, or if its scales do not match its axis.
-    pub fn with_quant(&self, quant: Quant) -> Result<Self> {
-        self.apply("with_quant", |_, x| {
-            ensure!(
-                x.dtype == quant.dtype,
-                "the tensor holds {}, but the quantization is for {}",
-                x.dtype,
-                quant.dtype
-            );
-            Ok(x.clone().encoded(Some(quant.encoding(self)?)))
-        })
-    }
-
-    /// The same integers, standing for themselves.
-    #[must_use]
-    pub fn without_quant(&self) -> Self {
-        Self { device: self.device.clone(), array: Arc::new(Array::clone(&self.array).encoded(None)) }
-    }
-
-    /// The tensor's quantization, if it has one.
-    pub fn quant(&self) -> Option<Quant> {
-        let encoding = self.array.encoding.clone()?;
-        let axis = encoding.axis.map(|axis| axis as isize);
-        Some(Quant {
-            dtype: self.dtype(),
-            axis,
-            values: Values::Table { device: self.device.clone(), encoding },
-        })
-    }
-}
-
-/// Scales along an axis are symmetric, as weights want. One for the whole tensor is not, as activations want.
-fn quantize_to_fit(gpu: &Gpu, x: &Array, dtype: DType, axis: Option<usize>) -> Result<Array> {
-    let x = to_float(gpu, x)?;
-    quantize(gpu, &x, dtype, fit(gpu, &x, axis, axis.is_some())?)
 }

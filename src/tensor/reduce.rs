@@ -2,9 +2,11 @@
 
 use super::Tensor;
 use crate::{
-    error::{Result, ensure},
-    kernel::reduce::reduce,
-    op::reduce::{Axes, Reduction},
+    error::{Result, during, ensure},
+    op::{
+        Op,
+        reduce::{Axes, Reduction},
+    },
 };
 
 /// Reductions take any set of [`Axes`], and fail if one does not exist or is named twice.
@@ -95,7 +97,8 @@ impl Tensor {
         correction: f32,
         axes: &Axes,
     ) -> Result<Self> {
-        self.apply(operation, |gpu, x| {
+        during(operation, || {
+            let x = &self.array;
             ensure!(correction.is_finite(), "correction {correction} is not finite");
             let (reduced, shape) = axes.resolve(&x.shape)?;
             let empty = x.shape.iter().zip(&reduced).any(|(&size, &reduced)| reduced && size == 0);
@@ -104,7 +107,7 @@ impl Tensor {
                 "the reduced axes of shape {:?} hold no element",
                 x.shape
             );
-            reduce(gpu, x, reduction, correction, &reduced, shape)
+            Self::apply(Op::Reduce { reduction, correction, reduced, shape }, &[Some(self)])
         })
     }
 }

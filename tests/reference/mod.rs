@@ -89,3 +89,19 @@ impl Window {
 pub fn array<const N: usize>(values: &[usize]) -> [usize; N] {
     values.try_into().unwrap()
 }
+
+/// The values of a tensor, repeated to fill a larger shape.
+pub fn broadcast(values: &[f64], from: &[usize], to: &[usize]) -> Vec<f64> {
+    let source = |at: Vec<usize>| {
+        index_of(at[to.len() - from.len()..].iter().zip(from).map(|(at, size)| (at % size) as isize), from)
+    };
+    positions(to).map(|at| values[source(at).unwrap()]).collect()
+}
+
+/// By Simpson's rule on its definition.
+pub fn erf(x: f64) -> f64 {
+    let step = x.clamp(-7.0, 7.0) / 1000.0;
+    let weight = |index: i32| if index % 1000 == 0 { 1.0 } else { f64::from(2 + 2 * (index % 2)) };
+    let sum: f64 = (0..=1000).map(|index| weight(index) * (-(f64::from(index) * step).powi(2)).exp()).sum();
+    if x.abs() >= 7.0 { x.signum() } else { sum * step / 3.0 * std::f64::consts::FRAC_2_SQRT_PI }
+}

@@ -67,6 +67,7 @@ fn bounds(dtype: DType) -> (i32, i32) {
     match dtype {
         DType::I8 => (-128, 127),
         DType::U8 => (0, 255),
+        DType::Bool => (0, 1),
         _ => (-100_000, 100_000),
     }
 }
@@ -97,7 +98,7 @@ impl Host {
 
     /// Gives integers a random quantization, along `axis` or for the whole tensor.
     pub fn quantized(mut self, rng: &mut Rng, axis: Option<usize>) -> Self {
-        if !self.is_float() {
+        if !self.is_float() && self.dtype != DType::Bool {
             self.quant =
                 Some(HostQuant::random(rng, self.dtype, axis, axis.map_or(1, |axis| self.shape[axis]), 0.01));
         }
@@ -140,6 +141,7 @@ impl Host {
             DType::F16 => tensor(device, &convert(values, f16::from_f64), shape),
             DType::I8 => tensor(device, &convert(values, |value| value as i8), shape),
             DType::U8 => tensor(device, &convert(values, |value| value as u8), shape),
+            DType::Bool => tensor(device, &convert(values, |value| value != 0.0), shape),
             _ => tensor(device, &convert(values, |value| value as i32), shape),
         };
         self.quant.as_ref().map_or(plain.clone(), |quant| plain.with_quant(quant.constants()).unwrap())
@@ -149,7 +151,7 @@ impl Host {
     pub fn upload_channels_last(&self, device: &Device) -> Tensor {
         let plain = Self { quant: None, ..self.clone() }.upload(device);
         let moved = match self.shape.len() {
-            _ if self.dtype == DType::I32 || self.values.is_empty() => Ok(plain),
+            _ if matches!(self.dtype, DType::I32 | DType::Bool) || self.values.is_empty() => Ok(plain),
             3 => plain.max_pool1d(&Pool1d::new(1)),
             4 => plain.max_pool2d(&Pool2d::new(1)),
             5 => plain.max_pool3d(&Pool3d::new(1)),
@@ -174,6 +176,7 @@ impl Host {
             DType::F16 => widen::<f16>(tensor),
             DType::I8 => widen::<i8>(tensor),
             DType::U8 => widen::<u8>(tensor),
+            DType::Bool => widen::<bool>(tensor),
             _ => widen::<i32>(tensor),
         }
     }

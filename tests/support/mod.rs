@@ -23,17 +23,22 @@ pub fn seeds(quick: u64) -> std::ops::Range<u64> {
 }
 
 /// Prints what this adapter cannot run, and fails if `TENSOR8_TEST_REQUIRE` lists it.
-fn skip(feature: &str, device: &Device) {
+pub fn skip(feature: &str, device: &Device) {
     // Past the test harness, which would hide the line of a passing test.
     writeln!(std::io::stderr(), "SKIPPED: {feature} on {}", device.adapter_name()).unwrap();
     let required = std::env::var("TENSOR8_TEST_REQUIRE").unwrap_or_default();
     assert!(!required.split(',').any(|name| name == feature), "{device:?} should have {feature}");
 }
 
+/// Tests leave the user's pipeline cache alone.
+pub fn builder() -> DeviceBuilder {
+    Device::builder().no_cache()
+}
+
 /// A new device for each path that the adapter has, lowest first. Buffers are poisoned and guarded.
 pub fn open_all(configure: impl Fn(DeviceBuilder) -> DeviceBuilder) -> Vec<Device> {
     let open = |path| {
-        let device = configure(internals::poisoned(Device::builder().max_path(path))).open().unwrap();
+        let device = configure(internals::poisoned(builder().max_path(path))).open().unwrap();
         if device.path() != path {
             skip(&path.to_string(), &device);
         }

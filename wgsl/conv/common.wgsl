@@ -5,9 +5,10 @@
 
 struct Params {
     window: Window,
-    // Loads in a pixel of the input, and quads in a pixel of the output.
+    // Loads in a pixel of the input.
     in_pitch: u32,
-    out_pitch: u32,
+    // In a batched matrix product, the pixels that share one set of weights. Else 0.
+    matrix_rows: u32,
     out_channels: u32,
     // The tiled kernels multiply blocks of whole groups: this many chunks in, and this many quads out.
     block_chunks: u32,
@@ -18,7 +19,7 @@ struct Params {
 }
 
 override IN_PITCH = GENERIC;
-override OUT_PITCH = GENERIC;
+override MATRIX_ROWS = GENERIC;
 override OUT_CHANNELS = GENERIC;
 override BLOCK_CHUNKS = GENERIC;
 override BLOCK_QUADS = GENERIC;
@@ -30,7 +31,7 @@ fn geometry() -> Params {
     return Params(
         window(),
         known(IN_PITCH, params.in_pitch),
-        known(OUT_PITCH, params.out_pitch),
+        known(MATRIX_ROWS, params.matrix_rows),
         known(OUT_CHANNELS, params.out_channels),
         known(BLOCK_CHUNKS, params.block_chunks),
         known(BLOCK_QUADS, params.block_quads),
@@ -44,11 +45,41 @@ fn geometry() -> Params {
 @group(0) @binding(2) var<storage, read> table: Table;
 // If WINDOW_SUMS: for each output pixel and group, SUM (x - zx), which a weight zero point multiplies.
 @group(0) @binding(3) var<storage, read> window_sums: array<i32>;
-@group(0) @binding(4) var<storage, read_write> y: array<YQuad>;
+@group(0) @binding(4) var<storage, read> residual: array<YQuad>;
+@group(0) @binding(5) var<storage, read_write> y: array<YQuad>;
+
+// What TAIL may do with the convolution's own result, after rounding it as if it were stored.
+const ADD_RESIDUAL = 1u;
+const QUANTIZE_FLOATS = 2u;
 
 alias Sums = vec4<XValue>;
 
 fn out_quads() -> u32 { return div_ceil(geometry().out_channels, 4); }
+
+// Quads in a pixel of the output, as `pitch` in src/kernel/array.rs.
+fn out_pitch() -> u32 { return select(out_quads(), div_ceil(out_quads(), 4) * 4, Y_TYPE == I8 && out_quads() > 1); }
+
+fn matrix_of(pixel: u32) -> u32 {
+    let rows = geometry().matrix_rows;
+    return select(pixel / max(rows, 1), 0, rows == 0);
+}
+
+fn channels_of(matrix: u32, quad: u32) -> Channels { return table.quads[matrix * out_quads() + quad]; }
+
+// The pixels of a tile. No tile holds rows of two matrices.
+struct Band {
+    first: u32,
+    end: u32,
+    matrix: u32,
+}
+
+fn band_of(tile: u32, height: u32) -> Band {
+    let g = geometry();
+    if g.matrix_rows == 0 { return Band(tile * height, g.window.pixels, 0); }
+    let tiles = div_ceil(g.matrix_rows, height);
+    let matrix = min(tile / tiles, matrix_of(g.window.pixels) - 1);
+    return Band(matrix * g.matrix_rows + (tile - matrix * tiles) * height, (matrix + 1) * g.matrix_rows, matrix);
+}
 
 // The group of each channel in an output quad.
 fn groups_of(quad: u32) -> vec4u {
@@ -71,15 +102,29 @@ fn store_result(sums: Sums, pixel: u32, quad: u32, channels: Channels) {
     }
     if any(channels.large_bias != vec4i(0)) { whole = saturating_add(whole, channels.large_bias); }
 
-    let at = pixel * g.out_pitch + quad;
-    if Y_TYPE == I8 {
-        y[at] = repack_y(requantize(whole, channels.scale, table.bytes));
-    } else if Y_TYPE == I32 {
+    let at = pixel * out_pitch() + quad;
+    if Y_TYPE == I32 {
         y[at] = encode_y(vec4<YValue>(min(max(whole, table.integer_bounds.xxxx), table.integer_bounds.yyyy)));
+    } else if Y_TYPE != I8 || TAIL == QUANTIZE_FLOATS {
+        store_real(select(vec4f(sums), vec4f(whole), X_TYPE == I8), at, channels);
+    } else if TAIL == ADD_RESIDUAL {
+        let own = bitcast<vec4i>(rounded_bits(whole, channels.scale, table.bytes));
+        y[at] = repack_y(add_bytes(own, vec4i(decode_y(residual[at])), table.addition));
     } else {
-        let real = select(vec4f(sums), vec4f(whole), X_TYPE == I8) * channels.scale + channels.float_bias;
-        y[at] = encode_y(vec4<YValue>(activate(real, table.float_bounds.x, table.float_bounds.y)));
+        y[at] = repack_y(requantize(whole, channels.scale, table.bytes));
     }
+}
+
+fn store_real(sums: vec4f, at: u32, channels: Channels) {
+    // A zero that the compiler cannot see keeps the product from being fused with the bias.
+    let product = bitcast<vec4f>(bitcast<vec4u>(sums * channels.scale) ^ vec4u(table.zero));
+    var real = activate(product + channels.float_bias, table.float_bounds.x, table.float_bounds.y);
+    if TAIL == ADD_RESIDUAL { real = activate(real + vec4f(decode_y(residual[at])), table.sum_bounds.x, table.sum_bounds.y); }
+    var result = vec4<YValue>(real);
+    if TAIL == QUANTIZE_FLOATS {
+        for (var lane = 0; lane < 4; lane++) { result[lane] = YValue(quantize_i8(real[lane], table.encoding)); }
+    }
+    y[at] = encode_y(result);
 }
 
 fn store(sums: Sums, pixel: u32, quad: u32, split: u32, channels: Channels) {
@@ -87,6 +132,6 @@ fn store(sums: Sums, pixel: u32, quad: u32, split: u32, channels: Channels) {
     if g.splits == 1 {
         store_result(sums, pixel, quad, channels);
     } else {
-        y[(split * g.window.pixels + pixel) * g.out_pitch + quad] = encode_y(vec4<YValue>(sums));
+        y[(split * g.window.pixels + pixel) * out_pitch() + quad] = encode_y(vec4<YValue>(sums));
     }
 }

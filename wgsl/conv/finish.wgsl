@@ -14,6 +14,6 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
             // `in_pitch` is that of the parts.
             sums += parts[(split * g.window.pixels + pixel) * g.in_pitch + quad];
         }
-        store_result(sums, pixel, quad, table.quads[quad]);
+        store_result(sums, pixel, quad, channels_of(matrix_of(pixel), quad));
     }
 }

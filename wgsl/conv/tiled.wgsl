@@ -26,7 +26,7 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let column_tiles = div_ceil(out_quads(), g.block_quads) * block_tiles;
     let column_tile = workgroup_index(grid) % column_tiles;
     let split = workgroup_index(grid) / column_tiles % g.splits;
-    let first_pixel = workgroup_index(grid) / column_tiles / g.splits * TILE_M;
+    let band = band_of(workgroup_index(grid) / column_tiles / g.splits, TILE_M);
     let block = column_tile / block_tiles;
     let first_quad = block * g.block_quads + column_tile % block_tiles * COLUMNS;
     let end_quad = min((block + 1) * g.block_quads, out_quads());
@@ -39,7 +39,7 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let load_row = thread / CHUNKS;
     var anchors: array<Anchor, INPUT_LOADS>;
     for (var i = 0u; i < INPUT_LOADS; i++) {
-        anchors[i] = anchor_of(min(first_pixel + load_row + i * LOAD_STRIDE, g.window.pixels - 1));
+        anchors[i] = anchor_of(min(band.first + load_row + i * LOAD_STRIDE, band.end - 1));
     }
 
     let column = thread % COLUMNS;
@@ -59,7 +59,7 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         for (var i = 0u; i < WEIGHT_LOADS; i++) {
             let channel = min(first_quad * 4 + load_row + i * LOAD_STRIDE, g.out_channels - 1);
             next_weights[i] = Chunk();
-            if loading { next_weights[i] = load_weights(channel, channel * depth + k); }
+            if loading { next_weights[i] = load_weights(channel, (band.matrix * g.out_channels + channel) * depth + k); }
         }
 
         if step > steps.x {
@@ -98,10 +98,10 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
 
     let quad = first_quad + column;
     if quad < end_quad {
-        let channels = table.quads[quad];
+        let channels = channels_of(band.matrix, quad);
         for (var i = 0u; i < ROWS; i++) {
-            let pixel = first_pixel + row + i;
-            if pixel < g.window.pixels { store(sums[i], pixel, quad, split, channels); }
+            let pixel = band.first + row + i;
+            if pixel < band.end { store(sums[i], pixel, quad, split, channels); }
         }
     }
 }

@@ -63,6 +63,10 @@ fn validated(test: &mut Command) -> Result<()> {
     test.env("VK_KHRONOS_VALIDATION_REPORT_FLAGS", "error,info")
         .env("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "1");
 
+    // naga gives local structs and arrays the layout decorations of buffers, which drivers ignore and which wgpu's
+    // own messenger hides. Our SPIR-V is still held to this rule, by spirv-val.
+    test.env("VK_KHRONOS_VALIDATION_MESSAGE_ID_FILTER", "VUID-StandaloneSpirv-None-10684");
+
     let mut child = test.stdout(Stdio::piped()).spawn().context("cannot start cargo")?;
     let (mut instances, mut errors, mut in_notice) = (0, 0, false);
     for line in BufReader::new(child.stdout.take().context("cargo has no output")?).split(b'\n') {

@@ -12,11 +12,14 @@ use crate::{
     error::Result,
     gpu::{BINDING_ALIGNMENT, Caps, Path},
     kernel::{array::pitch, workgroups_for},
-    op::conv::{ConvAlgorithm, ConvShape},
+    op::conv::{Choice, ConvAlgorithm, ConvShape},
 };
 
 /// The pixels that one invocation of the direct kernel may own.
 pub(super) const RUNS: [u32; 2] = [1, 4];
+
+/// The invocations that share a sum in the vector kernel.
+pub(super) const VECTOR_LANES: usize = 32;
 
 /// Mesa 22 ends an invocation's loops after 65,535 turns in all. This many steps, with their inner loops,
 /// stay well under that.
@@ -29,7 +32,11 @@ pub(crate) struct Problem<'a> {
     pub bytes: bool,
 }
 
-impl Problem<'_> {
+impl<'a> Problem<'a> {
+    pub fn new(shape: &'a ConvShape, x: DType, weights: DType) -> Self {
+        Self { shape, bytes: x.is_byte() && weights.is_byte() }
+    }
+
     /// How many patches the scratch of an explicit im2col holds. They are read straight after they are
     /// written, so they had best fit a cache.
     pub(super) fn most_patches(self) -> usize {
@@ -47,6 +54,8 @@ pub(crate) enum Algorithm {
     Dot(DotTile),
     /// WGSL on packed dot products or floats.
     Tiled(DotTile),
+    /// WGSL for a few pixels, whose sums teams of invocations share.
+    Vector,
     /// WGSL without tiles.
     Direct { run: u32 },
 }
@@ -60,49 +69,38 @@ pub(crate) struct Plan {
     pub explicit: bool,
 }
 
-/// How far the caller has settled the plan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Choice {
-    Among(ConvAlgorithm),
-    #[cfg(feature = "__internals")]
-    Forced(Plan),
-}
-
-impl Default for Choice {
-    fn default() -> Self {
-        Self::Among(ConvAlgorithm::Auto)
-    }
-}
-
-impl Choice {
-    pub(super) fn plan(self, caps: &Caps, problem: Problem<'_>) -> Result<Plan> {
+impl Plan {
+    pub(super) fn choose(caps: &Caps, problem: Problem<'_>, choice: Choice) -> Result<Self> {
         let explicit = || {
             let shape = &problem.shape.unfolded(problem.shape.pixels().min(problem.most_patches()))?;
             let (time, plan) = fastest(caps, Problem { shape, ..problem });
             let bands = problem.shape.pixels() as f64 / shape.pixels() as f64;
-            Ok((bands * (time + cost::im2col_nanoseconds(caps, shape)), Plan { explicit: true, ..plan }))
+            Ok((bands * (time + cost::im2col_nanoseconds(caps, shape)), Self { explicit: true, ..plan }))
         };
-        match self {
-            Self::Among(ConvAlgorithm::Auto) => {
+        match choice {
+            Choice::Among(ConvAlgorithm::Auto) => {
                 let (time, plan) = fastest(caps, problem);
-                let is_faster =
-                    |(other, _): &(f64, Plan)| *other < time && problem.most_patches() >= BINDING_ALIGNMENT;
-                Ok(explicit().ok().filter(is_faster).map_or(plan, |(_, plan)| plan))
+                if problem.shape.window.taps() == 1 || problem.most_patches() < BINDING_ALIGNMENT {
+                    return Ok(plan);
+                }
+                Ok(explicit().ok().filter(|(other, _)| *other < time).map_or(plan, |(_, plan)| plan))
             }
-            Self::Among(ConvAlgorithm::Im2col) => explicit().map(|(_, plan)| plan),
+            Choice::Among(ConvAlgorithm::Im2col) => explicit().map(|(_, plan)| plan),
             #[cfg(feature = "__internals")]
-            Self::Forced(plan) => Ok(plan),
+            Choice::Forced { candidate, splits } => {
+                Ok(Self { algorithm: candidates(caps, problem)[candidate], splits, explicit: false })
+            }
         }
     }
 }
 
 impl Algorithm {
-    /// Pixels, channels and chunks in a step. `None` for the direct kernel.
+    /// Pixels, channels and chunks in a step. `None` for the kernels without tiles.
     pub fn tile(self) -> Option<[usize; 3]> {
         let sizes = match self {
             Self::Matrix(tile) => [tile.pixels(), tile.channels(), tile.chunks()],
             Self::Dot(tile) | Self::Tiled(tile) => [tile.pixels, tile.channels, tile.chunks],
-            Self::Direct { .. } => return None,
+            Self::Vector | Self::Direct { .. } => return None,
         };
         Some(sizes.map(|size| size as usize))
     }
@@ -113,7 +111,7 @@ impl Algorithm {
             _ if !bytes => Blocks::of_floats(shape),
             // Matrix units have products to spare, and 32 bytes are what a load from memory brings anyway.
             Self::Matrix(_) => Some(Blocks::of_bytes(shape, 32)),
-            Self::Dot(_) | Self::Tiled(_) => Some(Blocks::of_bytes(shape, 16)),
+            Self::Dot(_) | Self::Tiled(_) | Self::Vector => Some(Blocks::of_bytes(shape, 16)),
         }
     }
 
@@ -122,7 +120,13 @@ impl Algorithm {
         let quads = shape.out_channels().div_ceil(4);
         if let (Some([pixels, channels, _]), Some(blocks)) = (self.tile(), self.blocks(problem)) {
             let column_tiles = quads.div_ceil(blocks.quads) * blocks.quads.div_ceil(channels / 4);
-            return shape.pixels().div_ceil(pixels) * column_tiles * splits;
+            return shape.matrices
+                * (shape.pixels() / shape.matrices).div_ceil(pixels)
+                * column_tiles
+                * splits;
+        }
+        if self == Self::Vector {
+            return workgroups_for(shape.pixels() * quads * splits * VECTOR_LANES);
         }
         let Self::Direct { run } = self else {
             unreachable!("a tiled kernel is only chosen where it has blocks")
@@ -138,7 +142,10 @@ impl Algorithm {
             (Some([_, _, chunks]), Some(blocks)) => {
                 blocks.depth(problem.shape).div_ceil(chunks * if problem.bytes { 16 } else { 4 })
             }
-            _ => problem.shape.depth(),
+            (None, Some(blocks)) => {
+                blocks.depth(problem.shape).div_ceil(VECTOR_LANES * if problem.bytes { 16 } else { 4 })
+            }
+            (_, None) => problem.shape.depth(),
         }
     }
 
@@ -155,6 +162,7 @@ impl fmt::Display for Algorithm {
             Self::Matrix(_) => write!(f, "matrix {pixels}x{channels}x{chunks}"),
             Self::Dot(_) => write!(f, "dot {pixels}x{channels}x{chunks}"),
             Self::Tiled(_) => write!(f, "tiled {pixels}x{channels}x{chunks}"),
+            Self::Vector => write!(f, "vector"),
             Self::Direct { run } => write!(f, "direct {run}"),
         }
     }
@@ -169,8 +177,9 @@ pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
         }
         _ => tiles.map(Algorithm::Tiled).collect(),
     };
+    all.push(Algorithm::Vector);
     all.retain(|algorithm| algorithm.blocks(problem).is_some());
-    all.extend(RUNS.map(|run| Algorithm::Direct { run }));
+    all.extend(RUNS.map(|run| Algorithm::Direct { run }).into_iter().filter(|_| problem.shape.matrices == 1));
     all
 }
 
@@ -190,5 +199,7 @@ fn fastest(caps: &Caps, problem: Problem<'_>) -> (f64, Plan) {
         splits.iter().map(move |&splits| Plan { algorithm, splits: splits.max(least), explicit: false })
     });
     let costs = plans.map(|plan| (cost::nanoseconds(caps, problem, plan), plan));
-    costs.min_by(|a, b| a.0.total_cmp(&b.0)).expect("the direct kernel runs anything")
+    costs
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .expect("the direct kernel runs any convolution, and a tiled one any product")
 }

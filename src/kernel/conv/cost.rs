@@ -41,6 +41,7 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
         Algorithm::Dot(tile) | Algorithm::Tiled(tile) => {
             (768 / tile.threads() as usize, 313.0 * steps, steps * (0.13 * loads + 0.037 * products))
         }
+        Algorithm::Vector => (8, 600.0 + 350.0 * steps, 60.0 + 150.0 * steps),
         Algorithm::Direct { run } => {
             // A gather from other channels takes several loads where a depthwise layer takes one.
             let gather = if problem.shape.group_in * problem.shape.group_out == 1 { 1.0 } else { 6.0 };

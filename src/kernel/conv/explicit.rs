@@ -3,12 +3,12 @@
 use super::{Convolution, choice::Plan, multiply};
 use crate::{
     error::Result,
-    gpu::{BINDING_ALIGNMENT, Gpu},
+    gpu::{BINDING_ALIGNMENT, Stream},
     kernel::{array::Array, patches::patches_as_pixels},
 };
 
 /// Fills `y`, which is channels-last. `plan` is for the product.
-pub(super) fn convolve(gpu: &Gpu, conv: &Convolution<'_>, plan: Plan, mut y: Array) -> Result<Array> {
+pub(super) fn convolve(stream: &Stream, conv: &Convolution<'_>, plan: Plan, mut y: Array) -> Result<Array> {
     let (shape, x) = (conv.shape, conv.x);
     let pixel_bytes = y.pitch() * y.dtype.size_in_bytes();
     // A band is bound as a buffer of its own.
@@ -18,13 +18,19 @@ pub(super) fn convolve(gpu: &Gpu, conv: &Convolution<'_>, plan: Plan, mut y: Arr
     for first in (0..shape.pixels()).step_by(band) {
         let pixels = first..shape.pixels().min(first + band);
         let product = shape.unfolded(pixels.len())?;
-        let patches = patches_as_pixels(gpu, x, &shape.window, pixels)?;
-        let part = Array {
-            buffer: y.buffer.starting_at((first * pixel_bytes) as u64),
+        let patches = patches_as_pixels(stream, x, &shape.window, pixels)?;
+        let band_of = |whole: &Array| Array {
+            buffer: whole.buffer.starting_at((first * pixel_bytes) as u64),
             shape: product.output.clone(),
-            ..y.clone()
+            ..whole.clone()
         };
-        let part = multiply(gpu, &Convolution { shape: &product, x: &patches, ..conv.clone() }, plan, part)?;
+        let residual = conv.residual.map(band_of);
+        let part = multiply(
+            stream,
+            &Convolution { shape: &product, x: &patches, residual: residual.as_ref(), ..conv.clone() },
+            plan,
+            band_of(&y),
+        )?;
         y.kernel = part.kernel.map(|kernel| format!("im2col + {kernel}").into());
     }
     Ok(y)

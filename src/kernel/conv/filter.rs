@@ -4,7 +4,7 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Buffer, Gpu,
+        Buffer, Stream,
         params::{Params as _, params},
         shader::{Code, Kernel, Variant, wgsl},
     },
@@ -101,8 +101,8 @@ pub(super) struct Filter {
 
 impl Filter {
     /// The packed copy stays with the weights, so only their first convolution makes it.
-    pub fn pack(gpu: &Gpu, weights: &Array, shape: &ConvShape, blocks: Option<Blocks>) -> Result<Self> {
-        let channels = shape.out_channels();
+    pub fn pack(stream: &Stream, weights: &Array, shape: &ConvShape, blocks: Option<Blocks>) -> Result<Self> {
+        let channels = shape.matrices * shape.out_channels();
         let packed_shape = Shape::new(match blocks {
             Some(blocks) => [channels, blocks.depth(shape)],
             None => [shape.depth(), channels.next_multiple_of(4)],
@@ -112,7 +112,7 @@ impl Filter {
             quads: quads as u32,
             out_channels: channels as u32,
             group_in: shape.group_in as u32,
-            group_out: shape.group_out as u32,
+            group_out: (shape.matrices * shape.group_out) as u32,
             block_groups: blocks.map_or(1, |blocks| blocks.groups) as u32,
             block_lanes: blocks.map_or(shape.group_in, |blocks| blocks.lanes) as u32,
             row_taps: row_taps(shape) as u32,
@@ -122,21 +122,31 @@ impl Filter {
             unfolded_taps: shape.unfolded_taps as u32,
             direct: blocks.is_none().into(),
         };
-        let weights = relayout(gpu, weights, Layout::Dense)?;
-        let buffer = weights.buffer.derived("filter", params.key(), || {
-            let packed = Array::allocate(gpu, packed_shape.clone(), weights.dtype, Layout::Dense)?;
+        let weights = relayout(stream, weights, Layout::Dense)?;
+        if blocks
+            .is_some_and(|blocks| blocks.lanes == shape.group_in && blocks.depth(shape) == shape.group_in)
+            && !shape.is_transposed()
+        {
+            // The rows of a pointwise layer are often as a kernel wants them already.
+            return Ok(Self {
+                packed: Array::dense(weights.buffer, packed_shape, weights.dtype.stored()),
+                blocks,
+            });
+        }
+        let buffer = stream.derived("filter", &[&weights.buffer], params.key(), |stream| {
+            let packed = Array::allocate(stream, packed_shape.clone(), weights.dtype, Layout::Dense)?;
             let variant = PACK.variant().element("w", weights.dtype);
-            Ok(packed.fill(gpu, variant, params, &[&weights.buffer], workgroups_for(quads))?.buffer)
+            Ok(packed.fill(stream, variant, params, &[&weights.buffer], workgroups_for(quads))?.buffer)
         })?;
         Ok(Self { packed: Array::dense(buffer, packed_shape, weights.dtype.stored()), blocks })
     }
 
     /// The sum of each output channel's stored bytes.
-    pub fn sums(&self, gpu: &Gpu) -> Result<Buffer> {
-        self.packed.buffer.derived("sums", Vec::new(), || {
+    pub fn sums(&self, stream: &Stream) -> Result<Buffer> {
+        stream.derived("sums", &[&self.packed.buffer], vec![self.packed.shape[0] as u64], |stream| {
             let by_rows = self.blocks.is_some();
             let shape = Shape::new([self.packed.shape[usize::from(!by_rows)]])?;
-            Ok(reduce(gpu, &self.packed, Reduction::Sum, 0.0, &[!by_rows, by_rows], shape)?.buffer)
+            Ok(reduce(stream, &self.packed, Reduction::Sum, 0.0, &[!by_rows, by_rows], shape)?.buffer)
         })
     }
 }

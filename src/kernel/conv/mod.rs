@@ -8,81 +8,137 @@ mod shaders;
 mod table;
 mod tile;
 
-use choice::{Algorithm, Choice, Plan, Problem};
+use choice::{Algorithm, Plan, Problem};
 use filter::Filter;
 use shaders::Params;
 pub(crate) use shaders::variants;
 
 use super::{
     array::{Array, Layout, pitch},
+    convert::{constant_f32, to_float},
     encoding::Encoding,
     relayout::relayout,
+    view::reshape,
     window::WindowParams,
     workgroups_for,
 };
 use crate::{
     dtype::DType,
     error::Result,
-    gpu::{Buffer, Gpu},
-    op::{activation::Clamp, conv::ConvShape},
+    gpu::{Buffer, Stream},
+    op::{
+        activation::Clamp,
+        conv::{Choice, ConvOp, ConvShape, Tail},
+    },
     shape::Shape,
 };
 
 /// A checked convolution. The input is floats, or bytes with one scale and byte weights.
 #[derive(Clone)]
-pub(crate) struct Convolution<'a> {
-    pub shape: &'a ConvShape,
-    pub x: &'a Array,
-    pub weights: &'a Array,
+struct Convolution<'a> {
+    shape: &'a ConvShape,
+    x: &'a Array,
+    weights: &'a Array,
     /// Floats, or for byte inputs also `i32`.
-    pub bias: Option<&'a Array>,
-    pub clamp: Clamp,
+    bias: Option<&'a Array>,
+    clamp: Clamp,
     /// A float type, or for byte inputs also `i32` or an encoded byte type.
-    pub dtype: DType,
-    pub encoding: Option<Encoding>,
-    pub choice: Choice,
+    dtype: DType,
+    encoding: Option<Encoding>,
+    tail: Tail,
+    /// Channels-last.
+    residual: Option<&'a Array>,
+    /// The type and encoding of the tail's result, if that is Q8.
+    last: Option<(DType, Encoding)>,
+    choice: Choice,
 }
 
 impl Convolution<'_> {
     pub fn problem(&self) -> Problem<'_> {
-        Problem { shape: self.shape, bytes: self.x.dtype.is_byte() }
+        Problem::new(self.shape, self.x.dtype, self.weights.dtype)
     }
 }
 
-pub(crate) fn convolve(gpu: &Gpu, conv: &Convolution<'_>) -> Result<Array> {
+pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Array> {
+    let ConvOp { shape, rows, clamp, dtype, tail, choice } = op;
+    let operand = |position: usize| operands[position].expect("a convolution has its input and weights");
+    let (x, weights) = (operand(ConvOp::INPUT), operand(ConvOp::WEIGHTS));
+    let weights = if weights
+        .encoding
+        .as_ref()
+        .is_none_or(|encoding| shape.keeps_integers(encoding.spread, weights.shape.len()))
+    {
+        weights.clone()
+    } else {
+        constant_f32(stream, weights)?
+    };
+    let x = if weights.dtype.is_byte() && x.dtype.is_byte() { x.clone() } else { to_float(stream, x)? };
+
+    // Each row of a product is an image of one pixel.
+    let as_pixels = |x: &Array, channels: usize| match rows {
+        Some(_) => reshape(stream, x, &Shape::new([shape.batch, channels, 1])?),
+        None => Ok(x.clone()),
+    };
+    let residual = operands[ConvOp::RESIDUAL]
+        .map(|residual| relayout(stream, &as_pixels(residual, shape.out_channels())?, Layout::ChannelsLast));
+    let y = convolve(
+        stream,
+        &Convolution {
+            shape,
+            x: &as_pixels(&x, shape.group_in)?,
+            weights: &weights,
+            bias: operands[ConvOp::BIAS],
+            clamp: *clamp,
+            dtype: *dtype,
+            encoding: operands[ConvOp::OUTPUT].and_then(|carrier| carrier.encoding.clone()),
+            tail: *tail,
+            residual: residual.transpose()?.as_ref(),
+            last: operands[ConvOp::LAST].and_then(|carrier| Some((carrier.dtype, carrier.encoding.clone()?))),
+            choice: *choice,
+        },
+    )?;
+    rows.as_ref().map_or(Ok(y.clone()), |rows| reshape(stream, &y, rows))
+}
+
+fn convolve(stream: &Stream, conv: &Convolution<'_>) -> Result<Array> {
     let shape = conv.shape;
-    let y = Array::allocate(gpu, shape.output.clone(), conv.dtype, Layout::ChannelsLast)?
-        .encoded(conv.encoding.clone());
+    let (dtype, encoding) = conv
+        .last
+        .clone()
+        .map_or((conv.dtype, conv.encoding.clone()), |(dtype, encoding)| (dtype, Some(encoding)));
+    let y = Array::allocate(stream, shape.output.clone(), dtype, Layout::ChannelsLast)?.encoded(encoding);
     if shape.batch == 0 {
         return Ok(y);
     }
-    let plan = conv.choice.plan(&gpu.caps, conv.problem())?;
-    if plan.explicit { explicit::convolve(gpu, conv, plan, y) } else { multiply(gpu, conv, plan, y) }
+    let plan = Plan::choose(&stream.caps, conv.problem(), conv.choice)?;
+    if plan.explicit { explicit::convolve(stream, conv, plan, y) } else { multiply(stream, conv, plan, y) }
 }
 
 /// Fills `y` with a kernel that gathers its own inputs.
 fn multiply(
-    gpu: &Gpu,
+    stream: &Stream,
     conv: &Convolution<'_>,
     Plan { algorithm, splits, .. }: Plan,
     y: Array,
 ) -> Result<Array> {
     let (shape, problem) = (conv.shape, conv.problem());
-    let x = relayout(gpu, conv.x, Layout::ChannelsLast)?;
-    let filter = Filter::pack(gpu, conv.weights, shape, algorithm.blocks(problem))?;
-    let table = table::prepare(gpu, conv, &filter)?;
+    let x = relayout(stream, conv.x, Layout::ChannelsLast)?;
+    let filter = Filter::pack(stream, conv.weights, shape, algorithm.blocks(problem))?;
+    let table = table::prepare(stream, conv, &filter)?;
 
     // The direct kernel takes out the weights' zero points as it goes, and so do those for floats.
-    let asymmetric = problem.bytes && !conv.weights.encoding_or_identity(gpu)?.symmetric;
+    let asymmetric = problem.bytes && !conv.weights.encoding_or_identity(stream)?.symmetric;
     let direct = matches!(algorithm, Algorithm::Direct { .. });
-    let window_sums = (asymmetric && !direct).then(|| window_sums(gpu, conv)).transpose()?;
+    let window_sums = (asymmetric && !direct).then(|| window_sums(stream, conv)).transpose()?;
     let sums = window_sums.as_ref().unwrap_or(&table);
+
+    let residual = conv.residual.map_or(&table, |residual| &residual.buffer);
 
     let load_lanes = if problem.bytes && !direct && x.pitch() > 4 { 16 } else { 4 };
     let params = Params {
         window: WindowParams::new(&shape.window, shape.batch),
         in_pitch: (x.pitch() / load_lanes) as u32,
-        out_pitch: (y.pitch() / 4) as u32,
+        matrix_rows: if shape.matrices > 1 { shape.pixels() / shape.matrices } else { 0 } as u32,
         out_channels: shape.out_channels() as u32,
         block_chunks: filter.blocks.map_or(1, |blocks| blocks.lanes / load_lanes) as u32,
         block_quads: filter.blocks.map_or(1, |blocks| blocks.quads) as u32,
@@ -90,7 +146,7 @@ fn multiply(
         group_out: shape.group_out as u32,
         splits: splits as u32,
     };
-    let inputs = [&x.buffer, &filter.packed.buffer, &table, sums];
+    let inputs = [&x.buffer, &filter.packed.buffer, &table, sums, residual];
     let workgroups = algorithm.workgroups(problem, splits);
     let operands = shaders::Operands {
         x: x.dtype,
@@ -98,42 +154,42 @@ fn multiply(
         y: y.dtype,
         narrow: x.pitch() == 4,
         asymmetric,
+        tail: conv.tail,
+    };
+    let sum_into = |y: Array, operands| {
+        let y = y.fill(stream, shaders::main(algorithm, operands), params, &inputs, workgroups);
+        stream.credit(2 * shape.output.elements() as u64 * shape.depth() as u64);
+        y
     };
     if splits == 1 {
-        return y.fill(gpu, shaders::main(algorithm, operands), params, &inputs, workgroups);
+        return sum_into(y, operands);
     }
 
     let sum_type = if problem.bytes { DType::I32 } else { DType::F32 };
     let sums_pitch = pitch(sum_type, shape.out_channels());
     let parts =
-        Array::allocate(gpu, Shape::new([splits, shape.pixels(), sums_pitch])?, sum_type, Layout::Dense)?;
-    let variant = shaders::main(algorithm, shaders::Operands { y: sum_type, ..operands });
-    let parts = parts.fill(
-        gpu,
-        variant,
-        Params { out_pitch: (sums_pitch / 4) as u32, ..params },
-        &inputs,
-        workgroups,
-    )?;
+        Array::allocate(stream, Shape::new([splits, shape.pixels(), sums_pitch])?, sum_type, Layout::Dense)?;
+    let parts = sum_into(parts, shaders::Operands { y: sum_type, tail: Tail::None, ..operands })?;
 
-    let variant = shaders::finish(problem.bytes, y.dtype, window_sums.is_some());
+    let variant = shaders::finish(shaders::Operands { asymmetric: window_sums.is_some(), ..operands });
     let params = Params { in_pitch: (sums_pitch / 4) as u32, ..params };
     let workgroups = workgroups_for(shape.pixels() * sums_pitch / 4);
-    let y = y.fill(gpu, variant, params, &[&parts.buffer, &table, &table, sums], workgroups)?;
+    let y = y.fill(stream, variant, params, &[&parts.buffer, &table, &table, sums, residual], workgroups)?;
     Ok(Array { kernel: parts.kernel, ..y })
 }
 
 /// `SUM (x - zx)` for each output pixel and group: the same convolution with one filter of ones in each group.
 /// The tiled kernels then stay the same whether or not weights have zero points.
-fn window_sums(gpu: &Gpu, conv: &Convolution<'_>) -> Result<Buffer> {
+fn window_sums(stream: &Stream, conv: &Convolution<'_>) -> Result<Buffer> {
     let (groups, window) = (conv.shape.groups, &conv.shape.window);
     let shape = ConvShape {
         group_out: 1,
+        matrices: 1,
         output: window.output_shape(conv.shape.batch, groups)?,
         ..conv.shape.clone()
     };
     let count = groups * shape.depth();
-    let ones = conv.weights.buffer.derived("ones", vec![count as u64], || gpu.upload(&vec![1; count]))?;
+    let ones = stream.constant(&vec![1; count])?;
     let weights = Array::dense(ones, Shape::new([count])?, DType::I8);
     let sums = Convolution {
         shape: &shape,
@@ -143,7 +199,10 @@ fn window_sums(gpu: &Gpu, conv: &Convolution<'_>) -> Result<Buffer> {
         clamp: Clamp::NONE,
         dtype: DType::I32,
         encoding: None,
+        tail: Tail::None,
+        residual: None,
+        last: None,
         choice: Choice::default(),
     };
-    Ok(convolve(gpu, &sums)?.buffer)
+    Ok(convolve(stream, &sums)?.buffer)
 }

@@ -1,7 +1,7 @@
 //! The convolution kernels and their variants.
 
 use super::{
-    choice::{Algorithm, RUNS},
+    choice::{Algorithm, RUNS, VECTOR_LANES},
     filter, table,
     tile::{DotTile, MatrixTile},
 };
@@ -13,6 +13,7 @@ use crate::{
         shader::{Code, Kernel, Variant, spirv, wgsl},
     },
     kernel::{FLOAT_TYPES, STORED_TYPES, window::WindowParams},
+    op::{activation::Clamp, conv::Tail},
 };
 
 params! {
@@ -20,7 +21,7 @@ params! {
     pub(super) struct Params {
         fixed window: WindowParams,
         fixed in_pitch: u32,
-        fixed out_pitch: u32,
+        fixed matrix_rows: u32,
         fixed out_channels: u32,
         fixed block_chunks: u32,
         fixed block_quads: u32,
@@ -31,18 +32,19 @@ params! {
 }
 
 const fn kernel(name: &'static str, code: Code) -> Kernel {
-    Kernel { name, code, inputs: 4, params: Params::block }
+    Kernel { name, code, inputs: 5, params: Params::block }
 }
 
-/// The [`Code`] of a WGSL convolution whose entry point is in the given file.
+/// The [`Code`] of a WGSL convolution with these files of its own.
 macro_rules! with_common {
-    ($main:literal) => {
+    ($($file:literal),+) => {
         Code::Wgsl(&[
             wgsl!("exact"),
+            wgsl!("add_common"),
             wgsl!("window"),
             wgsl!("conv/channels"),
             wgsl!("conv/common"),
-            wgsl!($main),
+            $(wgsl!($file),)+
         ])
     };
 }
@@ -50,6 +52,7 @@ macro_rules! with_common {
 static MATRIX: Kernel = kernel("conv_matrix", spirv!("conv_matrix"));
 static DOT: Kernel = kernel("conv_dot", spirv!("conv_dot"));
 static TILED: Kernel = kernel("conv_tiled", with_common!("conv/tiled"));
+static VECTOR: Kernel = kernel("conv_vector", with_common!("reduce/team", "conv/vector"));
 static DIRECT: Kernel = kernel("conv_direct", with_common!("conv/direct"));
 static FINISH: Kernel = kernel("conv_finish", with_common!("conv/finish"));
 
@@ -63,10 +66,11 @@ pub(super) struct Operands {
     pub narrow: bool,
     /// Whether byte inputs meet weights that may have zero points.
     pub asymmetric: bool,
+    pub tail: Tail,
 }
 
 pub(super) fn main(algorithm: Algorithm, operands: Operands) -> Variant {
-    let Operands { x, weights, y, narrow, asymmetric } = operands;
+    let Operands { x, weights, y, narrow, asymmetric, tail } = operands;
     let tiled = |kernel: &'static Kernel| {
         let sizes = ["TILE_M", "TILE_N", "CHUNKS"].into_iter().zip(algorithm.tile().into_iter().flatten());
         sizes.fold(kernel.variant(), |variant, (name, size)| variant.constant(name, size as u32))
@@ -75,9 +79,18 @@ pub(super) fn main(algorithm: Algorithm, operands: Operands) -> Variant {
         let y_type =
             STORED_TYPES.iter().position(|&dtype| dtype == y.stored()).expect("every type is stored as one");
         let variant = variant.constant("THREADS", threads).constant("NARROW", narrow);
-        variant.constant("Y_TYPE", y_type as u32).constant("WINDOW_SUMS", asymmetric)
+        with_tail(variant.constant("Y_TYPE", y_type as u32).constant("WINDOW_SUMS", asymmetric), tail)
     };
-    let typed = |variant: Variant| variant.element("x", x).element("w", weights).element("y", y);
+    let typed =
+        |variant: Variant| with_tail(variant.element("x", x).element("w", weights).element("y", y), tail);
+    let chunked = |variant: Variant| {
+        let variant = typed(variant).constant("WINDOW_SUMS", asymmetric);
+        match (x.is_byte(), narrow) {
+            (true, true) => variant.with(wgsl!("conv/chunks_q8")).with(wgsl!("conv/narrow")),
+            (true, false) => variant.with(wgsl!("conv/chunks_q8")).with(wgsl!("conv/wide")),
+            (false, _) => variant.with(wgsl!("conv/chunks_float")),
+        }
+    };
 
     match algorithm {
         Algorithm::Matrix(tile) => {
@@ -88,15 +101,8 @@ pub(super) fn main(algorithm: Algorithm, operands: Operands) -> Variant {
             native(variant, tile.threads())
         }
         Algorithm::Dot(tile) => native(tiled(&DOT).constant("ROWS", tile.rows), tile.threads()),
-        Algorithm::Tiled(tile) => {
-            let variant =
-                typed(tiled(&TILED)).constant("ROWS", tile.rows).constant("WINDOW_SUMS", asymmetric);
-            match (x.is_byte(), narrow) {
-                (true, true) => variant.with(wgsl!("conv/chunks_q8")).with(wgsl!("conv/narrow")),
-                (true, false) => variant.with(wgsl!("conv/chunks_q8")).with(wgsl!("conv/wide")),
-                (false, _) => variant.with(wgsl!("conv/chunks_float")),
-            }
-        }
+        Algorithm::Tiled(tile) => chunked(tiled(&TILED).constant("ROWS", tile.rows)),
+        Algorithm::Vector => chunked(VECTOR.variant().constant("LANES", VECTOR_LANES as u32)),
         Algorithm::Direct { run } => {
             let lanes = if x.is_byte() { wgsl!("conv/lanes_q8") } else { wgsl!("conv/lanes_float") };
             let variant = typed(DIRECT.variant().with(lanes)).constant("RUN", run);
@@ -105,34 +111,47 @@ pub(super) fn main(algorithm: Algorithm, operands: Operands) -> Variant {
     }
 }
 
-pub(super) fn finish(bytes: bool, y: DType, window_sums: bool) -> Variant {
-    let x = if bytes { DType::I8 } else { DType::F32 };
-    FINISH.variant().element("x", x).element("y", y).constant("WINDOW_SUMS", window_sums)
+pub(super) fn finish(Operands { x, y, asymmetric, tail, .. }: Operands) -> Variant {
+    let x = if x.is_byte() { DType::I8 } else { DType::F32 };
+    with_tail(FINISH.variant().element("x", x).element("y", y).constant("WINDOW_SUMS", asymmetric), tail)
+}
+
+fn with_tail(variant: Variant, tail: Tail) -> Variant {
+    let number: u32 = match tail {
+        Tail::None => 0,
+        Tail::Add(_) => 1,
+        Tail::Quantize => 2,
+    };
+    variant.constant("TAIL", number)
 }
 
 /// Every variant, with the matrix tiles that these capabilities allow.
 pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
     let tiles = DotTile::ALL.iter().copied();
-    let in_wgsl: Vec<_> =
-        tiles.clone().map(Algorithm::Tiled).chain(RUNS.map(|run| Algorithm::Direct { run })).collect();
+    let untiled = RUNS.map(|run| Algorithm::Direct { run }).into_iter().chain([Algorithm::Vector]);
+    let in_wgsl: Vec<_> = tiles.clone().map(Algorithm::Tiled).chain(untiled).collect();
     let in_spirv: Vec<_> =
         tiles.map(Algorithm::Dot).chain(MatrixTile::all(caps).map(Algorithm::Matrix)).collect();
 
+    let add = Tail::Add(Clamp::NONE);
+    let of_floats =
+        [(DType::F32, Tail::None), (DType::F16, Tail::None), (DType::F32, add), (DType::I8, Tail::Quantize)];
+    let of_bytes = [(DType::I32, Tail::None), (DType::I8, Tail::None), (DType::I8, add)];
     let mut variants = vec![table::PREPARE.variant()];
     variants.extend(filter::variants());
-    for y in STORED_TYPES {
+    for (y, tail) in of_floats.into_iter().chain(of_bytes) {
         for (narrow, asymmetric) in [(false, false), (false, true), (true, false), (true, true)] {
-            let operands = Operands { x: DType::I8, weights: DType::I8, y, narrow, asymmetric };
+            let operands = Operands { x: DType::I8, weights: DType::I8, y, narrow, asymmetric, tail };
             variants.extend(in_wgsl.iter().chain(&in_spirv).map(|&algorithm| main(algorithm, operands)));
-            variants.push(finish(true, y, asymmetric));
+            variants.push(finish(operands));
         }
     }
-    for (x, y) in FLOAT_TYPES.into_iter().flat_map(|x| FLOAT_TYPES.map(|y| (x, y))) {
+    for (x, (y, tail)) in FLOAT_TYPES.into_iter().flat_map(|x| of_floats.map(|result| (x, result))) {
         for weights in [DType::F32, DType::F16, DType::I8] {
-            let operands = Operands { x, weights, y, narrow: false, asymmetric: false };
+            let operands = Operands { x, weights, y, narrow: false, asymmetric: false, tail };
             variants.extend(in_wgsl.iter().map(|&algorithm| main(algorithm, operands)));
+            variants.push(finish(operands));
         }
-        variants.push(finish(false, y, false));
     }
     variants
 }

@@ -5,71 +5,83 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Buffer, Dispatch, Gpu,
+        Buffer, Dispatch, Stream,
         params::{Params as _, params},
         shader::{Code, Kernel, wgsl},
     },
     kernel::{array::Array, convert::constant_f32, encoding::Encoding, workgroups_for},
+    op::{activation::Clamp, conv::Tail},
 };
 
 pub(super) static PREPARE: Kernel = Kernel {
     name: "conv_prepare",
-    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("conv/channels"), wgsl!("conv/prepare")]),
-    inputs: 5,
+    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("add_common"), wgsl!("conv/channels"), wgsl!("conv/prepare")]),
+    inputs: 7,
     params: Params::block,
 };
 
 /// The sizes of the head of `Table`, and of one `Channels`.
-const HEAD_BYTES: u64 = 32;
+const HEAD_BYTES: u64 = 80;
 const QUAD_BYTES: u64 = 80;
 
 params! {
     struct Params {
         pushed channels: u32,
+        pushed matrices: u32,
         pushed weight_entries: u32,
         pushed depth: u32,
         pushed bias: u32,
         pushed result: u32,
         pushed low: f32,
         pushed high: f32,
+        pushed sum_low: f32,
+        pushed sum_high: f32,
     }
 }
 
 /// Scales may be tensors, so the table is always computed on the device. It stays with the packed weights,
 /// and a layer whose encodings are constants finds it there from its second run on.
-pub(super) fn prepare(gpu: &Gpu, conv: &Convolution<'_>, filter: &Filter) -> Result<Buffer> {
-    let (x, weights) = (conv.x.encoding_or_identity(gpu)?, conv.weights.encoding_or_identity(gpu)?);
-    let y = conv.encoding.clone().map_or_else(|| Encoding::identity(gpu, DType::F32), Ok)?;
+pub(super) fn prepare(stream: &Stream, conv: &Convolution<'_>, filter: &Filter) -> Result<Buffer> {
+    let (x, weights) = (conv.x.encoding_or_identity(stream)?, conv.weights.encoding_or_identity(stream)?);
+    let y = conv.encoding.clone().map_or_else(|| Encoding::identity(stream, DType::F32), Ok)?;
     let as_stored =
-        |bias: &Array| if bias.dtype == DType::I32 { Ok(bias.clone()) } else { constant_f32(gpu, bias) };
+        |bias: &Array| if bias.dtype == DType::I32 { Ok(bias.clone()) } else { constant_f32(stream, bias) };
     let bias = conv.bias.map(as_stored).transpose()?;
-    let channels = conv.shape.out_channels();
+    let residual = conv.residual.map_or(Ok(y.clone()), |residual| residual.encoding_or_identity(stream))?;
+    let last = conv.last.as_ref().map_or(&y, |(_, encoding)| encoding);
+    let sum_clamp = if let Tail::Add(clamp) = conv.tail { clamp } else { Clamp::NONE };
+    let (channels, matrices) = (conv.shape.out_channels(), conv.shape.matrices);
     let params = Params {
         channels: channels as u32,
+        matrices: matrices as u32,
         weight_entries: weights.entries as u32,
         depth: conv.shape.depth() as u32,
         bias: bias.as_ref().map_or(0, |bias| if bias.dtype == DType::I32 { 1 } else { 2 }),
         result: match conv.dtype {
             DType::F32 | DType::F16 => 0,
             DType::I32 => 1,
-            DType::I8 | DType::U8 => 2,
+            DType::I8 | DType::U8 | DType::Bool => 2,
         },
         low: conv.clamp.low,
         high: conv.clamp.high,
+        sum_low: sum_clamp.low,
+        sum_high: sum_clamp.high,
     };
     // The shader does not read what is absent, so any buffer stands in.
     let bias = bias.as_ref().map_or(&x.table, |bias| &bias.buffer);
 
-    let mut key = params.key();
-    key.extend([&x.table, &weights.table, &y.table, bias].map(Buffer::id));
-    filter.packed.buffer.derived("table", key, || {
-        let sums = if x.symmetric { x.table.clone() } else { filter.sums(gpu)? };
-        let quads = channels.div_ceil(4);
-        let table = gpu.allocate(HEAD_BYTES + quads as u64 * QUAD_BYTES)?;
-        gpu.dispatch(Dispatch {
+    let sums = if x.symmetric { x.table.clone() } else { filter.sums(stream)? };
+
+    let sources = [&weights.table, &x.table, &y.table, &sums, bias, &residual.table, &last.table];
+    // Weights that the table does not depend on would keep a program from making it ahead of its runs.
+    let keeper = Some(&filter.packed.buffer).filter(|weights| !weights.is_placeholder());
+    stream.derived("table", &keeper.into_iter().chain(sources).collect::<Vec<_>>(), params.key(), |stream| {
+        let quads = matrices * channels.div_ceil(4);
+        let table = stream.allocate(HEAD_BYTES + quads as u64 * QUAD_BYTES)?;
+        stream.dispatch(Dispatch {
             variant: PREPARE.variant(),
             params,
-            inputs: &[&x.table, &weights.table, &y.table, &sums, bias],
+            inputs: &[&x.table, &weights.table, &y.table, &sums, bias, &residual.table, &last.table],
             output: &table,
             workgroups: workgroups_for(quads),
         })?;

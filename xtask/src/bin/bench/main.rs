@@ -3,7 +3,12 @@
 //! Rows go to standard output as `peer,case,batch,dtype,median_us`, and a table for people to standard error.
 
 mod conv;
+mod matmul;
+mod models;
 mod patches;
+#[path = "../../../../examples/classify/resnet.rs"]
+#[expect(dead_code, reason = "the benchmark has no timm weights to load")]
+mod resnet;
 mod rows;
 mod timing;
 
@@ -20,7 +25,7 @@ use crate::timing::Report;
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Args {
-    /// Case files, with the columns of one of those in xtask/bench [default: all of those]
+    /// Case files, with the columns of one of those in xtask/bench [default: all of those, and the models]
     files: Vec<PathBuf>,
     /// Run only the cases whose name contains one of these
     #[arg(long, value_delimiter = ',')]
@@ -49,6 +54,14 @@ struct Args {
     /// How long to measure each row, after 250 ms of warming up
     #[arg(long, default_value_t = 100)]
     milliseconds: u64,
+    /// Print the profile of each model
+    #[arg(long)]
+    profile: bool,
+    /// Be a process whose start is timed: load this model and run it once
+    #[arg(long, hide = true)]
+    first_result: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    settle: bool,
 }
 
 impl Args {
@@ -59,6 +72,7 @@ impl Args {
 
 enum Cases {
     Conv(Vec<conv::Case>),
+    Matmul(Vec<matmul::Case>),
     Patches(Vec<patches::Case>),
     Rows(Vec<rows::Case>),
 }
@@ -72,14 +86,16 @@ impl Cases {
             [b';', b'\t'].into_iter().find(|&byte| header.contains(char::from(byte))).unwrap_or(b',');
         if header.contains("cin") {
             records(text, separator).map(Self::Conv)
+        } else if header.contains("matrices") {
+            records(text, separator).map(Self::Matmul)
         } else if header.contains("channels") {
             records(text, separator).map(Self::Patches)
         } else if header.contains("shape") {
             records(text, separator).map(Self::Rows)
         } else {
             bail!(
-                "the first line must be `name,cin,h,w,cout,k,stride,pad,dilation,groups`, `name,op,shape,axis` \
-                 or `name,op,dtype,channels,h,w,k,stride,pad,dilation`"
+                "the first line must be `name,cin,h,w,cout,k,stride,pad,dilation,groups`, `name,op,shape,axis`, \
+                 `name,dtypes,matrices,m,k,n` or `name,op,dtype,channels,h,w,k,stride,pad,dilation`"
             )
         }
     }
@@ -118,6 +134,10 @@ fn random_floats(device: &Device, shape: &[usize]) -> Result<Tensor> {
 
 fn main() -> Result<()> {
     let args = Args::parse();
+    if let Some(model) = &args.first_result {
+        let specialization = if args.generic { Specialization::Never } else { Specialization::default() };
+        return models::first_result(&Device::builder().specialization(specialization), model, args.settle);
+    }
     let read = |file: &PathBuf| {
         let cases = std::fs::read_to_string(file).map_err(Into::into).and_then(|text| Cases::parse(&text));
         cases.with_context(|| format!("cannot read cases from {}", file.display()))
@@ -127,6 +147,7 @@ fn main() -> Result<()> {
             include_str!("../../../bench/conv_cases.csv"),
             include_str!("../../../bench/row_cases.csv"),
             include_str!("../../../bench/patch_cases.csv"),
+            include_str!("../../../bench/matmul_cases.csv"),
         ];
         built_in.into_iter().map(Cases::parse).collect::<Result<_>>()?
     } else {
@@ -138,8 +159,8 @@ fn main() -> Result<()> {
         if args.paths.is_empty() { vec![None] } else { args.paths.iter().copied().map(Some).collect() };
     let mut report = Report::new(args.milliseconds)?;
     for cap in caps {
-        let device =
-            Device::builder().max_path(cap.unwrap_or(Path::Native)).specialization(specialization).open()?;
+        let builder = Device::builder().max_path(cap.unwrap_or(Path::Native)).specialization(specialization);
+        let device = builder.open()?;
         ensure!(
             cap.is_none_or(|path| path == device.path()),
             "{device:?} does not have the path that was asked for"
@@ -148,9 +169,14 @@ fn main() -> Result<()> {
         for list in &lists {
             match list {
                 Cases::Conv(cases) => cases.iter().for_each(|case| case.run(&device, &args, &mut report)),
+                Cases::Matmul(cases) => cases.iter().for_each(|case| case.run(&device, &args, &mut report)),
                 Cases::Patches(cases) => cases.iter().for_each(|case| case.run(&device, &args, &mut report)),
                 Cases::Rows(cases) => cases.iter().for_each(|case| case.run(&device, &args, &mut report)),
             }
+        }
+        drop(device);
+        if args.files.is_empty() {
+            models::run(&builder, &args, &mut report);
         }
     }
     report.finish()

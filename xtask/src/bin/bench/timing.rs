@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use tensor8::{Conv2d, Device, Tensor};
+use tensor8::{Conv2d, Device, Path, Tensor};
 
 /// Runs in one sample. Each writes the buffer that the run before it gave back, so it waits for that run.
 const RUNS: u32 = 40;
@@ -73,26 +73,42 @@ impl Report {
         let [gpu_us, wall_us] =
             [0, 1].map(|column| median(samples.iter().map(|sample| sample[column]).collect()));
 
-        let peer = format!(
-            "tensor8-{}{}",
-            device.path(),
-            row.kernel.as_ref().map_or(String::new(), |name| format!(" {name}"))
-        );
+        self.write(device.path(), row, gpu_us, &format!("wall {wall_us:>9.1} us  {default_kernel}"))
+    }
+
+    /// Times `run`, which waits for its own result, by the host's clock.
+    pub fn time_on_host(
+        &mut self,
+        device: &Device,
+        row: &Row<'_>,
+        run: impl Fn() -> tensor8::Result<()>,
+    ) -> Result<()> {
+        self.warm_up(device)?;
+        let (start, mut samples) = (Instant::now(), Vec::new());
+        while start.elapsed() < self.duration || samples.len() < FEWEST_SAMPLES {
+            let began = Instant::now();
+            run()?;
+            samples.push(began.elapsed().as_secs_f64() * 1e6);
+        }
+        self.write(device.path(), row, median(samples), "")
+    }
+
+    pub fn write(&mut self, path: Path, row: &Row<'_>, microseconds: f64, remark: &str) -> Result<()> {
+        let kernel = row.kernel.as_ref().map_or(String::new(), |name| format!(" {name}"));
+        let time = format!("{microseconds:.1}");
         self.output.write_record([
-            &peer,
+            &format!("tensor8-{path}{kernel}"),
             row.case,
             &row.batch.to_string(),
             row.dtype,
-            &format!("{gpu_us:.1}"),
+            &time,
         ])?;
         self.output.flush()?;
+        let (teraops, gigabytes) =
+            (row.operations as f64 / microseconds / 1e6, row.bytes as f64 / microseconds / 1e3);
         eprintln!(
-            "  {:<22} batch {:<3} {gpu_us:>9.1} us  wall {wall_us:>9.1} us {:>6.1} TOP/s {:>6.0} GB/s  {}",
-            row.case,
-            row.batch,
-            row.operations as f64 / gpu_us / 1e6,
-            row.bytes as f64 / gpu_us / 1e3,
-            row.kernel.as_ref().unwrap_or(&default_kernel),
+            "  {:<26} {:<8} batch {:<3} {time:>9} us {teraops:>6.1} TOP/s {gigabytes:>5.0} GB/s {kernel} {remark}",
+            row.case, row.dtype, row.batch
         );
         self.timed += 1;
         Ok(())
@@ -117,7 +133,7 @@ impl Report {
     /// A case that fails, as one too large for the device does, gets no row and does not stop the others.
     pub fn attempt(&mut self, case: &str, body: impl FnOnce(&mut Self) -> Result<()>) {
         if let Err(error) = body(self) {
-            eprintln!("  {case:<22} FAILED: {error:#}");
+            eprintln!("  {case:<26} FAILED: {error:#}");
             self.failed += 1;
         }
     }
@@ -129,7 +145,7 @@ impl Report {
     }
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }

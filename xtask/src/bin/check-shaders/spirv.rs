@@ -17,8 +17,7 @@ use crate::{contract::Interface, uniformity};
 
 pub fn check(shader: &Shader, words: &[u32]) -> Result<()> {
     let target = if words[1] >= 0x0001_0600 { "vulkan1.3" } else { "vulkan1.2" };
-    let validate = |module: &[u8]| filter("spirv-val", &["--target-env", target], module);
-    validate(bytemuck::cast_slice(words)).context("before specialization")?;
+    validate(bytemuck::cast_slice(words), target).context("before specialization")?;
     uniformity::check(&parse(bytemuck::cast_slice(words))?)?;
 
     // As a driver would see it: every constant final, and every array's length worked out.
@@ -32,8 +31,12 @@ pub fn check(shader: &Shader, words: &[u32]) -> Result<()> {
         "-",
     ];
     let folded = filter("spirv-opt", &passes, bytemuck::cast_slice(&specialized))?;
-    validate(&folded).context("after specialization")?;
+    validate(&folded, target).context("after specialization")?;
     Reflection::new(&parse(&folded)?).interface()?.check(shader)
+}
+
+pub fn validate(module: &[u8], target: &str) -> Result<()> {
+    filter("spirv-val", &["--target-env", target], module).map(drop)
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Module> {

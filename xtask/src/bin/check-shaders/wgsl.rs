@@ -1,14 +1,14 @@
-//! Checks a WGSL variant with naga, and has it translated for Metal and DirectX.
+//! Checks a WGSL variant with naga, and has it translated for Vulkan, Metal and DirectX.
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use naga::{
     AddressSpace, Handle, Module, ShaderStage, StorageAccess, Type, TypeInner,
-    back::{PipelineConstants, hlsl, msl, pipeline_constants::process_overrides},
+    back::{PipelineConstants, hlsl, msl, pipeline_constants::process_overrides, spv},
     valid::{Capabilities, ModuleInfo, ValidationFlags, Validator},
 };
 use tensor8::internals::Shader;
 
-use crate::contract::Interface;
+use crate::{contract::Interface, spirv};
 
 pub fn check(shader: &Shader, text: &str) -> Result<()> {
     let module = naga::front::wgsl::parse_str(text).map_err(|error| anyhow!(error.emit_to_string(text)))?;
@@ -36,6 +36,9 @@ pub fn check(shader: &Shader, text: &str) -> Result<()> {
         &PipelineConstants::default(),
     )?;
     interface(&module, fields)?.check(shader)?;
+    if shader.pushed {
+        to_spirv(&module, &info).context("cannot translate to SPIR-V")?;
+    }
     to_msl(&module, &info).context("cannot translate to MSL")?;
     to_hlsl(&module, &info).context("cannot translate to HLSL")
 }
@@ -83,6 +86,12 @@ fn interface(module: &Module, fields: Vec<(String, u32)>) -> Result<Interface> {
         }
     }
     Ok(interface)
+}
+
+/// naga has been known to accept a module and then write invalid SPIR-V, which a driver may make anything of.
+fn to_spirv(module: &Module, info: &ModuleInfo) -> Result<()> {
+    let options = spv::Options { lang_version: (1, 3), fake_missing_bindings: true, ..Default::default() };
+    spirv::validate(bytemuck::cast_slice(&spv::write_vec(module, info, &options, None)?), "vulkan1.1")
 }
 
 fn to_msl(module: &Module, info: &ModuleInfo) -> Result<()> {

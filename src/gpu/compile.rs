@@ -1,0 +1,119 @@
+//! Turns a variant into a pipeline.
+
+use std::{borrow::Cow, sync::Arc};
+
+use super::{
+    cache::DiskCache,
+    fault::Faults,
+    shader::{Code, Variant},
+};
+use crate::error::Result;
+
+pub(super) struct Pipeline {
+    pub raw: wgpu::ComputePipeline,
+    pub bindings: wgpu::BindGroupLayout,
+    /// Whether the parameters travel as push constants, or else in a uniform buffer.
+    pub pushed: bool,
+    pub name: Arc<str>,
+}
+
+/// All that compiling needs of a device, so that other threads can do it without keeping the rest alive.
+pub(super) struct Compiler {
+    pub device: wgpu::Device,
+    pub faults: Faults,
+    pub push_constant_bytes: u32,
+    pub cache: Option<DiskCache>,
+}
+
+impl Compiler {
+    /// `fixed` is empty for a generic pipeline.
+    pub fn compile(&self, variant: &Variant, fixed: &[u32]) -> Result<Pipeline> {
+        log::debug!("compiling {variant} for {fixed:?}");
+        let name: Arc<str> = variant.to_string().into();
+        let block = (variant.kernel.params)();
+        let pushed = block.bytes <= self.push_constant_bytes;
+        let mut constants: Vec<(String, u32)> = block.constant_names().zip(fixed.iter().copied()).collect();
+
+        let module = match variant.kernel.code {
+            Code::Wgsl(files) => self.wgsl_module(&name, variant.wgsl(files, pushed))?,
+            Code::Spirv(modules) => {
+                self.spirv_module(&name, variant.spirv(modules, pushed, std::mem::take(&mut constants))?)?
+            }
+        };
+        let overrides: Vec<(&str, f64)> =
+            constants.iter().map(|(name, value)| (&**name, f64::from(*value))).collect();
+
+        let (raw, bindings) = self.faults.guarded(format_args!("compile {name}"), || {
+            let bindings = self.bind_group_layout(variant, pushed);
+            let layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+                label: Some(&name),
+                bind_group_layouts: &[Some(&bindings)],
+                immediate_size: if pushed { block.bytes } else { 0 },
+            });
+            let raw = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: Some(&name),
+                layout: Some(&layout),
+                module: &module,
+                entry_point: Some("main"),
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    constants: &overrides,
+                    // Every kernel writes its workgroup memory before it reads it.
+                    zero_initialize_workgroup_memory: false,
+                },
+                cache: self.cache.as_ref().map(DiskCache::raw),
+            });
+            (raw, bindings)
+        })?;
+        self.cache.iter().for_each(DiskCache::mark_changed);
+        Ok(Pipeline { raw, bindings, pushed, name })
+    }
+
+    fn wgsl_module(&self, name: &str, source: String) -> Result<wgpu::ShaderModule> {
+        let descriptor = wgpu::ShaderModuleDescriptor {
+            label: Some(name),
+            source: wgpu::ShaderSource::Wgsl(source.into()),
+        };
+        self.faults.guarded(format_args!("translate {name}"), || {
+            // SAFETY: naga's checks cost a convolution 2.2x, and our shaders do without them. Each index,
+            // divisor and loop bound follows from sizes that `op` has checked and that also sized the
+            // buffers, or is clamped where it comes from a tensor's contents.
+            unsafe {
+                self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
+            }
+        })
+    }
+
+    fn spirv_module(&self, name: &str, words: Vec<u32>) -> Result<wgpu::ShaderModule> {
+        // Only Metal reads the workgroup size from here; Vulkan takes it from the module.
+        let entry_points =
+            [wgpu::PassthroughShaderEntryPoint { name: "main".into(), workgroup_size: (1, 1, 1) }];
+        let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
+            label: Some(name),
+            spirv: Some(Cow::Owned(words)),
+            entry_points: Cow::Borrowed(&entry_points),
+            ..Default::default()
+        };
+        self.faults.guarded(format_args!("load {name}"), || {
+            // SAFETY: the module is one of ours, validated by `cargo xtask shaders`, and is chosen only where
+            // `Caps` shows its instructions and limits. Its indices are bounded as the WGSL's are.
+            unsafe { self.device.create_shader_module_passthrough(descriptor) }
+        })
+    }
+
+    fn bind_group_layout(&self, variant: &Variant, pushed: bool) -> wgpu::BindGroupLayout {
+        let entry = |binding: u32, ty: wgpu::BufferBindingType| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            count: None,
+        };
+        let inputs = variant.kernel.inputs;
+        let storage =
+            |binding| entry(binding, wgpu::BufferBindingType::Storage { read_only: binding < inputs });
+        let uniform =
+            (!pushed).then(|| entry(variant.kernel.params_binding(), wgpu::BufferBindingType::Uniform));
+        let entries: Vec<_> = (0..=inputs).map(storage).chain(uniform).collect();
+        self.device
+            .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
+    }
+}

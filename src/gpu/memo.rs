@@ -1,0 +1,42 @@
+//! A bounded map that forgets the least recently used.
+
+use std::{collections::HashMap, hash::Hash, sync::Mutex};
+
+use super::lock;
+use crate::error::Result;
+
+pub(crate) struct Memo<K, V> {
+    capacity: usize,
+    /// A clock, and when each entry was last used.
+    state: Mutex<(u64, HashMap<K, (u64, V)>)>,
+}
+
+impl<K: Hash + Eq, V: Clone> Memo<K, V> {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, state: Mutex::default() }
+    }
+
+    pub fn peek(&self, key: &K) -> Option<V> {
+        let (clock, entries) = &mut *lock(&self.state);
+        let (used, value) = entries.get_mut(key)?;
+        *clock += 1;
+        *used = *clock;
+        Some(value.clone())
+    }
+
+    pub fn get(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<V> {
+        if let Some(value) = self.peek(&key) {
+            return Ok(value);
+        }
+        // Unlocked, because `make` may use this memo itself. Two threads may both make it, to no harm.
+        let value = make()?;
+        let (clock, entries) = &mut *lock(&self.state);
+        if entries.len() >= self.capacity {
+            let oldest = entries.values().map(|(used, _)| *used).min();
+            entries.retain(|_, (used, _)| Some(*used) != oldest);
+        }
+        *clock += 1;
+        entries.insert(key, (*clock, value.clone()));
+        Ok(value)
+    }
+}

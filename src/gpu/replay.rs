@@ -1,0 +1,104 @@
+//! Runs a recorded list of dispatches again and again, on pipelines and bind groups that are made once.
+
+use std::{
+    collections::HashMap,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use super::{
+    Buffer, Gpu, Memo, Step,
+    batch::{Bindings, Pending, place_params},
+    buffer::Span,
+    pipeline::Tiers,
+};
+use crate::error::Result;
+
+/// The pool hands a loop the same few buffers in turn, so this many bind groups of a step are all it needs.
+const GROUPS_KEPT: usize = 4;
+
+pub(crate) struct Replay {
+    stages: Vec<Stage>,
+    /// The position of each placeholder among the buffers that a run is given.
+    arguments: HashMap<u64, usize>,
+    has_run: AtomicBool,
+    pub groups_made: AtomicU64,
+}
+
+struct Stage {
+    step: Step,
+    tiers: Tiers,
+    uniform: Option<Span>,
+    /// By the arguments that they bind. Most steps bind none.
+    groups: Memo<Vec<Span>, wgpu::BindGroup>,
+}
+
+impl Gpu {
+    /// The only placeholders in `steps` are `arguments`, for which each run gives real buffers.
+    pub fn prepare_replay(&self, steps: Vec<Step>, arguments: &[Buffer]) -> Result<Replay> {
+        let tiers = steps.iter().map(|step| self.pipelines.tiers(&step.key)).collect::<Result<Vec<_>>>()?;
+        let slots = tiers.iter().filter(|tiers| !tiers.best().pushed).count();
+        let uniforms = (slots > 0).then(|| self.create_uniforms(slots)).transpose()?;
+        let mut blocks = Vec::new();
+        let stage = |(step, tiers): (Step, Tiers)| {
+            let uniform = uniforms
+                .as_ref()
+                .filter(|_| !tiers.best().pushed)
+                .map(|uniforms| place_params(uniforms, &mut blocks, &step.params));
+            Stage { step, tiers, uniform, groups: Memo::new(GROUPS_KEPT) }
+        };
+        let stages = steps.into_iter().zip(tiers).map(stage).collect();
+        if let Some(uniforms) = &uniforms {
+            self.faults.guarded(format_args!("upload parameters"), || {
+                self.queue.write_buffer(uniforms, 0, &blocks)
+            })?;
+        }
+        let arguments = arguments.iter().map(Buffer::id).zip(0..).collect();
+        Ok(Replay { stages, arguments, has_run: AtomicBool::new(false), groups_made: AtomicU64::new(0) })
+    }
+
+    /// Queues one run. The queue orders it whole, so runs of several threads can share their scratch.
+    pub fn replay(&self, replay: &Replay, arguments: &[Buffer]) -> Result<()> {
+        // A caller that never waits would otherwise never start the compiler.
+        if replay.has_run.swap(true, Ordering::Relaxed) {
+            self.pipelines.start_background();
+        }
+        self.append(self.pending(replay, arguments)?)
+    }
+
+    /// Runs once and waits, for when each dispatch began and ended by the device's clock.
+    pub fn replay_timed(&self, replay: &Replay, arguments: &[Buffer]) -> Result<Vec<Range<Duration>>> {
+        self.time_each(self.pending(replay, arguments)?)
+    }
+
+    fn pending(&self, replay: &Replay, arguments: &[Buffer]) -> Result<Vec<Pending>> {
+        self.faults.check()?;
+        let span = |buffer: &Buffer| match replay.arguments.get(&buffer.id()) {
+            Some(&index) => buffer.moved_to(&arguments[index]).span(),
+            None => buffer.span(),
+        };
+        let pending = |Stage { step, tiers, uniform, groups }: &Stage| {
+            let pipeline = tiers.best();
+            let key =
+                step.buffers().filter(|buffer| buffer.is_placeholder()).map(span).collect::<Result<_>>()?;
+            let group = groups.get(key, || {
+                replay.groups_made.fetch_add(1, Ordering::Relaxed);
+                let spans = step.buffers().map(span).collect::<Result<Vec<_>>>()?;
+                self.faults.guarded(format_args!("bind {}", pipeline.name), || {
+                    self.bind(&pipeline, spans.iter().chain(uniform))
+                })
+            })?;
+            Ok(Pending {
+                pipeline,
+                bindings: Bindings::Grouped(group),
+                params: Arc::clone(&step.params),
+                grid: step.grid,
+            })
+        };
+        replay.stages.iter().map(pending).collect()
+    }
+}

@@ -1,0 +1,137 @@
+//! Where kernels send their dispatches: to the device, or into the recording of a program.
+
+use std::{cell::RefCell, ops::Deref, sync::Arc};
+
+use super::{Buffer, Gpu, buffer::Writer, params::Params, pipeline::Key, shader::Variant};
+use crate::error::{Result, bail};
+
+/// One run of a kernel.
+pub(crate) struct Dispatch<'a, P> {
+    pub variant: Variant,
+    pub params: P,
+    pub inputs: &'a [&'a Buffer],
+    pub output: &'a Buffer,
+    /// The grid may be rounded up, so a kernel must expect workgroups past this count.
+    pub workgroups: usize,
+}
+
+/// A [`Dispatch`] that owns its parts.
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub(super) key: Key,
+    pub(super) params: Arc<[u8]>,
+    pub(super) grid: [u32; 2],
+    pub inputs: Vec<Buffer>,
+    pub output: Buffer,
+    /// Multiplications and additions, where the kernel has said.
+    pub operations: u64,
+}
+
+impl Step {
+    pub fn kernel(&self) -> String {
+        self.key.variant.to_string()
+    }
+
+    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.inputs.iter().chain([&self.output])
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// Dispatches join the device's batch.
+    Now,
+    /// They are recorded, and write placeholders. Only what is [`derived`](Stream::derived) from real buffers
+    /// is made at once, so that every program finds it.
+    Record,
+    /// They are all recorded, and the device does nothing.
+    Rehearse,
+}
+
+pub(crate) struct Stream {
+    gpu: Arc<Gpu>,
+    mode: Mode,
+    steps: RefCell<Vec<Step>>,
+}
+
+impl Stream {
+    pub fn new(gpu: &Arc<Gpu>, mode: Mode) -> Self {
+        Self { gpu: Arc::clone(gpu), mode, steps: RefCell::default() }
+    }
+
+    /// A buffer for a dispatch to fill. Until then it holds junk.
+    pub fn allocate(&self, bytes: u64) -> Result<Buffer> {
+        if self.mode == Mode::Now { self.lease(bytes, Writer::Dispatch) } else { self.placeholder(bytes) }
+    }
+
+    /// Returns the name of the kernel's variant.
+    pub fn dispatch<P: Params>(&self, dispatch: Dispatch<'_, P>) -> Result<Arc<str>> {
+        let Dispatch { variant, params, inputs, output, workgroups } = dispatch;
+        self.faults.check()?;
+        if workgroups == 0 {
+            return Ok(variant.to_string().into());
+        }
+        let mut fixed = Vec::new();
+        params.push_fixed(&mut fixed);
+        let step = Step {
+            key: Key { variant, fixed },
+            params: params.bytes().into(),
+            grid: self.fold(workgroups)?,
+            inputs: inputs.iter().copied().cloned().collect(),
+            output: output.clone(),
+            operations: 0,
+        };
+        if self.mode == Mode::Now {
+            return self.enqueue(&step);
+        }
+        let name = step.kernel().into();
+        self.steps.borrow_mut().push(step);
+        Ok(name)
+    }
+
+    /// Tells the profiler how much arithmetic the last dispatch does.
+    pub fn credit(&self, operations: u64) {
+        self.steps.borrow_mut().last_mut().into_iter().for_each(|step| step.operations = operations);
+    }
+
+    /// The dispatches that were recorded since the last call.
+    pub fn take_steps(&self) -> Vec<Step> {
+        self.steps.take()
+    }
+
+    /// A buffer computed from `sources`, such as packed weights. It is made on first use and freed with the
+    /// first source. `key` must hold everything else that it depends on.
+    pub fn derived(
+        &self,
+        what: &'static str,
+        sources: &[&Buffer],
+        mut key: Vec<u64>,
+        make: impl FnOnce(&Self) -> Result<Buffer>,
+    ) -> Result<Buffer> {
+        key.extend(sources.iter().map(|source| source.id()));
+        // What a recording computes must not outlive it in the memory of a real buffer.
+        match (sources.iter().find(|source| source.is_placeholder()), self.mode) {
+            (Some(placeholder), _) => placeholder.derived().get((what, key), || make(self)),
+            (None, Mode::Rehearse) => sources[0].derived().peek(&(what, key)).map_or_else(|| make(self), Ok),
+            (None, _) => sources[0].derived().get((what, key), || make(&Self::new(&self.gpu, Mode::Now))),
+        }
+    }
+
+    /// Spreads a count over two axes, since one may end at 65,535. `workgroup_index` in the shaders undoes it.
+    fn fold(&self, workgroups: usize) -> Result<[u32; 2]> {
+        let axis = self.caps.workgroups_per_axis as usize;
+        let rows = workgroups.div_ceil(axis);
+        if rows > axis || workgroups > i32::MAX as usize {
+            bail!(Limit, "{workgroups} workgroups are more than one dispatch can hold");
+        }
+        Ok([workgroups.div_ceil(rows) as u32, rows as u32])
+    }
+}
+
+impl Deref for Stream {
+    type Target = Gpu;
+
+    fn deref(&self) -> &Gpu {
+        &self.gpu
+    }
+}

@@ -1,0 +1,222 @@
+//! Elementwise formulas over strided operands. `wgsl/map/main.wgsl` explains the table and the steps.
+
+use super::{
+    STORED_TYPES,
+    array::{Array, Layout},
+    encoding::Encoding,
+    workgroups_for,
+};
+use crate::{
+    dtype::DType,
+    error::Result,
+    gpu::{
+        Stream,
+        params::{Params as _, UVec, UVec4, params},
+        shader::{Code, Kernel, Variant, wgsl},
+    },
+    op::{
+        formula::{Argument, Formula, MAX_OPERANDS, MAX_STEPS, Map},
+        view::View,
+    },
+};
+
+static MAP: Kernel = Kernel {
+    name: "map",
+    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("map/math"), wgsl!("map/functions"), wgsl!("map/main")]),
+    inputs: 5,
+    params: Params::block,
+};
+
+params! {
+    struct Params {
+        fixed early: UVec4,
+        fixed middle: UVec4,
+        fixed late: UVec4,
+        fixed operands: UVec4,
+        fixed rank: u32,
+        fixed ragged: u32,
+        pushed elements: u32,
+        pushed zero: u32,
+    }
+}
+
+fn variant(y: DType, software: bool) -> Variant {
+    MAP.variant().element("y", y).constant("SOFTWARE", software)
+}
+
+pub(crate) fn variants() -> Vec<Variant> {
+    STORED_TYPES.into_iter().flat_map(|y| [false, true].map(|software| variant(y, software))).collect()
+}
+
+/// An operand as the result sees it. Strides count elements, and wrap where they are negative.
+pub(super) struct Strided<'a> {
+    array: &'a Array,
+    start: u32,
+    /// For each axis of the result.
+    strides: Vec<u32>,
+}
+
+impl<'a> Strided<'a> {
+    pub fn new(array: &'a Array, view: &View) -> Self {
+        let own = array.strides();
+        let stride = |walk: &Option<(usize, isize)>| {
+            walk.map_or(0, |(axis, step)| (own[axis] as u32).wrapping_mul(step as u32))
+        };
+        let start: usize = view.start.iter().zip(&own).map(|(position, stride)| position * stride).sum();
+        Self { array, start: start as u32, strides: view.axes.iter().map(stride).collect() }
+    }
+
+    /// Whether `y` would hold the same elements at the same places.
+    pub fn lies_as(&self, y: &Array) -> bool {
+        let mut axes = y.strides().into_iter().zip(&self.strides).zip(y.shape.iter());
+        self.start == 0
+            && y.quads() == self.array.quads()
+            && axes.all(|((own, &other), &size)| size == 1 || own as u32 == other)
+    }
+}
+
+pub(super) fn map(stream: &Stream, map: &Map, operands: &[&Array]) -> Result<Array> {
+    let (shape, dtype) = (&map.shape, map.formula.dtype());
+    let follows = operands.iter().any(|x| x.layout == Layout::ChannelsLast && x.shape == *shape);
+    let layout = if map.channels_last || follows { Layout::ChannelsLast } else { Layout::Dense };
+    let encoding = map
+        .quant
+        .map(|(scale, zero_point)| Encoding::constant(stream, dtype, &[scale], &[zero_point]))
+        .transpose()?;
+    let operands = operands
+        .iter()
+        .map(|x| Ok(Strided::new(x, &View::broadcast(&x.shape, shape)?)))
+        .collect::<Result<Vec<_>>>()?;
+    evaluate(
+        stream,
+        &map.formula,
+        &operands,
+        Array::allocate(stream, shape.clone(), dtype, layout)?.encoded(encoding),
+    )
+}
+
+/// An axis of the result as it is stored.
+#[derive(Clone, Copy)]
+struct Axis {
+    strides: [u32; MAX_OPERANDS],
+    size: usize,
+    /// The positions that are not padding.
+    filled: usize,
+}
+
+/// Fills `y`.
+pub(super) fn evaluate(
+    stream: &Stream,
+    formula: &Formula,
+    operands: &[Strided<'_>],
+    y: Array,
+) -> Result<Array> {
+    if y.shape.elements() == 0 {
+        return Ok(y);
+    }
+    let axes = stored_axes(operands, &y);
+    let ragged = axes.len() > 1 && !axes[0].size.is_multiple_of(4);
+    let form = |index: usize| {
+        let Some(operand) = operands.get(index) else { return 0 };
+        let on_quads = axes[1..]
+            .iter()
+            .map(|axis| axis.strides[index])
+            .chain([operand.start])
+            .all(|stride| stride.is_multiple_of(4));
+        let reading = match axes[0].strides[index] {
+            1 if on_quads && !ragged => 1,
+            0 if !ragged => 2,
+            _ => 3,
+        };
+        type_code(operand.array.dtype) + 8 * reading
+    };
+
+    let (steps, constants) = assemble(formula);
+    let mut table: Vec<u32> =
+        (0..MAX_OPERANDS).map(|index| operands.get(index).map_or(0, |operand| operand.start)).collect();
+    table.extend(constants);
+    table.extend(bytemuck::cast::<[u8; 256], [u32; 64]>(
+        formula.table.as_deref().copied().unwrap_or([0; 256]),
+    ));
+    table.extend(
+        axes.iter()
+            .flat_map(|axis| [axis.strides, [axis.size as u32, axis.filled as u32 - 1, 0, 0]])
+            .flatten(),
+    );
+    let table = stream.constant(bytemuck::cast_slice(&table))?;
+
+    let [early, middle, late] = bytemuck::cast::<_, [[u32; 4]; 3]>(steps).map(UVec);
+    let params = Params {
+        early,
+        middle,
+        late,
+        operands: UVec(std::array::from_fn(form)),
+        rank: axes.len() as u32,
+        ragged: ragged.into(),
+        elements: axes.iter().map(|axis| axis.size).product::<usize>() as u32,
+        zero: 0,
+    };
+    // The shader does not read what is absent, so the table stands in.
+    let inputs: [_; MAX_OPERANDS + 1] =
+        std::array::from_fn(|index| operands.get(index).map_or(&table, |operand| &operand.array.buffer));
+    let (variant, workgroups) = (variant(y.dtype, stream.caps.software), workgroups_for(y.quads()));
+    y.fill(stream, variant, params, &inputs, workgroups)
+}
+
+/// Innermost first, with neighbours joined wherever every operand allows.
+fn stored_axes(operands: &[Strided<'_>], y: &Array) -> Vec<Axis> {
+    let mut order: Vec<usize> = (0..y.shape.len()).rev().collect();
+    let padded = (y.layout == Layout::ChannelsLast).then_some(1);
+    order.sort_by_key(|&axis| Some(axis) != padded);
+
+    let mut axes: Vec<Axis> = Vec::new();
+    for index in order {
+        let strides =
+            std::array::from_fn(|operand| operands.get(operand).map_or(0, |operand| operand.strides[index]));
+        let axis = Axis {
+            strides,
+            size: if Some(index) == padded { y.pitch() } else { y.shape[index] },
+            filled: y.shape[index],
+        };
+        let continues =
+            |inner: &Axis| inner.strides.map(|stride| stride.wrapping_mul(inner.size as u32)) == strides;
+        match axes.last_mut() {
+            _ if axis.size == 1 => {}
+            Some(inner) if inner.filled == inner.size && continues(inner) => {
+                (inner.size, inner.filled) = (inner.size * axis.size, inner.size * axis.size)
+            }
+            _ => axes.push(axis),
+        }
+    }
+    if axes.is_empty() { vec![Axis { strides: [0; MAX_OPERANDS], size: 1, filled: 1 }] } else { axes }
+}
+
+/// The steps, and their constants. Those stay out of the steps, so that their values need no new pipeline.
+fn assemble(formula: &Formula) -> ([u32; MAX_STEPS], [u32; 3 * MAX_STEPS]) {
+    let (mut steps, mut constants) = ([0; MAX_STEPS], [0; 3 * MAX_STEPS]);
+    for (index, step) in formula.steps.iter().enumerate() {
+        steps[index] = step.function as u32 | u32::from(step.integers) << 6 | type_code(step.result) << 7;
+        for (position, &argument) in step.arguments.iter().enumerate() {
+            let register = match argument {
+                Argument::Operand(operand) => operand,
+                Argument::Step(earlier) => MAX_OPERANDS + earlier,
+                Argument::Constant(bits) => {
+                    constants[3 * index + position] = bits;
+                    MAX_OPERANDS + MAX_STEPS + 3 * index + position
+                }
+            };
+            steps[index] |= (register as u32) << (10 + 6 * position);
+        }
+    }
+    (steps, constants)
+}
+
+fn type_code(dtype: DType) -> u32 {
+    match dtype {
+        DType::F32 => 0,
+        DType::F16 => 1,
+        DType::I8 | DType::Bool => 2,
+        DType::I32 => 3,
+        DType::U8 => 4,
+    }
+}

@@ -1,0 +1,63 @@
+//! Hands each operation to its kernels.
+
+use super::{
+    add::{add_q8, clamp_q8},
+    array::Array,
+    concat::concat,
+    conv,
+    convert::{cast, quantize},
+    encoding::Encoding,
+    gather::{gather, interpolate},
+    map::map,
+    normalize::{Normalize, normalize},
+    patches::{col2im, im2col},
+    pool::pool,
+    quant::{fit, from_arrays, widen_range},
+    reduce::reduce,
+    view::{reshape, view},
+};
+use crate::{error::Result, gpu::Stream, op::Op};
+
+/// The operands are those that [`Op`] lists, and the tensor methods have checked them.
+pub(crate) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
+    let optional = |position: usize| operands.get(position).copied().flatten();
+    let operand = |position: usize| optional(position).expect("the operation has this operand");
+    let carried = |position: usize| {
+        optional(position).and_then(|carrier| Some((carrier.dtype, carrier.encoding.clone()?)))
+    };
+    let output = |position: usize| carried(position).expect("the operand has an encoding");
+    let (x, all) = (operand(0), || operands.iter().copied().flatten().collect::<Vec<_>>());
+    match op {
+        &Op::Cast(dtype) => cast(stream, x, dtype),
+        &Op::Quantize(spread) => quantize(stream, x, output(1).0, Encoding { spread, ..output(1).1 }),
+        &Op::Declare(spread) => {
+            Ok(x.clone().encoded(carried(1).map(|(_, encoding)| Encoding { spread, ..encoding })))
+        }
+        Op::CarrierOf => Array::carrier(x.dtype, &output(0).1),
+        Op::Pair => Array::carrier(operand(1).dtype, &from_arrays(stream, x, operand(1))?),
+        Op::Fit { dtype, reduced, symmetric } => {
+            Array::carrier(*dtype, &fit(stream, x, reduced, *symmetric)?)
+        }
+        Op::Range => widen_range(stream, optional(1), x),
+        Op::Reshape(shape) => reshape(stream, x, shape),
+        Op::View(picked) => view(stream, x, picked),
+        Op::Concat { axis, shape } => concat(stream, &all(), *axis, shape),
+        Op::Gather { axis, shape } => gather(stream, x, operand(1), *axis, shape),
+        Op::Interpolate { axis, shape, fill } => {
+            interpolate(stream, x, [operand(1), operand(2)], *axis, shape, *fill)
+        }
+        Op::Map(formula) => map(stream, formula, &all()),
+        &Op::AddQ8(clamp) => add_q8(stream, x, operand(1), clamp, output(2).0, output(2).1),
+        &Op::ClampQ8(clamp) => clamp_q8(stream, x, clamp),
+        Op::Conv(op) => conv::run(stream, op, operands),
+        Op::Pool { window, pooling } => pool(stream, x, window, *pooling, carried(1)),
+        Op::Im2col(shape) => im2col(stream, x, shape, carried(1)),
+        Op::Col2im(shape) => col2im(stream, x, shape),
+        Op::Reduce { reduction, correction, reduced, shape } => {
+            reduce(stream, x, *reduction, *correction, reduced, shape.clone())
+        }
+        &Op::Normalize { kind, rows, epsilon } => {
+            normalize(stream, x, &Normalize { kind, rows, epsilon, weight: optional(1), bias: optional(2) })
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Reshape, permute, slice and broadcast. Each shares its source's buffer where that already lies right.
+
+use super::{
+    array::{Array, Layout},
+    map::{Strided, evaluate},
+    relayout::relayout,
+};
+use crate::{
+    error::{Result, bail, ensure},
+    gpu::Stream,
+    op::{
+        formula::{Argument, Formula},
+        view::View,
+    },
+    shape::Shape,
+};
+
+pub(super) fn reshape(stream: &Stream, x: &Array, shape: &Shape) -> Result<Array> {
+    let (before, after) = (x.shape.elements(), shape.elements());
+    ensure!(before == after, "shape {:?} holds {before} values, but {shape:?} holds {after}", x.shape);
+    // Only the spatial axes change, and their order in memory does not.
+    let keeps_channels = shape.len() > 2 && x.shape.starts_with(&shape[..2]);
+    let blocked = x.encoding.as_ref().is_some_and(|encoding| encoding.spread.block.is_some());
+    ensure!(
+        !blocked || *shape == x.shape,
+        "scales serve blocks of {:?}, which {shape:?} does not keep",
+        x.shape
+    );
+    let mut y = relayout(stream, x, if keeps_channels { x.layout } else { Layout::Dense })?;
+    if let Some(old) = y.encoding.as_mut().and_then(|encoding| encoding.spread.axis.as_mut()) {
+        let survives = |&new: &usize| shape[new] == x.shape[*old] && shape.inner(new) == x.shape.inner(*old);
+        let Some(new) = (0..shape.len()).find(survives) else {
+            bail!(
+                InvalidArgument,
+                "scales run along axis {old} of {:?}, which {shape:?} does not keep",
+                x.shape
+            );
+        };
+        *old = new;
+    }
+    Ok(Array { shape: shape.clone(), ..y })
+}
+
+/// If the scales of `x` run along an axis, the view keeps that axis whole.
+pub(super) fn view(stream: &Stream, x: &Array, view: &View) -> Result<Array> {
+    let mut encoding = x.encoding.clone();
+    if let Some(encoding) = &mut encoding {
+        encoding.spread.axis = encoding.spread.axis.and_then(|axis| view.survivor(&x.shape, axis));
+    }
+    let source = Strided::new(x, view);
+    for layout in
+        [Layout::Dense, Layout::ChannelsLast].into_iter().take(if view.shape.len() > 2 { 2 } else { 1 })
+    {
+        let shared = Array { shape: view.shape.clone(), layout, encoding: encoding.clone(), ..x.clone() };
+        if source.lies_as(&shared) {
+            return Ok(shared);
+        }
+    }
+
+    let keeps_channels = view.shape.len() > 2 && matches!(view.axes[1], Some((1, _)));
+    let y = Array::allocate(
+        stream,
+        view.shape.clone(),
+        x.dtype,
+        if keeps_channels { x.layout } else { Layout::Dense },
+    )?;
+    evaluate(
+        stream,
+        &Formula::default().finish(Argument::Operand(0), x.dtype),
+        &[source],
+        y.encoded(encoding),
+    )
+}

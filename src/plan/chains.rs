@@ -1,0 +1,105 @@
+//! Joins chains of elementwise nodes into one formula each.
+
+use std::collections::HashSet;
+
+use super::graph::{Graph, Id};
+use crate::op::formula::{Argument, MAX_OPERANDS, MAX_STEPS, Map};
+
+pub(super) fn fuse_chains(mut graph: Graph) -> Graph {
+    let mut uses = graph.uses();
+    for id in 0..graph.nodes.len() {
+        // Taking in one operand may leave this node the only user of another.
+        while let Some((producer, map, operands)) = graph.nodes[id]
+            .ids()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .find_map(|operand| inlined(&graph, &uses, id, operand))
+        {
+            let earlier = graph.nodes[producer].clone();
+            graph.nodes[id].ids().chain(earlier.ids()).for_each(|operand| uses[operand] -= 1);
+            graph.set_map(id, map, &operands);
+            graph.nodes[id].ids().for_each(|operand| uses[operand] += 1);
+            graph.nodes[id].absorb(&earlier);
+        }
+    }
+    graph
+}
+
+/// The formula of node `id` with that of `producer` written into it, if that pays and fits.
+fn inlined(graph: &Graph, uses: &[usize], id: Id, producer: Id) -> Option<(Id, Map, Vec<Id>)> {
+    let ((mut outer, outer_operands), (inner, inner_operands)) = (graph.as_map(id)?, graph.as_map(producer)?);
+    let is_only_user =
+        uses[producer] == outer_operands.iter().filter(|&&operand| operand == producer).count();
+    let operands = [inner_operands.as_slice(), &outer_operands].concat();
+    let fits = inner.formula.steps.len() + outer.formula.steps.len() <= MAX_STEPS
+        && operands.iter().filter(|&&operand| operand != producer).collect::<HashSet<_>>().len()
+            <= MAX_OPERANDS
+        && (inner.formula.table.is_none() || outer.formula.table.is_none());
+    // A smaller producer would be computed again for each place that it is broadcast to.
+    if !(is_only_user && fits && inner.shape.elements() == outer.shape.elements()) {
+        return None;
+    }
+
+    let shift = inner.formula.steps.len();
+    for argument in outer.formula.arguments_mut() {
+        *argument = match *argument {
+            Argument::Operand(index) if outer_operands[index] == producer => Argument::Step(shift - 1),
+            Argument::Operand(index) => Argument::Operand(inner_operands.len() + index),
+            Argument::Step(index) => Argument::Step(shift + index),
+            constant @ Argument::Constant(_) => constant,
+        };
+    }
+    outer.formula.steps.splice(..0, inner.formula.steps);
+    outer.formula.table = outer.formula.table.or(inner.formula.table);
+    Some((producer, outer, operands))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        dtype::DType::F32,
+        op::formula::Function::{Add, Exp, Mul, Sigmoid},
+        plan::{dead::drop_dead, sketch::Sketch},
+    };
+
+    fn fused(sketch: Sketch, outputs: &[Id]) -> Vec<String> {
+        Sketch::describe(&drop_dead(fuse_chains(sketch.finish(outputs))))
+    }
+
+    #[test]
+    fn a_diamond_from_bytes_to_bytes_is_one_node() {
+        let mut sketch = Sketch::default();
+        let bytes = sketch.q8_input(&[8]);
+        let x = sketch.dequantize(bytes);
+        let gate = sketch.map("sigmoid", Sigmoid, &[x]);
+        let product = sketch.map("mul", Mul, &[x, gate]);
+        let y = sketch.quantize(product);
+        assert_eq!(fused(sketch, &[y]), ["dequantize+sigmoid+mul+quantize(0)"]);
+    }
+
+    #[test]
+    fn shared_and_broadcast_results_stay_apart() {
+        let mut sketch = Sketch::default();
+        let (x, row) = (sketch.input(F32, &[3, 8]), sketch.input(F32, &[8]));
+        let (shared, small) = (sketch.map("exp", Exp, &[x]), sketch.map("exp", Exp, &[row]));
+        let y = sketch.map("add", Add, &[shared, small]);
+        assert_eq!(fused(sketch, &[y, shared]), ["exp(0)", "exp(1)", "add(2, 3)"]);
+    }
+
+    #[test]
+    fn chains_end_at_the_kernels_limits() {
+        let mut sketch = Sketch::default();
+        let inputs: Vec<Id> = (0..5).map(|_| sketch.input(F32, &[8])).collect();
+        let sum = inputs[1..].iter().fold(inputs[0], |sum, &x| sketch.map("add", Add, &[sum, x]));
+        assert_eq!(fused(sketch, &[sum]), ["add+add+add(0, 1, 2, 3)", "add(5, 4)"]);
+
+        let mut sketch = Sketch::default();
+        let x = sketch.input(F32, &[8]);
+        let y = (0..=MAX_STEPS).fold(x, |x, _| sketch.map("exp", Exp, &[x]));
+        assert_eq!(
+            fused(sketch, &[y]),
+            [format!("{}(0)", ["exp"; MAX_STEPS].join("+")), "exp(1)".to_owned()]
+        );
+    }
+}

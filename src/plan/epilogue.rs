@@ -1,0 +1,170 @@
+//! Moves what follows a convolution or a matrix product into its kernel: a bias, an activation, a residual
+//! addition, a quantization. Each is taken only where the kernel rounds as the separate operation would.
+
+use super::graph::{Graph, Id, Node, Source};
+use crate::{
+    dtype::DType,
+    op::{
+        Op,
+        activation::Clamp,
+        conv::{ConvOp, Tail},
+        formula::{Argument, Function, Step},
+    },
+};
+
+pub(super) fn fuse_epilogues(mut graph: Graph) -> Graph {
+    let uses = graph.uses();
+    for id in 0..graph.nodes.len() {
+        let mut producers = graph.nodes[id].ids().filter(|&operand| uses[operand] == 1);
+        let fused =
+            producers.find_map(|producer| Some((producer, fused(&graph, &graph.nodes[id], producer)?)));
+        drop(producers);
+        if let Some((producer, (conv, operands))) = fused {
+            let (earlier, node) = (graph.nodes[producer].clone(), &mut graph.nodes[id]);
+            (node.source, node.operands) = (Source::Op(Op::Conv(Box::new(conv))), operands);
+            node.absorb(&earlier);
+        }
+    }
+    graph
+}
+
+/// The convolution `producer`, changed to do the work of `node` too.
+fn fused(graph: &Graph, node: &Node, producer: Id) -> Option<(ConvOp, Vec<Option<Id>>)> {
+    let earlier = &graph.nodes[producer];
+    let Op::Conv(conv) = earlier.op()? else { return None };
+    let (mut conv, mut operands) = ((**conv).clone(), earlier.operands.clone());
+    let other = node.ids().find(|&operand| operand != producer);
+    let is_f32 = |id: Id| graph.nodes[id].value.dtype == DType::F32;
+
+    match (node.op()?, conv.tail) {
+        _ if node.value.shape != earlier.value.shape => return None,
+        (&Op::ClampQ8(clamp), Tail::None | Tail::Add(_)) => bound(&mut conv, clamp)?,
+        (&Op::AddQ8(clamp), Tail::None) if node.operands[2] != Some(producer) => {
+            (conv.tail, operands[ConvOp::RESIDUAL], operands[ConvOp::LAST]) =
+                (Tail::Add(clamp), other, node.operands[2]);
+        }
+        (Op::Quantize(spread), Tail::None)
+            if is_f32(producer) && spread.axis.is_none() && node.value.dtype.is_byte() =>
+        {
+            (conv.tail, operands[ConvOp::LAST]) = (Tail::Quantize, other);
+        }
+        (Op::Map(map), _) if is_f32(producer) => {
+            let (adds, clamp) = sum_and_bounds(&map.formula.steps)?;
+            match other.filter(|&other| adds && is_f32(other) && conv.tail == Tail::None) {
+                None if !adds => {}
+                Some(bias) if takes_bias(&conv, &operands, &graph.nodes[bias].value.shape) => {
+                    operands[ConvOp::BIAS] = other
+                }
+                Some(residual) if graph.nodes[residual].value.shape == node.value.shape => {
+                    (conv.tail, operands[ConvOp::RESIDUAL]) = (Tail::Add(Clamp::NONE), other);
+                }
+                _ => return None,
+            }
+            bound(&mut conv, clamp)?;
+        }
+        _ => return None,
+    }
+    Some((conv, operands))
+}
+
+/// Whether the steps add two tensors, and their bounds, if they do nothing else in `f32`.
+fn sum_and_bounds(steps: &[Step]) -> Option<(bool, Clamp)> {
+    let is_sum = |step: &Step| {
+        step.function == Function::Add && step.arguments == [Argument::Operand(0), Argument::Operand(1)]
+    };
+    let bounds = |step: &Step, of: Argument| match (step.function, &step.arguments[..]) {
+        (Function::Clamp, &[x, Argument::Constant(low), Argument::Constant(high)]) if x == of => {
+            Clamp { low: f32::from_bits(low), high: f32::from_bits(high) }.checked().ok()
+        }
+        _ => None,
+    };
+    match steps {
+        _ if steps.iter().any(|step| step.result != DType::F32) => None,
+        [sum] if is_sum(sum) => Some((true, Clamp::NONE)),
+        [sum, clamp] if is_sum(sum) => Some((true, bounds(clamp, Argument::Step(0))?)),
+        [clamp] => Some((false, bounds(clamp, Argument::Operand(0))?)),
+        _ => None,
+    }
+}
+
+fn takes_bias(conv: &ConvOp, operands: &[Option<Id>], shape: &[usize]) -> bool {
+    let (channels, axes_after) =
+        (conv.shape.out_channels(), if conv.rows.is_some() { 0 } else { conv.shape.window.axes.len() });
+    let runs_along_channels =
+        shape.iter().product::<usize>() == channels && shape.iter().rev().nth(axes_after) == Some(&channels);
+    runs_along_channels && operands[ConvOp::BIAS].is_none() && conv.clamp == Clamp::NONE
+}
+
+/// Gives the kernel's last stage these bounds, unless it has its own.
+fn bound(conv: &mut ConvOp, clamp: Clamp) -> Option<()> {
+    let last = if let Tail::Add(bounds) = &mut conv.tail { bounds } else { &mut conv.clamp };
+    (clamp == Clamp::NONE || std::mem::replace(last, clamp) == Clamp::NONE).then_some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        dtype::DType::F32,
+        plan::{dead::drop_dead, sketch::Sketch},
+    };
+
+    const IMAGE: &[usize] = &[1, 8, 8, 8];
+
+    fn methods(sketch: Sketch, outputs: &[Id]) -> Vec<String> {
+        let graph = drop_dead(fuse_epilogues(sketch.finish(outputs)));
+        graph.nodes.iter().filter(|node| node.op().is_some()).map(|node| node.methods.join("+")).collect()
+    }
+
+    #[test]
+    fn bias_activation_and_quantization_join_a_convolution() {
+        let mut sketch = Sketch::default();
+        let (x, bias) = (sketch.q8_input(IMAGE), sketch.input(F32, &[8, 1, 1]));
+        let y = sketch.conv(x, false);
+        let y = sketch.map("add", Function::Add, &[bias, y]);
+        let y = sketch.relu(y);
+        let y = sketch.quantize(y);
+        assert_eq!(methods(sketch, &[y]), ["conv+add+relu+quantize"]);
+    }
+
+    #[test]
+    fn a_residual_joins_the_branch_that_nothing_else_reads() {
+        let mut sketch = Sketch::default();
+        let x = sketch.q8_input(IMAGE);
+        let shortcut = sketch.conv(x, true);
+        let branch = sketch.conv(shortcut, true);
+        let sum = sketch.add_q8(shortcut, branch);
+        let y = sketch.relu(sum);
+        let graph = drop_dead(fuse_epilogues(sketch.finish(&[y])));
+        let last = graph.nodes.last().unwrap();
+        assert_eq!(last.methods, ["conv", "add", "relu"]);
+        assert!(
+            matches!(last.op(), Some(Op::Conv(conv)) if conv.tail == Tail::Add(Clamp::RELU) && conv.clamp == Clamp::NONE)
+        );
+        assert_eq!(last.operands[ConvOp::RESIDUAL], last.operands[ConvOp::INPUT]);
+    }
+
+    #[test]
+    fn what_would_change_the_result_stays_apart() {
+        let after_conv = |bias_shape: &[usize], relu_first: bool, also_output: bool| {
+            let mut sketch = Sketch::default();
+            let (x, bias) = (sketch.input(F32, IMAGE), sketch.input(F32, bias_shape));
+            let conv = sketch.conv(x, false);
+            let y = if relu_first { sketch.relu(conv) } else { conv };
+            let y = sketch.map("add", Function::Add, &[y, bias]);
+            methods(sketch, &[y, if also_output { conv } else { y }])
+        };
+        assert_eq!(after_conv(&[8], false, false), ["conv", "add"], "a row of pixels is no bias");
+        assert_eq!(
+            after_conv(&[8, 1, 1], true, false),
+            ["conv+relu", "add"],
+            "a bias comes before the activation"
+        );
+        assert_eq!(after_conv(IMAGE, true, false), ["conv+relu+add"], "a residual comes after it");
+        assert_eq!(
+            after_conv(&[8, 1, 1], false, true),
+            ["conv", "add"],
+            "the convolution's own result is wanted"
+        );
+    }
+}

@@ -1,0 +1,143 @@
+//! The methods that quantize and dequantize.
+
+use super::{Tensor, arrange::Padding, quant::Quant};
+use crate::{
+    dtype::DType,
+    error::{Result, during, ensure},
+    op::{
+        Op,
+        quant::{Spread, check_byte},
+    },
+};
+
+impl Tensor {
+    /// Encodes the values: `clamp(round_half_even(x / scale) + zero_point)`, with IEEE's `f32` quotient, so
+    /// the bytes are the same on every device. NaN gives the zero point. A quantized tensor is encoded anew.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Quant, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[-0.75f32, 0.25, 1.0, 99.0], [4])?;
+    /// let q = x.quantize(Quant::i8(0.5, 1))?;
+    /// assert_eq!(q.to_vec::<i8>()?, [-1, 1, 3, 127]);
+    /// assert_eq!(q.dequantize()?.to_vec::<f32>()?, [-1.0, 0.0, 1.0, 63.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `quant` is not valid, or its scales do not match its axis.
+    pub fn quantize(&self, quant: Quant) -> Result<Self> {
+        during("quantize", || {
+            let (carrier, spread) = quant.for_tensor(self)?;
+            Self::apply(Op::Quantize(spread), &[Some(self), Some(&carrier)])
+        })
+    }
+
+    /// Quantizes weights to `i8` with zero point 0, scaling each position on axis 0 so that its largest
+    /// magnitude becomes 127. This is the form that convolutions run fastest.
+    ///
+    /// # Errors
+    /// If the tensor is a scalar.
+    pub fn quantize_per_channel(&self) -> Result<Self> {
+        during("quantize_per_channel", || self.quantize_per_axis(0))
+    }
+
+    /// As [`quantize_per_channel`](Self::quantize_per_channel), along any axis. The output channels of a
+    /// transposed convolution's weights are on axis 1.
+    ///
+    /// # Errors
+    /// If the axis does not exist.
+    pub fn quantize_per_axis(&self, axis: isize) -> Result<Self> {
+        during("quantize_per_axis", || {
+            let (axis, x) = (self.array.shape.axis(axis)?, self.to_float()?);
+            let carrier = x.fit(DType::I8, |other| other != axis, true)?;
+            Self::apply(Op::Quantize(Spread { axis: Some(axis), block: None }), &[Some(&x), Some(&carrier)])
+        })
+    }
+
+    /// As [`quantize_per_channel`](Self::quantize_per_channel), with a scale for every `size` neighbours along
+    /// `axis`, and for each position on the other axes. The last block may be shorter. See [`Quant::blocks`].
+    ///
+    /// # Errors
+    /// If the axis does not exist, or `size` is 0.
+    pub fn quantize_blocks(&self, axis: isize, size: usize) -> Result<Self> {
+        during("quantize_blocks", || {
+            ensure!(size > 0, "the block size is 0, and must be at least 1");
+            let (axis, x, shape) = (self.array.shape.axis(axis)?, self.to_float()?, &self.array.shape);
+            let (size, outer) = (size.min(shape[axis].max(1)), shape[..axis].iter().product());
+            let blocks = shape[axis].div_ceil(size);
+            let lines = x.reshape([outer, shape[axis], shape.inner(axis)])?;
+            let whole =
+                lines.pad([(0, 0), (0, blocks * size - shape[axis]), (0, 0)], Padding::Constant(0.0))?;
+            let carrier = whole.reshape([outer, blocks, size, shape.inner(axis)])?.fit(
+                DType::I8,
+                |other| other == 2,
+                true,
+            )?;
+            Self::apply(
+                Op::Quantize(Spread { axis: Some(axis), block: Some(size) }),
+                &[Some(&x), Some(&carrier)],
+            )
+        })
+    }
+
+    /// Quantizes with [`Quant::from_range`] of the tensor's own minimum and maximum, without waiting for them.
+    ///
+    /// # Errors
+    /// If `dtype` is not `i8` or `u8`.
+    pub fn quantize_dynamic(&self, dtype: DType) -> Result<Self> {
+        during("quantize_dynamic", || {
+            let x = check_byte(dtype).and_then(|()| self.to_float())?;
+            Self::apply(Op::Quantize(Spread::default()), &[Some(&x), Some(&x.fit(dtype, |_| true, false)?)])
+        })
+    }
+
+    /// The `f32` values that the tensor stands for: `(q - zero_point) * scale`, or without a quantization
+    /// the values themselves.
+    pub fn dequantize(&self) -> Result<Self> {
+        during("dequantize", || self.cast(DType::F32))
+    }
+
+    /// Declares that these integers are already quantized by `quant`. The integers do not change.
+    ///
+    /// # Errors
+    /// If the types differ, if `quant` is not valid, or if its scales do not match its axis.
+    pub fn with_quant(&self, quant: Quant) -> Result<Self> {
+        during("with_quant", || {
+            ensure!(
+                self.dtype() == quant.dtype(),
+                "the tensor holds {}, but the quantization is for {}",
+                self.dtype(),
+                quant.dtype()
+            );
+            let (carrier, spread) = quant.for_tensor(self)?;
+            Self::apply(Op::Declare(spread), &[Some(self), Some(&carrier)])
+        })
+    }
+
+    /// The same integers, standing for themselves.
+    pub fn without_quant(&self) -> Result<Self> {
+        during("without_quant", || Self::apply(Op::Declare(Spread::default()), &[Some(self), None]))
+    }
+
+    /// The tensor's quantization, if it has one.
+    pub fn quant(&self) -> Option<Quant> {
+        Quant::of(self)
+    }
+
+    /// The last step of an operation whose options may ask for Q8.
+    pub(super) fn quantized_by(self, carrier: Option<Self>) -> Result<Self> {
+        match carrier {
+            Some(carrier) => Self::apply(Op::Quantize(Spread::default()), &[Some(&self), Some(&carrier)]),
+            None => Ok(self),
+        }
+    }
+
+    /// The carrier that covers these floats over the `reduced` axes. Weights want it `symmetric`.
+    fn fit(&self, dtype: DType, reduced: impl Fn(usize) -> bool, symmetric: bool) -> Result<Self> {
+        Self::apply(
+            Op::Fit { dtype, reduced: (0..self.shape().len()).map(reduced).collect(), symmetric },
+            &[Some(self)],
+        )
+    }
+}

@@ -1,0 +1,176 @@
+//! Fused programs, unfused ones and direct calls give the same bytes.
+
+use fastrand::Rng;
+use tensor8::{
+    Add, Conv2d, ConvAlgorithm,
+    DType::{self, F32, I8, U8},
+    Device, Linear, Norm, Pool2d, Program, Quant, Result, Tensor,
+    internals::ConvPlan,
+};
+
+use crate::support::{
+    Host, assert_same, full, on_both_wgsl_paths, on_every_path, specialized_on_every_path, tensor,
+};
+
+fn random(device: &Device, seed: u64, dtype: DType, shape: &[usize]) -> Tensor {
+    let rng = &mut Rng::with_seed(seed);
+    Host::random(rng, dtype, shape).quantized(rng, None).upload(device)
+}
+
+/// Returns the operations of the fused program's dispatches.
+fn check(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor>) -> Vec<String> {
+    let expected = Host::read(&function(x).unwrap());
+    assert!(expected.iter().any(|value| *value != expected[0]), "the case tells nothing apart");
+    let programs = [false, true]
+        .map(|fuse| Program::builder().fuse(fuse).trace(&[x.spec()], |inputs| function(&inputs[0])).unwrap());
+    for program in &programs {
+        let y = program.run([x]).unwrap();
+        assert_same(&Host::read(&y), &expected, format_args!("{program:?} ending in {:?}", y.kernel()));
+    }
+    tensor8::internals::operations(&programs[1])
+}
+
+/// The default kernel, then others in turn: all in a full run. Each is also split, and explicit.
+fn kernels(x: &Tensor, weights: &Tensor, conv: &Conv2d, turn: usize) -> Vec<Conv2d> {
+    let plans = ConvPlan::all(x, weights, conv, false).unwrap();
+    let plans: Vec<_> = if full() { plans } else { vec![plans[turn % plans.len()]] };
+    let forced = plans.iter().copied().chain([plans[0].split(2)]).map(|plan| plan.force(conv.clone()));
+    forced.chain(full().then(|| conv.clone().algorithm(ConvAlgorithm::Im2col))).collect()
+}
+
+#[test]
+fn a_q8_residual_rounds_the_convolution_first() {
+    on_every_path(|device| {
+        let (x, weights) = (
+            random(device, 0, U8, &[2, 21, 5, 7]),
+            random(device, 1, F32, &[21, 21, 3, 3]).quantize_per_channel().unwrap(),
+        );
+        let conv = Conv2d::new().padding(1).output(Quant::i8(0.3, -7));
+        let sum = Add::new().output(Quant::u8(0.2, 99));
+        for conv in kernels(&x, &weights, &conv, 2).into_iter().chain([conv.algorithm(ConvAlgorithm::Im2col)])
+        {
+            let operations =
+                check(&x, |x| x.add_with(&x.conv2d(&weights, &conv)?.clamp(-20.0, 9.0)?, &sum)?.relu());
+            assert!(
+                operations.iter().all(|operation| operation == "conv2d + clamp + add + relu"),
+                "{operations:?}"
+            );
+        }
+    });
+}
+
+#[test]
+fn bias_activation_and_quantization_round_as_they_would_apart() {
+    on_every_path(|device| {
+        for (turn, dtype) in [(1, I8), (4, F32)] {
+            let (x, weights) = (
+                random(device, 0, dtype, &[2, 12, 5, 7]),
+                random(device, 1, F32, &[12, 12, 3, 3]).quantize_per_channel().unwrap(),
+            );
+            let bias = random(device, 2, F32, &[12, 1, 1]);
+            for conv in kernels(&x, &weights, &Conv2d::new().padding(1), turn) {
+                let layer = |x: &Tensor| x.conv2d(&weights, &conv)?.add(&bias)?.clamp(-9.0, 30.0);
+                assert_eq!(
+                    check(&x, |x| layer(x)?.quantize(Quant::u8(0.17, 60))).last().unwrap(),
+                    "conv2d + add + clamp + quantize"
+                );
+                assert_eq!(
+                    check(&x, |x| layer(x)?.add(&x.dequantize()?)?.relu()).last().unwrap(),
+                    "conv2d + add + clamp + add + relu"
+                );
+            }
+        }
+    });
+}
+
+/// Sums that are multiples of a half of the scale are ties, or within an ULP of one.
+#[test]
+fn a_fused_quantization_settles_ties_as_ieee_does() {
+    on_every_path(|device| {
+        let values: Vec<i8> =
+            (0..256 * 16).map(|index| if index % 16 == 0 { (index / 16) as i8 } else { 0 }).collect();
+        let weights = tensor(device, &[1i8; 16 * 16], [16, 16]);
+        for scale in [0.1f32, 0.37, 3.0, 1e-33] {
+            let x = tensor(device, &values, [256, 16]).with_quant(Quant::i8(scale * 1.5, 0)).unwrap();
+            assert_eq!(
+                check(&x, |x| x.linear(&weights, &Linear::new())?.quantize(Quant::i8(scale * 3.0, 1))),
+                ["linear + quantize"]
+            );
+        }
+    });
+}
+
+#[test]
+fn an_elementwise_chain_is_one_dispatch() {
+    let case = |device: &Device| {
+        let (x, gain) = (random(device, 0, I8, &[3, 10, 9]), random(device, 1, F32, &[10, 1]));
+        let operations = check(&x, |x| {
+            let y = x.mul(&gain)?.add(0.3)?;
+            y.mul(&y.sigmoid()?)?
+                .cast(DType::F16)?
+                .quantize(Quant::u8(0.01, 40))?
+                .map_q8(Quant::i8(0.02, 0), f32::sin)
+        });
+        assert_eq!(operations, ["mul + add + sigmoid + mul + cast + quantize + map_q8"]);
+    };
+    on_both_wgsl_paths(case);
+    if full() {
+        specialized_on_every_path(case);
+    }
+}
+
+#[test]
+fn a_small_resnet_needs_a_dispatch_a_layer() {
+    let case = |device: &Device| {
+        let weights =
+            |seed, shape: &[usize]| random(device, seed, F32, shape).quantize_per_channel().unwrap();
+        let (stem, first, second, head) = (
+            weights(1, &[16, 3, 3, 3]),
+            weights(2, &[16, 16, 3, 3]),
+            weights(3, &[16, 16, 1, 1]),
+            weights(4, &[12, 16]),
+        );
+        let operations = check(&random(device, 0, F32, &[2, 3, 16, 16]), |x| {
+            let x = x
+                .mul(0.5)?
+                .quantize(Quant::i8(0.01, 3))?
+                .conv2d(&stem, &Conv2d::new().relu().output(Quant::u8(0.05, 0)))?
+                .max_pool2d(&Pool2d::new(2))?;
+            let _unused = x.softmax(1)?;
+            let y = x.conv2d(&first, &Conv2d::new().padding(1).output(Quant::i8(1.0, -100)))?.relu()?;
+            let y = y
+                .conv2d(&second, &Conv2d::new().output(Quant::i8(4.0, 0)))?
+                .add_with(&x, &Add::new().relu().output(Quant::u8(2.0, 0)))?;
+            y.mean([2, 3])?.quantize(Quant::u8(2.0, 0))?.linear(&head, &Linear::new())
+        });
+        assert_eq!(
+            operations,
+            [
+                "mul + quantize",
+                "conv2d",
+                "max_pool2d",
+                "conv2d + relu",
+                "conv2d + add",
+                "mean",
+                "quantize",
+                "linear"
+            ]
+        );
+    };
+    on_every_path(case);
+    if full() {
+        specialized_on_every_path(case);
+    }
+}
+
+#[test]
+fn attention_cancels_its_transposes() {
+    on_both_wgsl_paths(|device| {
+        let (weights, mask) = (random(device, 1, F32, &[16, 16]), random(device, 2, F32, &[8]));
+        let operations = check(&random(device, 0, F32, &[2, 8, 16]), |x| {
+            let keys = x.matmul(&weights)?.layer_norm(&Norm::new())?;
+            x.matmul(&keys.transpose(1, 2)?)?.div(4.0)?.add(&mask.dequantize()?.exp()?)?.softmax(-1)
+        });
+        assert_eq!(operations, ["matmul", "layer_norm", "matmul", "div + add", "softmax"]);
+    });
+}

@@ -1,0 +1,121 @@
+//! When pipelines are compiled, and how many.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use tensor8::{
+    Conv2d, DType::I8, Device, Program, Quant, Specialization, Tensor, internals::pipeline_counts,
+};
+
+use crate::support::{Host, builder, tensor};
+
+/// Three layers that one generic pipeline can serve.
+fn layers(device: &Device) -> (Program, Tensor) {
+    let rng = &mut Rng::with_seed(0);
+    let x = Host::random(rng, I8, &[1, 16, 9, 9]).quantized(rng, None).upload(device);
+    let weights = Host::random(rng, I8, &[16, 1, 3, 3]).upload(device);
+    let layer = |x: Tensor, padding| {
+        x.conv2d(&weights, &Conv2d::new().groups(16).padding(padding).output(Quant::i8(3.0, 5)))
+    };
+    (Program::trace([x.spec()], |[x]| (0..3).try_fold(x, layer)).unwrap(), x)
+}
+
+#[test]
+fn every_choice_gives_the_same_bytes() {
+    let results =
+        [Specialization::Never, Specialization::Background, Specialization::UpFront].map(|choice| {
+            let device = builder().specialization(choice).open().unwrap();
+            let (program, x) = layers(&device);
+            let (first, before) = (program.run([&x]).unwrap(), pipeline_counts(&device));
+            assert_eq!(
+                (before[1] >= 3, device.is_settled()),
+                (choice == Specialization::UpFront, choice != Specialization::Background),
+                "{choice:?}"
+            );
+
+            let first = first.to_vec::<i8>().unwrap();
+            device.settle();
+            assert!(device.is_settled());
+            assert_eq!(program.run([&x]).unwrap().to_vec::<i8>().unwrap(), first, "{choice:?}");
+            (first, pipeline_counts(&device)[1])
+        });
+    let [never, background, up_front] = results;
+    assert_eq!((never.1, background.1), (0, up_front.1));
+    assert!(never.0 == background.0 && never.0 == up_front.0);
+}
+
+#[test]
+fn specialized_pipelines_take_over_unasked() {
+    let device = builder().open().unwrap();
+    let (program, x) = layers(&device);
+    let (start, expected) = (Instant::now(), program.run([&x]).unwrap().to_vec::<i8>().unwrap());
+    while !device.is_settled() {
+        assert_eq!(program.run([&x]).unwrap().to_vec::<i8>().unwrap(), expected);
+        assert!(start.elapsed() < Duration::from_secs(600), "the background compile never ended");
+    }
+    assert!(pipeline_counts(&device)[1] >= 3);
+}
+
+#[test]
+fn image_sizes_share_pipelines() {
+    let device = builder().open().unwrap();
+    let weights = tensor(&device, &[1i8; 8 * 8 * 9], [8, 8, 3, 3]);
+    for size in 3..53 {
+        let x = tensor(&device, &vec![1i8; 8 * size * size], [1, 8, size, size]);
+        let y = x.conv2d(&weights, &Conv2d::new().output(Quant::i8(1.0, 0))).unwrap();
+        assert_eq!(y.to_vec::<i8>().unwrap(), vec![72; 8 * (size - 2) * (size - 2)]);
+    }
+    device.settle();
+    assert!(
+        pipeline_counts(&device).iter().all(|&count| count <= 16),
+        "{:?} pipelines",
+        pipeline_counts(&device)
+    );
+}
+
+#[test]
+fn geometries_past_the_limit_run_on_the_generic_pipeline() {
+    let device = builder().open().unwrap();
+    // Reading a channels-last tensor takes a small kernel, which is specialized for its channels.
+    let ones = tensor(&device, &[1i8; 1400], [1400]);
+    for channels in 5..700 {
+        let x = ones.slice(0, ..2 * channels as isize).unwrap().reshape([1, channels, 2]).unwrap();
+        let y = x.max_pool1d(&tensor8::Pool1d::new(1)).unwrap();
+        if channels == 699 {
+            assert_eq!(y.to_vec::<i8>().unwrap(), vec![1; 2 * channels]);
+        }
+    }
+    assert!(
+        (512..530).contains(&tensor8::internals::pipeline_slots(&device)),
+        "{}",
+        tensor8::internals::pipeline_slots(&device)
+    );
+}
+
+/// The process must end well too, with the compiler's threads in the middle of their work.
+#[test]
+fn nothing_waits_for_the_compiler() {
+    let busy_device = || {
+        let device = builder().open().unwrap();
+        let x = tensor(&device, &[1.0f32; 400], [1, 4, 100]);
+        let pooled =
+            (1..100).map(|size| x.max_pool1d(&tensor8::Pool1d::new(size)).unwrap()).collect::<Vec<_>>();
+        assert_eq!(pooled.last().unwrap().to_vec::<f32>().unwrap(), [1.0; 4]);
+        assert!(!device.is_settled());
+        device
+    };
+    if std::env::var_os("TENSOR8_TEST_CHILD").is_some() {
+        drop(busy_device());
+        return std::mem::forget(busy_device());
+    }
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = child
+        .args(["--exact", "specialization::nothing_waits_for_the_compiler"])
+        .env("TENSOR8_TEST_CHILD", "1")
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"),
+        "{output:?}"
+    );
+}

@@ -1,0 +1,198 @@
+// Runs an elementwise formula over up to four strided operands. An invocation writes one quad.
+//
+// The generic pipeline interprets the formula. In a specialized one each step is a constant, so the compiler
+// folds the interpreter away and leaves straight code. With a formula that only copies, the strides make this
+// the kernel of permute, slice and broadcast too.
+
+struct Params {
+    // Steps, until one that is 0. `execute` gives their bits.
+    early: vec4u,
+    middle: vec4u,
+    late: vec4u,
+    // For each operand, its type, plus 8 times how it is read.
+    operands: vec4u,
+    rank: u32,
+    // Whether a quad may straddle two rows of the innermost axis.
+    ragged: u32,
+    elements: u32,
+    zero: u32,
+}
+
+override EARLY_X = GENERIC;
+override EARLY_Y = GENERIC;
+override EARLY_Z = GENERIC;
+override EARLY_W = GENERIC;
+override MIDDLE_X = GENERIC;
+override MIDDLE_Y = GENERIC;
+override MIDDLE_Z = GENERIC;
+override MIDDLE_W = GENERIC;
+override LATE_X = GENERIC;
+override LATE_Y = GENERIC;
+override LATE_Z = GENERIC;
+override LATE_W = GENERIC;
+override OPERANDS_X = GENERIC;
+override OPERANDS_Y = GENERIC;
+override OPERANDS_Z = GENERIC;
+override OPERANDS_W = GENERIC;
+override RANK = GENERIC;
+override RAGGED = GENERIC;
+
+const ABSENT = 0u;
+const BY_QUADS = 1u;
+const BY_ONE_ELEMENT = 2u;
+const BY_LANES = 3u;
+
+// An axis of the output as it is stored. Strides count elements, and wrap where they are negative.
+struct Axis {
+    strides: vec4u,
+    size: u32,
+    // The last position that is not padding.
+    last: u32,
+}
+
+struct Table {
+    starts: vec4u,
+    constants: array<u32, 36>,
+    bytes: array<u32, 64>,
+    // Innermost first.
+    axes: array<Axis>,
+}
+
+@group(0) @binding(0) var<storage, read> x0: array<vec4u>;
+@group(0) @binding(1) var<storage, read> x1: array<vec4u>;
+@group(0) @binding(2) var<storage, read> x2: array<vec4u>;
+@group(0) @binding(3) var<storage, read> x3: array<vec4u>;
+@group(0) @binding(4) var<storage, read> table: Table;
+@group(0) @binding(5) var<storage, read_write> y: array<YQuad>;
+
+// The operands, and then the results of the steps: the bits of four f32 or i32 each.
+var<private> registers: array<vec4u, 16>;
+var<private> result: vec4u;
+var<private> result_type: u32;
+
+fn chunk(operand: u32, at: u32) -> vec4u {
+    switch operand {
+        case 0u { return x0[at]; }
+        case 1u { return x1[at]; }
+        case 2u { return x2[at]; }
+        default { return x3[at]; }
+    }
+}
+
+fn word(operand: u32, at: u32) -> u32 {
+    switch operand {
+        case 0u { return x0[at / 4][at % 4]; }
+        case 1u { return x1[at / 4][at % 4]; }
+        case 2u { return x2[at / 4][at % 4]; }
+        default { return x3[at / 4][at % 4]; }
+    }
+}
+
+// What is added to a stored byte.
+fn offset_of(kind: u32) -> i32 { return select(0, 128, kind == U8); }
+
+fn load_quad(operand: u32, kind: u32, quad: u32) -> vec4u {
+    switch kind {
+        case F32, I32 { return chunk(operand, quad); }
+        case F16 { return bitcast<vec4u>(decode_f16(vec2u(word(operand, 2 * quad), word(operand, 2 * quad + 1)))); }
+        default { return bitcast<vec4u>(decode_i8(word(operand, quad)) + offset_of(kind)); }
+    }
+}
+
+fn load_element(operand: u32, kind: u32, at: u32) -> u32 {
+    let found = word(operand, at >> select(select(2u, 1u, kind == F16), 0u, kind == F32 || kind == I32));
+    switch kind {
+        case F32, I32 { return found; }
+        case F16 { return bitcast<u32>(pick_f16(found, at)); }
+        default { return bitcast<u32>(pick_i8(found, at) + offset_of(kind)); }
+    }
+}
+
+// `at` is where each lane's element lies.
+fn load(operand: u32, form: u32, at: vec4u) {
+    let kind = form % 8;
+    if form / 8 == BY_QUADS {
+        registers[operand] = load_quad(operand, kind, at.x / 4);
+    } else if form / 8 != ABSENT {
+        var four = vec4u(load_element(operand, kind, at.x));
+        for (var lane = 1; lane < 4 && form / 8 == BY_LANES; lane++) { four[lane] = load_element(operand, kind, at[lane]); }
+        registers[operand] = four;
+    }
+}
+
+// Where a row of the innermost axis starts in each operand.
+fn row_starts(row: u32, rank: u32) -> vec4u {
+    var starts = table.starts;
+    var rest = row;
+    for (var i = 1u; i + 1 < rank; i++) {
+        starts += rest % table.axes[i].size * table.axes[i].strides;
+        rest /= table.axes[i].size;
+    }
+    if rank > 1 { starts += rest * table.axes[rank - 1].strides; }
+    return starts;
+}
+
+fn load_operands(first: u32) {
+    let rank = known(RANK, params.rank);
+    let inner = table.axes[0];
+    var at: array<vec4u, 4>;
+    if bool(known(RAGGED, params.ragged)) {
+        for (var lane = 0u; lane < 4; lane++) {
+            let element = min(first + lane, params.elements - 1);
+            at[lane] = row_starts(element / inner.size, rank) + element % inner.size * inner.strides;
+        }
+    } else {
+        let row = select(0, first / inner.size, rank > 1);
+        let starts = row_starts(row, rank);
+        for (var lane = 0u; lane < 4; lane++) { at[lane] = starts + min(first - row * inner.size + lane, inner.last) * inner.strides; }
+    }
+    load(0, known(OPERANDS_X, params.operands.x), vec4u(at[0].x, at[1].x, at[2].x, at[3].x));
+    load(1, known(OPERANDS_Y, params.operands.y), vec4u(at[0].y, at[1].y, at[2].y, at[3].y));
+    load(2, known(OPERANDS_Z, params.operands.z), vec4u(at[0].z, at[1].z, at[2].z, at[3].z));
+    load(3, known(OPERANDS_W, params.operands.w), vec4u(at[0].w, at[1].w, at[2].w, at[3].w));
+}
+
+// Past the registers come the constants.
+fn argument(step: u32, position: u32) -> vec4u {
+    let index = extractBits(step, 10 + 6 * position, 6);
+    if index < 16 { return registers[index % 16]; }
+    return vec4u(table.constants[max(index, 16) - 16]);
+}
+
+// A step is 6 bits of function, 1 for integer arguments, 3 for the result's type, and 6 for each argument.
+fn execute(index: u32, step: u32) {
+    if step != 0 {
+        result_type = extractBits(step, 7, 3);
+        let value = evaluate(step % 64, (step & 64) != 0, result_type, argument(step, 0), argument(step, 1), argument(step, 2));
+        // As `opaque`: no two steps share a rounding, so a chain gives the same bits whether or not it is fused.
+        result = narrow(value, result_type) ^ vec4u(params.zero);
+        registers[4 + index] = result;
+    }
+}
+
+fn execute_four(first: u32, steps: vec4u) {
+    execute(first, steps.x);
+    execute(first + 1, steps.y);
+    execute(first + 2, steps.z);
+    execute(first + 3, steps.w);
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
+    let quad = invocation_index(grid, thread);
+    if quad < div_ceil(params.elements, 4) {
+        load_operands(quad * 4);
+        if EARLY_X == GENERIC {
+            for (var i = 0u; i < 12; i++) {
+                let step = select(select(params.late, params.middle, i < 8), params.early, i < 4)[i % 4];
+                if step == 0 { break; }
+                execute(i, step);
+            }
+        } else {
+            execute_four(0, vec4u(EARLY_X, EARLY_Y, EARLY_Z, EARLY_W));
+            if MIDDLE_X != 0 { execute_four(4, vec4u(MIDDLE_X, MIDDLE_Y, MIDDLE_Z, MIDDLE_W)); }
+            if LATE_X != 0 { execute_four(8, vec4u(LATE_X, LATE_Y, LATE_Z, LATE_W)); }
+        }
+        y[quad] = encode_y(bitcast<vec4<YValue>>(result - u32(offset_of(result_type))));
+    }
+}
