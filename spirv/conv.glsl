@@ -1,4 +1,4 @@
-// What both Q8 convolution kernels share: parameters, a workgroup's place, the loads and the epilogue.
+// What the convolution kernels share: parameters, a workgroup's place, the loads and the epilogue.
 // The files in wgsl/conv/ are its twins, and explain the fields and the arithmetic.
 //
 // The kernel declares THREADS, TILE_M, TILE_N, CHUNKS and TOTALS before it includes this file.
@@ -12,6 +12,14 @@ layout(constant_id = 22) const uint Y_TYPE = 2;
 const uint F32 = 0, F16 = 1, I8 = 2, I32 = 3;
 layout(constant_id = 23) const uint TAIL = 0;
 const uint ADD_RESIDUAL = 1, QUANTIZE_FLOATS = 2;
+
+#ifdef HALVES
+const bool FLOATS = true;
+#else
+const bool FLOATS = false;
+#endif
+// Whether floats meet Q8 weights, whose chunks are then eight bytes.
+layout(constant_id = 24) const uint WIDEN_WEIGHTS = 0;
 
 layout(constant_id = 120) const uint IN_PITCH = GENERIC;
 layout(constant_id = 121) const uint MATRIX_ROWS = GENERIC;
@@ -65,6 +73,7 @@ layout(push_constant) uniform ParamsBlock { Params params; };
 layout(binding = 0) readonly buffer InputChunks { uvec4 x_chunks[]; };
 layout(binding = 0) readonly buffer InputWords { uint x_words[]; };
 layout(binding = 1) readonly buffer Weights { uvec4 weights[]; };
+layout(binding = 1) readonly buffer ShortWeights { uvec2 short_weights[]; };
 layout(binding = 2) readonly buffer Table {
     ByteRange bytes;
     uint padding;
@@ -164,6 +173,14 @@ Anchor anchors[INPUT_LOADS];
 uvec4 next_inputs[INPUT_LOADS];
 uvec4 next_weights[WEIGHT_LOADS];
 
+// Widening waits until the chunk is needed, so that it does not wait for the load.
+uvec4 weight_chunk(uint i) {
+    if (WIDEN_WEIGHTS == 0) return next_weights[i];
+    ivec4 loaded = ivec4(next_weights[i]), shifts = ivec4(24, 16, 8, 0);
+    vec4 low = (loaded.xxxx << shifts >> 24) - loaded.z, high = (loaded.yyyy << shifts >> 24) - loaded.z;
+    return uvec4(packHalf2x16(low.xy), packHalf2x16(low.zw), packHalf2x16(high.xy), packHalf2x16(high.zw));
+}
+
 // Rows past either edge of the problem load the last row again. Their sums are never stored.
 void find_anchors(Params g, Work work) {
     [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
@@ -195,14 +212,16 @@ void fetch(Params g, Work work, uint step, uint padding) {
         [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
             Tap tap = locate(g.window, anchors[i], position);
             next_inputs[i] = uvec4(padding);
-            if (tap.inside && in_pixel) next_inputs[i] = x_chunks[tap.pixel * g.in_pitch + chunk];
+            if (tap.inside && in_pixel && (in_sum || !FLOATS)) next_inputs[i] = x_chunks[tap.pixel * g.in_pitch + chunk];
         }
     }
-    // Zero weights cancel whatever the inputs hold past the end of the sum.
+    // Zero weights cancel whatever the inputs hold past the end of the sum, unless that may be infinite.
     [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
         uint channel = min(work.first_quad * 4 + load_row(i), g.out_channels - 1);
         next_weights[i] = uvec4(0);
-        if (in_sum) next_weights[i] = weights[(work.matrix * g.out_channels + channel) * work.depth + k];
+        uint at = (work.matrix * g.out_channels + channel) * work.depth + k;
+        if (in_sum && WIDEN_WEIGHTS == 0) next_weights[i] = weights[at];
+        if (in_sum && WIDEN_WEIGHTS != 0) next_weights[i].xyz = uvec3(short_weights[at], table.quads[channel / 4].weight_zero[channel % 4]);
     }
 }
 
@@ -242,7 +261,7 @@ ivec4 encode(ivec4 sums, ivec4 residual, Epilogue e) {
         return ivec4(requantize(sum, vec4(e.addition.multiplier), e.addition.range));
     }
 
-    precise vec4 real = activate(vec4(sums) * e.channels.scale + e.channels.float_bias, table.float_bounds);
+    precise vec4 real = activate((FLOATS ? intBitsToFloat(sums) : vec4(sums)) * e.channels.scale + e.channels.float_bias, table.float_bounds);
     if (TAIL == ADD_RESIDUAL) real = activate(real + intBitsToFloat(residual), table.sum_bounds);
     if (TAIL == QUANTIZE_FLOATS) {
         uint bytes = 0;
@@ -253,7 +272,7 @@ ivec4 encode(ivec4 sums, ivec4 residual, Epilogue e) {
     return floatBitsToInt(real);
 }
 
-// An invocation's sums, for one quad of channels in each of several pixels.
+// The bits of an invocation's sums, for one quad of channels in each of several pixels.
 ivec4 totals[TOTALS];
 uint total_pixels[TOTALS];
 
@@ -268,7 +287,7 @@ void store_totals(Params g, Work work, uint quad, Epilogue e) {
             uint at = min(total_pixels[i], work.end_pixel - 1) * out_pitch + min(quad, out_quads - 1);
             residuals[i] = TAIL != ADD_RESIDUAL ? ivec4(0) : Y_TYPE == I8 ? ivec4(residual_bytes[at]) : residual_words[at];
         }
-        [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] += e.channels.offset;
+        [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] += FLOATS ? ivec4(0) : e.channels.offset;
         if (WINDOW_SUMS != 0) {
             uint pitch = div_ceil(g.out_channels / g.group_out, 4) * 4;
             uvec4 groups = min(quad * 4 + uvec4(0, 1, 2, 3), g.out_channels - 1) / g.group_out;
@@ -277,7 +296,7 @@ void store_totals(Params g, Work work, uint quad, Epilogue e) {
                 totals[i] -= e.channels.weight_zero * ivec4(window_sums[at.x], window_sums[at.y], window_sums[at.z], window_sums[at.w]);
             }
         }
-        [[dont_flatten]] if (e.saturates) {
+        [[dont_flatten]] if (!FLOATS && e.saturates) {
             ivec4 bias = e.channels.large_bias, least = int(0x80000000u) - min(bias, 0), most = 0x7fffffff - max(bias, 0);
             [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] = clamp(totals[i], least, most) + bias;
         }

@@ -120,6 +120,30 @@ fn sizes_around_each_tile_edge() {
     });
 }
 
+/// Eight channels to a chunk are what the matrix kernel for `f16` needs.
+#[test]
+fn halves_in_whole_chunks() {
+    on_every_path(|device| {
+        for seed in seeds(6).filter(|_| device.has_matrix_units()) {
+            let rng = &mut Rng::with_seed(seed);
+            let geometry = Geometry {
+                group_in: 8 * rng.usize(1..5),
+                group_out: 4 * rng.usize(1..9),
+                ..Geometry::random(rng)
+            };
+            let types = [F16, [F16, U8][seed as usize % 2], [F16, F32, I8][seed as usize % 3]];
+            let on_matrices = |mut plans: Vec<ConvPlan>| {
+                plans.retain(|plan| plan.to_string().starts_with("matrix"));
+                vec![plans[2 * seed as usize % plans.len()].split(1 + seed as usize / 5 % 2)]
+            };
+            let kernel = ConvCase::new(seed, geometry, types, true)
+                .check(device, &Kernels::Forced(&on_matrices))
+                .remove(0);
+            assert!(kernel.starts_with("conv_matrix_f16"), "{kernel}");
+        }
+    });
+}
+
 #[test]
 fn explicit_im2col() {
     on_every_path(|device| {

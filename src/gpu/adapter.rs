@@ -34,6 +34,8 @@ pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue, Caps
     let path = best.min(cap);
     let matrix_features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SUBGROUP;
     let matrix = vulkan.matrix.filter(|_| path == Path::Native && offered.contains(matrix_features));
+    let half_matrix =
+        vulkan.half_matrix.filter(|_| matrix.is_some() && offered.contains(Features::SHADER_F16));
 
     // Asking for these two changes no kernel.
     let mut features = offered & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
@@ -41,6 +43,7 @@ pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue, Caps
     features.set(Features::PASSTHROUGH_SHADERS, path == Path::Native);
     features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, matrix.is_some());
     features.set(Features::SUBGROUP, path >= Path::Wgsl && offered.contains(Features::SUBGROUP));
+    features.set(Features::SHADER_F16, half_matrix.is_some());
     let limits = limits(&adapter.limits(), path);
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("tensor8"),
@@ -58,6 +61,7 @@ pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue, Caps
     let caps = Caps {
         path,
         matrix,
+        half_matrix,
         subgroups: features.contains(Features::SUBGROUP),
         software: info.device_type == DeviceType::Cpu,
         multiprocessors: vulkan.multiprocessors.unwrap_or(match info.device_type {

@@ -12,7 +12,7 @@ pub enum Path {
     Portable,
     /// WGSL with push constants, subgroups and the adapter's own limits.
     Wgsl,
-    /// As [`Path::Wgsl`], with Q8 convolutions in SPIR-V, on matrix units where there are any. Vulkan only.
+    /// As [`Path::Wgsl`], with convolutions and matrix products in SPIR-V, on matrix units where there are any. Vulkan only.
     Native,
 }
 
@@ -39,7 +39,7 @@ impl FromStr for Path {
     }
 }
 
-/// A device's int8 matrix instruction: a subgroup multiplies `m x k` by `k x n` into `i32`.
+/// A device's matrix instruction: a subgroup multiplies `m` rows of `k` bytes by `n` such columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct MatrixUnits {
     pub m: u32,
@@ -53,7 +53,9 @@ pub(crate) struct MatrixUnits {
 #[derive(Clone, Debug)]
 pub(crate) struct Caps {
     pub path: Path,
+    /// For `i8` into `i32`, and for `f16` into `f32`.
     pub matrix: Option<MatrixUnits>,
+    pub half_matrix: Option<MatrixUnits>,
     pub subgroups: bool,
     /// Whether a CPU emulates the device.
     pub software: bool,

@@ -54,6 +54,7 @@ impl Shader {
 const LEAST: Caps = Caps {
     path: Path::Native,
     matrix: None,
+    half_matrix: None,
     subgroups: true,
     software: false,
     multiprocessors: 1,
@@ -64,19 +65,20 @@ const LEAST: Caps = Caps {
     binding_bytes: 128 << 20,
 };
 
-/// Matrix shape, subgroup sizes and workgroup memory in KiB: NVIDIA, AMD, Intel and lavapipe.
-const MATRIX_DEVICES: [([u32; 3], [u32; 2], u32); 4] = [
-    ([16, 16, 32], [32, 32], 48),
-    ([16, 16, 16], [32, 64], 64),
-    ([8, 8, 32], [8, 32], 32),
-    ([8, 8, 8], [8, 8], 32),
+/// Matrix shape with its depth in bytes for `i8` and for `f16`, subgroup sizes and workgroup memory in KiB: NVIDIA, AMD, Intel and lavapipe.
+const MATRIX_DEVICES: [([u32; 4], [u32; 2], u32); 4] = [
+    ([16, 16, 32, 32], [32, 32], 48),
+    ([16, 16, 16, 32], [32, 64], 64),
+    ([8, 8, 32, 32], [8, 32], 32),
+    ([8, 8, 8, 16], [8, 8], 32),
 ];
 
 /// All variants, the matrix kernel's for each of several devices.
 pub fn shaders() -> Result<Vec<Shader>> {
     let with_matrices =
-        MATRIX_DEVICES.map(|([m, n, k], [smallest_subgroup, largest_subgroup], kibibytes)| Caps {
+        MATRIX_DEVICES.map(|([m, n, k, half_k], [smallest_subgroup, largest_subgroup], kibibytes)| Caps {
             matrix: Some(MatrixUnits { m, n, k, smallest_subgroup, largest_subgroup }),
+            half_matrix: Some(MatrixUnits { m, n, k: half_k, smallest_subgroup, largest_subgroup }),
             workgroup_threads: 1024,
             workgroup_bytes: kibibytes << 10,
             ..LEAST

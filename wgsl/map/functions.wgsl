@@ -1,4 +1,4 @@
-// The functions of a formula, on the bits of four f32 or i32. The kernel defines `table.bytes`.
+// The functions of a formula, on the bits of four f32 or i32. The kernel defines `table` and `lanes`.
 
 // Beside the stored types: a formula computes on a u8's own value.
 const U8 = 4u;
@@ -57,7 +57,7 @@ fn evaluate(function: u32, integers: bool, kind: u32, a: vec4u, b: vec4u, c: vec
     if function == COPY { return a; }
     if function == SELECT { return select(c, b, a != vec4u(0)); }
     var four: vec4u;
-    for (var lane = 0; lane < 4; lane++) {
+    for (var lane = 0u; lane < lanes(); lane++) {
         if function <= LOOKUP {
             four[lane] = convert(function, kind, a[lane], b[lane], c[lane]);
         } else if integers {

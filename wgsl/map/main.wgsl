@@ -70,6 +70,9 @@ var<private> registers: array<vec4u, 16>;
 var<private> result: vec4u;
 var<private> result_type: u32;
 
+// Four. The generic pipeline's compiler is not told, since unrolling would only make the first result wait.
+fn lanes() -> u32 { return select(4, 4 + params.zero, EARLY_X == GENERIC); }
+
 fn chunk(operand: u32, at: u32) -> vec4u {
     switch operand {
         case 0u { return x0[at]; }
@@ -114,9 +117,9 @@ fn load(operand: u32, form: u32, at: vec4u) {
     if form / 8 == BY_QUADS {
         registers[operand] = load_quad(operand, kind, at.x / 4);
     } else if form / 8 != ABSENT {
-        var four = vec4u(load_element(operand, kind, at.x));
-        for (var lane = 1; lane < 4 && form / 8 == BY_LANES; lane++) { four[lane] = load_element(operand, kind, at[lane]); }
-        registers[operand] = four;
+        var four: vec4u;
+        for (var lane = 0u; lane < select(1, lanes(), form / 8 == BY_LANES); lane++) { four[lane] = load_element(operand, kind, at[lane]); }
+        registers[operand] = select(four.xxxx, four, form / 8 == BY_LANES);
     }
 }
 
@@ -137,7 +140,7 @@ fn load_operands(first: u32) {
     let inner = table.axes[0];
     var at: array<vec4u, 4>;
     if bool(known(RAGGED, params.ragged)) {
-        for (var lane = 0u; lane < 4; lane++) {
+        for (var lane = 0u; lane < lanes(); lane++) {
             let element = min(first + lane, params.elements - 1);
             at[lane] = row_starts(element / inner.size, rank) + element % inner.size * inner.strides;
         }

@@ -4,4 +4,4 @@ const WIDTH = 1u;
 
 @group(0) @binding(0) var<storage, read> x: array<u32>;
 
-fn load(unit: u32) -> array<State, WIDTH> { return array(lift(pick_x(x[unit / X_PER_WORD], unit))); }
+fn load(unit: u32) -> Unit { return Unit(lift(pick_x(x[unit / X_PER_WORD], unit))); }

@@ -4,7 +4,7 @@ const WIDTH = 4u;
 
 @group(0) @binding(0) var<storage, read> x: array<XQuad>;
 
-fn load(unit: u32) -> array<State, WIDTH> {
+fn load(unit: u32) -> Unit {
     let four = decode_x(x[unit]);
-    return array(lift(four.x), lift(four.y), lift(four.z), lift(four.w));
+    return Unit(lift(four.x), lift(four.y), lift(four.z), lift(four.w));
 }

@@ -4,4 +4,4 @@ const WIDTH = 1u;
 
 @group(0) @binding(0) var<storage, read> x: array<State>;
 
-fn load(unit: u32) -> array<State, WIDTH> { return array(x[unit]); }
+fn load(unit: u32) -> Unit { return Unit(x[unit]); }

@@ -14,6 +14,7 @@ use super::MatrixUnits;
 pub(super) struct Hardware {
     pub packed_dot: bool,
     pub matrix: Option<MatrixUnits>,
+    pub half_matrix: Option<MatrixUnits>,
     pub multiprocessors: Option<u32>,
 }
 

@@ -49,26 +49,33 @@ pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Hardware {
     unsafe { shared.raw_instance().get_physical_device_properties2(physical, &mut properties) };
 
     let info = adapter.get_info();
-    let matrix = shapes.iter().filter(|shape| is_usable(shape)).map(|shape| MatrixUnits {
-        m: shape.m_size,
-        n: shape.n_size,
-        k: shape.k_size,
-        smallest_subgroup: info.subgroup_min_size,
-        largest_subgroup: info.subgroup_max_size,
-    });
+    let largest = |element: vk::ComponentTypeKHR, sum: vk::ComponentTypeKHR, bytes: u32| {
+        let units = shapes.iter().filter(|shape| is_usable(shape, element, sum)).map(|shape| MatrixUnits {
+            m: shape.m_size,
+            n: shape.n_size,
+            k: shape.k_size * bytes,
+            smallest_subgroup: info.subgroup_min_size,
+            largest_subgroup: info.subgroup_max_size,
+        });
+        units.max_by_key(|units| units.m * units.n * units.k)
+    };
     Hardware {
         multiprocessors: [nvidia.shader_sm_count, radeon.active_compute_unit_count]
             .into_iter()
             .find(|&count| count > 0),
         packed_dot: dot.shader_integer_dot_product == vk::TRUE,
-        matrix: matrix.max_by_key(|units| units.m * units.n * units.k),
+        matrix: largest(vk::ComponentTypeKHR::SINT8, vk::ComponentTypeKHR::SINT32, 1),
+        half_matrix: largest(vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32, 2),
     }
 }
 
-/// Signed bytes into wrapping 32-bit sums, in a shape that the kernel's tiles can be built from.
-fn is_usable(shape: &vk::CooperativeMatrixPropertiesKHR<'_>) -> bool {
-    let (byte, sum) = (vk::ComponentTypeKHR::SINT8, vk::ComponentTypeKHR::SINT32);
-    [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [byte, byte, sum, sum]
+/// These types without saturation, in a shape that the kernel's tiles can be built from.
+fn is_usable(
+    shape: &vk::CooperativeMatrixPropertiesKHR<'_>,
+    element: vk::ComponentTypeKHR,
+    sum: vk::ComponentTypeKHR,
+) -> bool {
+    [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [element, element, sum, sum]
         && shape.scope == vk::ScopeKHR::SUBGROUP
         && shape.saturating_accumulation == vk::FALSE
         && [shape.m_size, shape.n_size, shape.k_size].iter().all(|size| [8, 16, 32].contains(size))

@@ -30,11 +30,17 @@ pub(crate) struct Problem<'a> {
     pub shape: &'a ConvShape,
     /// Whether both operands are bytes.
     pub bytes: bool,
+    /// Whether the input is `f16`, and the weights are no wider.
+    halves: bool,
 }
 
 impl<'a> Problem<'a> {
     pub fn new(shape: &'a ConvShape, x: DType, weights: DType) -> Self {
-        Self { shape, bytes: x.is_byte() && weights.is_byte() }
+        Self {
+            shape,
+            bytes: x.is_byte() && weights.is_byte(),
+            halves: x == DType::F16 && weights != DType::F32,
+        }
     }
 
     /// How many patches the scratch of an explicit im2col holds. They are read straight after they are
@@ -105,7 +111,7 @@ impl Algorithm {
         Some(sizes.map(|size| size as usize))
     }
 
-    pub(super) fn blocks(self, Problem { shape, bytes }: Problem<'_>) -> Option<Blocks> {
+    pub(super) fn blocks(self, Problem { shape, bytes, .. }: Problem<'_>) -> Option<Blocks> {
         match self {
             Self::Direct { .. } => None,
             _ if !bytes => Blocks::of_floats(shape),
@@ -136,14 +142,24 @@ impl Algorithm {
         workgroups_for(shape.pixels() / width * width.div_ceil(run as usize) * quads * splits)
     }
 
+    /// The input channels in a chunk.
+    pub(super) fn chunk_lanes(self, problem: Problem<'_>) -> usize {
+        match self {
+            Self::Direct { .. } => 4,
+            _ if problem.bytes => 16,
+            Self::Matrix(_) => 8,
+            _ => 4,
+        }
+    }
+
     /// Turns of the main loop in a whole sum.
     pub(super) fn steps(self, problem: Problem<'_>) -> usize {
         match (self.tile(), self.blocks(problem)) {
             (Some([_, _, chunks]), Some(blocks)) => {
-                blocks.depth(problem.shape).div_ceil(chunks * if problem.bytes { 16 } else { 4 })
+                blocks.depth(problem.shape).div_ceil(chunks * self.chunk_lanes(problem))
             }
             (None, Some(blocks)) => {
-                blocks.depth(problem.shape).div_ceil(VECTOR_LANES * if problem.bytes { 16 } else { 4 })
+                blocks.depth(problem.shape).div_ceil(VECTOR_LANES * self.chunk_lanes(problem))
             }
             (_, None) => problem.shape.depth(),
         }
@@ -172,10 +188,15 @@ impl fmt::Display for Algorithm {
 pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
     let tiles = DotTile::ALL.iter().copied().filter(|tile| tile.threads() <= caps.workgroup_threads);
     let mut all: Vec<_> = match (problem.bytes, caps.path) {
-        (true, Path::Native) => {
-            MatrixTile::all(caps).map(Algorithm::Matrix).chain(tiles.map(Algorithm::Dot)).collect()
+        (true, Path::Native) => MatrixTile::all(caps, caps.matrix)
+            .map(Algorithm::Matrix)
+            .chain(tiles.map(Algorithm::Dot))
+            .collect(),
+        _ => {
+            let units =
+                caps.half_matrix.filter(|_| problem.halves && problem.shape.group_in.is_multiple_of(8));
+            MatrixTile::all(caps, units).map(Algorithm::Matrix).chain(tiles.map(Algorithm::Tiled)).collect()
         }
-        _ => tiles.map(Algorithm::Tiled).collect(),
     };
     all.push(Algorithm::Vector);
     all.retain(|algorithm| algorithm.blocks(problem).is_some());
@@ -190,7 +211,7 @@ fn fastest(caps: &Caps, problem: Problem<'_>) -> (f64, Plan) {
         // A tile would be nearly all zeros.
         algorithms.retain(|algorithm| matches!(algorithm, Algorithm::Direct { .. }));
     } else if algorithms.iter().any(|algorithm| matches!(algorithm, Algorithm::Matrix(_))) {
-        algorithms.retain(|algorithm| !matches!(algorithm, Algorithm::Dot(_)));
+        algorithms.retain(|algorithm| !matches!(algorithm, Algorithm::Dot(_) | Algorithm::Tiled(_)));
     }
     // A CPU has too few cores to leave idle, and gains nothing from splitting.
     let splits: &[usize] = if caps.software { &[1] } else { &[1, 4, 16, 64] };

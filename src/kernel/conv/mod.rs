@@ -134,7 +134,7 @@ fn multiply(
 
     let residual = conv.residual.map_or(&table, |residual| &residual.buffer);
 
-    let load_lanes = if problem.bytes && !direct && x.pitch() > 4 { 16 } else { 4 };
+    let load_lanes = algorithm.chunk_lanes(problem).min(x.pitch());
     let params = Params {
         window: WindowParams::new(&shape.window, shape.batch),
         in_pitch: (x.pitch() / load_lanes) as u32,

@@ -50,6 +50,7 @@ macro_rules! with_common {
 }
 
 static MATRIX: Kernel = kernel("conv_matrix", spirv!("conv_matrix"));
+static MATRIX_F16: Kernel = kernel("conv_matrix_f16", spirv!("conv_matrix_f16"));
 static DOT: Kernel = kernel("conv_dot", spirv!("conv_dot"));
 static TILED: Kernel = kernel("conv_tiled", with_common!("conv/tiled"));
 static VECTOR: Kernel = kernel("conv_vector", with_common!("reduce/team", "conv/vector"));
@@ -94,10 +95,13 @@ pub(super) fn main(algorithm: Algorithm, operands: Operands) -> Variant {
 
     match algorithm {
         Algorithm::Matrix(tile) => {
-            let variant = tile
-                .constants()
-                .into_iter()
-                .fold(tiled(&MATRIX), |all, (name, value)| all.constant(name, value));
+            let kernel = if x.is_byte() {
+                tiled(&MATRIX)
+            } else {
+                tiled(&MATRIX_F16).constant("WIDEN_WEIGHTS", weights.is_byte())
+            };
+            let variant =
+                tile.constants().into_iter().fold(kernel, |all, (name, value)| all.constant(name, value));
             native(variant, tile.threads())
         }
         Algorithm::Dot(tile) => native(tiled(&DOT).constant("ROWS", tile.rows), tile.threads()),
@@ -131,7 +135,7 @@ pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
     let untiled = RUNS.map(|run| Algorithm::Direct { run }).into_iter().chain([Algorithm::Vector]);
     let in_wgsl: Vec<_> = tiles.clone().map(Algorithm::Tiled).chain(untiled).collect();
     let in_spirv: Vec<_> =
-        tiles.map(Algorithm::Dot).chain(MatrixTile::all(caps).map(Algorithm::Matrix)).collect();
+        tiles.map(Algorithm::Dot).chain(MatrixTile::all(caps, caps.matrix).map(Algorithm::Matrix)).collect();
 
     let add = Tail::Add(Clamp::NONE);
     let of_floats =
@@ -150,6 +154,8 @@ pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
         for weights in [DType::F32, DType::F16, DType::I8] {
             let operands = Operands { x, weights, y, narrow: false, asymmetric: false, tail };
             variants.extend(in_wgsl.iter().map(|&algorithm| main(algorithm, operands)));
+            let units = caps.half_matrix.filter(|_| x == DType::F16 && weights != DType::F32);
+            variants.extend(MatrixTile::all(caps, units).map(|tile| main(Algorithm::Matrix(tile), operands)));
             variants.push(finish(operands));
         }
     }

@@ -53,11 +53,11 @@ const MATRIX_TILES: &[([u32; 3], [u32; 3])] = &[
 
 impl MatrixTile {
     /// The tiles that fit a device's limits.
-    pub fn all(caps: &Caps) -> impl Iterator<Item = Self> {
+    pub fn all(caps: &Caps, units: Option<MatrixUnits>) -> impl Iterator<Item = Self> {
         let on = |units| {
             MATRIX_TILES.iter().map(move |&(subgroups, fragments)| Self { units, subgroups, fragments })
         };
-        caps.matrix.into_iter().flat_map(on).filter(|tile| {
+        units.into_iter().flat_map(on).filter(|tile| {
             let threads = tile.threads();
             threads <= caps.workgroup_threads
                 && tile.scratch_bytes() <= caps.workgroup_bytes

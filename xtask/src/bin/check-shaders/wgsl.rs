@@ -91,7 +91,7 @@ fn interface(module: &Module, fields: Vec<(String, u32)>) -> Result<Interface> {
 /// naga has been known to accept a module and then write invalid SPIR-V, which a driver may make anything of.
 fn to_spirv(module: &Module, info: &ModuleInfo) -> Result<()> {
     let options = spv::Options { lang_version: (1, 3), fake_missing_bindings: true, ..Default::default() };
-    spirv::validate(bytemuck::cast_slice(&spv::write_vec(module, info, &options, None)?), "vulkan1.1")
+    spirv::validate(bytemuck::cast_slice(&spv::write_vec(module, info, &options, None)?), "spv1.3")
 }
 
 fn to_msl(module: &Module, info: &ModuleInfo) -> Result<()> {

@@ -1,0 +1,146 @@
+// Convolution on matrix units: a matrix product whose left side is gathered on the fly.
+//
+// A workgroup owns TILE_M output pixels by TILE_N output channels, and walks their sums in steps of CHUNKS
+// chunks of 16 bytes. A subgroup owns FRAGMENTS_M by FRAGMENTS_N of the hardware's matrices. Where there are
+// too few outputs to fill the device, SLICES subgroups own the same ones and divide each step among them.
+//
+// THREADS assumes the device's largest subgroups. If the driver picks smaller ones, the surplus subgroups
+// help to load and store, and multiply nothing.
+//
+// The kernel defines the types Element and Sum before it includes this file.
+
+layout(constant_id = 0) const uint THREADS = 128;
+layout(constant_id = 1) const uint TILE_M = 64;
+layout(constant_id = 2) const uint TILE_N = 64;
+layout(constant_id = 3) const uint CHUNKS = 4;
+layout(constant_id = 4) const uint FRAGMENTS_M = 2;
+layout(constant_id = 5) const uint FRAGMENTS_N = 2;
+layout(constant_id = 6) const uint SLICES = 1;
+layout(constant_id = 7) const uint MATRIX_M = 16;
+layout(constant_id = 8) const uint MATRIX_N = 16;
+// In bytes.
+layout(constant_id = 9) const uint MATRIX_K = 32;
+layout(constant_id = 10) const uint SURPLUS_SUBGROUPS = 0;
+// The length of `scratch`: the larger of one step's operands and the staged sums.
+layout(constant_id = 11) const uint SCRATCH_CELLS = 1280;
+layout(local_size_x_id = 0) in;
+
+const uint SUBGROUPS_M = TILE_M / (FRAGMENTS_M * MATRIX_M);
+const uint SUBGROUPS_N = TILE_N / (FRAGMENTS_N * MATRIX_N);
+
+// The epilogue stages one row of fragments from every subgroup at a time, as [slice][row][quad].
+// An invocation then takes one quad of every ROW_STRIDE-th row.
+const uint STAGED_ROWS = SUBGROUPS_M * MATRIX_M;
+const uint STAGED_PITCH = TILE_N / 4 + 2;
+const uint ROW_STRIDE = THREADS / (TILE_N / 4);
+const uint TOTALS = (STAGED_ROWS + ROW_STRIDE - 1) / ROW_STRIDE;
+
+#include "conv.glsl"
+
+// Workgroup memory is counted in cells of 16 bytes. A matrix must start on a cell, so where matrices are
+// only 8 bytes deep, a chunk is spread over the first halves of two.
+shared uvec4 scratch[SCRATCH_CELLS];
+const uint CHUNK_CELLS = MATRIX_K == 8 ? 2 : 1;
+const uint MATRIX_CELLS = MATRIX_K * CHUNK_CELLS / 16;
+
+// One step's operands: the input rows, then the weight rows. A cell of padding staggers them over the banks.
+// A second buffer would spare a barrier, but NVIDIA's driver shares only about 64 KiB among the workgroups of
+// a multiprocessor, and having more of those resident is worth up to 1.4x.
+const uint ROW_CELLS = CHUNKS * CHUNK_CELLS + 1;
+// Matrices along one step, for each slice.
+const uint SLICE_DEPTH = CHUNKS * 16 / MATRIX_K / SLICES;
+const uint MATRIX_DEPTH = FLOATS ? MATRIX_K / 2 : MATRIX_K;
+
+#define Inputs coopmat<Element, gl_ScopeSubgroup, MATRIX_M, MATRIX_DEPTH, gl_MatrixUseA>
+#define Filters coopmat<Element, gl_ScopeSubgroup, MATRIX_DEPTH, MATRIX_N, gl_MatrixUseB>
+#define Sums coopmat<Sum, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+
+void put(uint row, uvec4 chunk) {
+    uint at = row * ROW_CELLS + load_chunk() * CHUNK_CELLS;
+    scratch[at] = chunk;
+    if (CHUNK_CELLS == 2) scratch[at + 1] = chunk.zwzw;
+}
+
+void stash() {
+    [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
+        if (TILE_M % LOAD_STRIDE == 0 || load_row(i) < TILE_M) put(load_row(i), next_inputs[i]);
+    }
+    [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
+        if (TILE_N % LOAD_STRIDE == 0 || load_row(i) < TILE_N) put(TILE_M + load_row(i), weight_chunk(i));
+    }
+}
+
+Sums sums[FRAGMENTS_M * FRAGMENTS_N];
+
+// One step of one subgroup, whose first rows are at these cells.
+void multiply(uint input_cell, uint weight_cell) {
+    [[unroll]] for (uint k = 0; k < SLICE_DEPTH; k++) {
+        Filters w[FRAGMENTS_N];
+        [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+            uint at = weight_cell + j * MATRIX_N * ROW_CELLS + k * MATRIX_CELLS;
+            coopMatLoad(w[j], scratch, at, ROW_CELLS, gl_CooperativeMatrixLayoutColumnMajor);
+        }
+        [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
+            Inputs x;
+            uint at = input_cell + i * MATRIX_M * ROW_CELLS + k * MATRIX_CELLS;
+            coopMatLoad(x, scratch, at, ROW_CELLS, gl_CooperativeMatrixLayoutRowMajor);
+            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+                sums[i * FRAGMENTS_N + j] = coopMatMulAdd(x, w[j], sums[i * FRAGMENTS_N + j]);
+            }
+        }
+    }
+}
+
+void main() {
+    Params g = geometry();
+    Work work = find_work(g);
+    uint padding = table.padding;
+    uint column = gl_LocalInvocationIndex % COLUMNS, quad = work.first_quad + column;
+    Epilogue epilogue = load_epilogue(g, work, quad);
+    find_anchors(g, work);
+
+    uint subgroup_n = gl_SubgroupID % SUBGROUPS_N;
+    uint subgroup_m = gl_SubgroupID / SUBGROUPS_N % SUBGROUPS_M;
+    uint slice = gl_SubgroupID / (SUBGROUPS_N * SUBGROUPS_M);
+    bool multiplies = SURPLUS_SUBGROUPS == 0 || slice < SLICES;
+    uint input_cell = subgroup_m * FRAGMENTS_M * MATRIX_M * ROW_CELLS + slice * SLICE_DEPTH * MATRIX_CELLS;
+    uint weight_cell = (TILE_M + subgroup_n * FRAGMENTS_N * MATRIX_N) * ROW_CELLS + slice * SLICE_DEPTH * MATRIX_CELLS;
+
+    [[unroll]] for (uint i = 0; i < FRAGMENTS_M * FRAGMENTS_N; i++) sums[i] = Sums(0);
+
+    // A turn stashes one step, starts the loads of the next, and multiplies while those are on their way.
+    fetch(g, work, work.first_step, padding);
+    [[dont_unroll]] for (uint step = work.first_step; step < work.end_step; step++) {
+        stash();
+        if (step + 1 < work.end_step) fetch(g, work, step + 1, padding);
+        barrier();
+        if (multiplies) multiply(input_cell, weight_cell);
+        barrier();
+    }
+
+    // Which invocation holds which sum is the driver's secret, so the sums pass through workgroup memory.
+    // Each invocation then keeps to one quad of channels, and neighbours store neighbouring words.
+    [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
+        if (i > 0) barrier();
+        if (multiplies) {
+            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+                uint at = (slice * STAGED_ROWS + subgroup_m * MATRIX_M) * STAGED_PITCH + (subgroup_n * FRAGMENTS_N + j) * MATRIX_N / 4;
+                coopMatStore(sums[i * FRAGMENTS_N + j], scratch, at, STAGED_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+            }
+        }
+        barrier();
+        [[unroll]] for (uint t = 0; t < TOTALS; t++) {
+            uint row = t * ROW_STRIDE + gl_LocalInvocationIndex / COLUMNS;
+            uint at = row % STAGED_ROWS * STAGED_PITCH + column;
+            uvec4 total = scratch[at];
+            [[unroll]] for (uint s = 1; s < SLICES; s++) {
+                uvec4 part = scratch[at + s * STAGED_ROWS * STAGED_PITCH];
+                total = FLOATS ? floatBitsToUint(uintBitsToFloat(total) + uintBitsToFloat(part)) : total + part;
+            }
+            totals[t] = ivec4(total);
+            total_pixels[t] = work.first_pixel + (row / MATRIX_M * FRAGMENTS_M + i) * MATRIX_M + row % MATRIX_M;
+            if (STAGED_ROWS % ROW_STRIDE != 0 && row >= STAGED_ROWS) total_pixels[t] = g.window.pixels;
+        }
+        store_totals(g, work, quad, epilogue);
+    }
+}
