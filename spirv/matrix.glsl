@@ -44,8 +44,8 @@ const uint CHUNK_CELLS = MATRIX_K == 8 ? 2 : 1;
 const uint MATRIX_CELLS = MATRIX_K * CHUNK_CELLS / 16;
 
 // One step's operands: the input rows, then the weight rows. A cell of padding staggers them over the banks.
-// A second buffer would spare a barrier, but NVIDIA's driver shares only about 64 KiB among the workgroups of
-// a multiprocessor, and having more of those resident is worth up to 1.4x.
+// A second buffer would spare a barrier, but on an H100 the times are as if the workgroups of a multiprocessor
+// shared only 48 to 64 KiB, and having more of those resident is worth up to 1.4x.
 const uint ROW_CELLS = CHUNKS * CHUNK_CELLS + 1;
 // Matrices along one step, for each slice.
 const uint SLICE_DEPTH = CHUNKS * 16 / MATRIX_K / SLICES;

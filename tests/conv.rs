@@ -205,7 +205,7 @@ fn every_variant() {
 fn shapes_get_the_kernels_that_suit_them() {
     on_every_path(|device| {
         let kernel = |kernel: &[usize], counts| {
-            ConvCase::new(0, Geometry::same(&[20, 20], kernel, counts), Q8, false)
+            ConvCase::new(0, Geometry::same(&[48, 48], kernel, counts), Q8, false)
                 .check(device, &Kernels::Default)
                 .remove(0)
         };

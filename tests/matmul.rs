@@ -100,10 +100,10 @@ fn no_tile_mixes_two_matrices() {
 #[test]
 fn one_row_takes_the_vector_kernel() {
     on_both_wgsl_paths(|device| {
-        let y = tensor(device, &[0.5f32; 2048], [2048])
-            .matmul(&tensor(device, &vec![1i8; 2048 * 64], [2048, 64]))
+        let y = tensor(device, &[0.5f32; 512], [512])
+            .matmul(&tensor(device, &vec![1i8; 512 * 2048], [512, 2048]))
             .unwrap();
-        assert_eq!(y.to_vec::<f32>().unwrap(), [1024.0; 64]);
+        assert_eq!(y.to_vec::<f32>().unwrap(), [256.0; 2048]);
         assert!(y.kernel().unwrap().starts_with("conv_vector"), "{:?}", y.kernel());
     });
 }

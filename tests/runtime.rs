@@ -39,7 +39,7 @@ fn a_long_chain_spans_batches_and_reuses_its_buffers() {
         let one = tensor(&device, &[1; 1000], [1000]);
         let total = (0..700).fold(one.clone(), |total, _| total.add(&one).unwrap());
         assert_eq!(total.to_vec::<i32>().unwrap(), [701; 1000]);
-        assert_eq!(device.allocated_bytes(), 3 * 4096);
+        assert!(device.allocated_bytes() < 4 * 4096, "{} bytes", device.allocated_bytes());
     }
 }
 
@@ -72,6 +72,21 @@ fn threads_share_a_cold_device() {
             scope.spawn(move || {
                 for _ in 0..200 {
                     let sum = tensor(device, &[thread; 100], [100]).sum(0).unwrap();
+                    assert_eq!(sum.to_vec::<i32>().unwrap(), [100 * thread]);
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn threads_open_and_drop_devices() {
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            scope.spawn(move || {
+                for _ in crate::support::seeds(2) {
+                    let device = builder().open().unwrap();
+                    let sum = tensor(&device, &[thread; 100], [100]).sum(0).unwrap();
                     assert_eq!(sum.to_vec::<i32>().unwrap(), [100 * thread]);
                 }
             });

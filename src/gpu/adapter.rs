@@ -2,7 +2,7 @@
 
 use wgpu::{Backend, DeviceType, Features};
 
-use super::{CacheFolder, Caps, Path, Specialization, native};
+use super::{CacheFolder, Caps, Path, Specialization, lifecycle, native};
 use crate::error::{Error, ErrorKind, Result, bail};
 
 /// How to open a device.
@@ -19,6 +19,7 @@ pub(crate) struct Options {
 }
 
 pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue, Caps)> {
+    let _turn = lifecycle::take_turn();
     let cap = [options.max_path, path_from_env()?].into_iter().flatten().min().unwrap_or(Path::Native);
     let adapter = choose(options.adapter_name.clone().or_else(|| env("WGPU_ADAPTER_NAME")))?;
     let (info, offered) = (adapter.get_info(), adapter.features());

@@ -7,7 +7,7 @@ use std::sync::{
 
 use wgpu::BufferUsages;
 
-use super::{Gpu, Memo, lock};
+use super::{Gpu, Memo, lifecycle::KeepOpen, lock};
 use crate::error::{Result, bail};
 
 /// Shaders move up to 16 bytes at once, so every buffer is a whole number of those.
@@ -115,6 +115,7 @@ pub(super) struct Pool {
     allocated_bytes: AtomicU64,
     /// Oldest first, each with the batch in which it was released.
     idle: Mutex<Vec<(wgpu::Buffer, u64)>>,
+    _open: KeepOpen,
 }
 
 /// Who fills a buffer.
@@ -127,9 +128,9 @@ pub(super) enum Writer {
 }
 
 impl Pool {
-    pub fn new(poison: bool) -> Self {
+    pub fn new(poison: bool, open: KeepOpen) -> Self {
         let zero = || AtomicU64::new(0);
-        Self { poison, batch: zero(), allocated_bytes: zero(), idle: Mutex::default() }
+        Self { poison, batch: zero(), allocated_bytes: zero(), idle: Mutex::default(), _open: open }
     }
 
     fn take(&self, size: u64, writer: Writer) -> Option<wgpu::Buffer> {

@@ -5,6 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use super::{
     cache::DiskCache,
     fault::Faults,
+    lifecycle::KeepOpen,
     shader::{Code, Variant},
 };
 use crate::error::Result;
@@ -23,6 +24,7 @@ pub(super) struct Compiler {
     pub faults: Faults,
     pub push_constant_bytes: u32,
     pub cache: Option<DiskCache>,
+    pub _open: KeepOpen,
 }
 
 impl Compiler {

@@ -8,6 +8,7 @@ mod cache;
 mod caps;
 mod compile;
 mod fault;
+mod lifecycle;
 mod memo;
 pub(crate) mod native;
 pub(crate) mod params;
@@ -43,6 +44,7 @@ pub(crate) struct Gpu {
     constants: Memo<Vec<u8>, Buffer>,
     pub pipelines: pipeline::Pipelines,
     batch: Mutex<batch::Batch>,
+    _open: lifecycle::KeepOpen,
 }
 
 impl Gpu {
@@ -51,23 +53,26 @@ impl Gpu {
 
     pub fn open(options: &Options) -> Result<Self> {
         let (device, queue, caps) = adapter::open(options)?;
+        let open = lifecycle::KeepOpen::new(&device, &queue);
         let faults = fault::Faults::watch(&device);
         let compiler = compile::Compiler {
             cache: cache::DiskCache::open(&device, &faults, &options.cache),
             push_constant_bytes: caps.push_constant_bytes,
             faults: faults.clone(),
             device: device.clone(),
+            _open: open.clone(),
         };
         Ok(Self {
             caps,
             adapter: device.adapter_info(),
             faults,
-            pool: Arc::new(buffer::Pool::new(options.poison)),
+            pool: Arc::new(buffer::Pool::new(options.poison, open.clone())),
             constants: Memo::new(Self::CONSTANTS_KEPT),
             pipelines: pipeline::Pipelines::new(compiler, options.specialization),
             batch: Mutex::default(),
             device,
             queue,
+            _open: open,
         })
     }
 

@@ -20,7 +20,6 @@ use crate::{
 };
 
 pub(crate) struct Executable {
-    gpu: Arc<Gpu>,
     pub replay: Replay,
     /// With placeholders for what differs from run to run.
     inputs: Vec<Array>,
@@ -30,6 +29,8 @@ pub(crate) struct Executable {
     /// What each dispatch of a run does.
     pub work: Vec<Work>,
     pub memory: Memory,
+    /// Last, so that it outlives the bind groups.
+    gpu: Arc<Gpu>,
 }
 
 /// The device memory that a [`Program`](crate::Program) uses, in bytes.

@@ -6,7 +6,7 @@ fn opaque(value: f32) -> f32 { return from_bits(bitcast<u32>(value) ^ params.zer
 // A GPU's quotient may be 2.5 ULP off. One step of Newton's method nearly always makes it IEEE's, so that
 // 6 / 3 is 2. A CPU's already is, and its `fma` may round twice.
 fn divide(a: f32, b: f32) -> f32 {
-    let quotient = a / b;
+    let quotient = opaque(a / b);
     if bool(SOFTWARE) { return quotient; }
     let refined = quotient + fma(-quotient, b, a) / b;
     return select(quotient, refined, is_finite(refined) && quotient != 0);

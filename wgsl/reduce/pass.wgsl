@@ -97,7 +97,9 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
     for (var i = OUT_WIDTH; i < WIDTH; i++) { states[0] = merge(states[0], states[i]); }
 
     for (var i = 0u; i < OUT_WIDTH; i++) {
-        let state = merge_team(states[i], thread, subgroup_size, stride, lanes);
+        let state = merge_team(states[0], thread, subgroup_size, stride, lanes);
+        // This loop may not be unrolled, and an index that varies would move `states` out of the registers.
+        for (var next = 1u; next < OUT_WIDTH; next++) { states[next - 1] = states[next]; }
         if busy && lane == 0 { store(team * OUT_WIDTH + i, state); }
     }
 }

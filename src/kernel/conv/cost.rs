@@ -1,14 +1,14 @@
 //! Estimates of how long a kernel takes, to rank the candidates for a shape.
 //!
 //! The terms are what a workgroup moves and waits for. Their weights, in nanoseconds, are a least-squares fit
-//! to `cargo xtask bench --kernels` on an H100, and come within about 15% there. Only their ratios matter.
+//! to `cargo xtask bench --kernels` on an H100, and come within about 7% there for the matrix kernel. Only their ratios matter.
 
 use super::choice::{Algorithm, Plan, Problem};
 use crate::{gpu::Caps, op::conv::ConvShape};
 
 /// The workgroup memory that one multiprocessor shares out, and what each workgroup takes on top of its own.
 /// This, more than registers, limits how many workgroups hide each other's latency.
-const SHARED_BYTES: usize = 64 << 10;
+const SHARED_BYTES: usize = 48 << 10;
 const RESERVED_BYTES: usize = 1 << 10;
 const REGISTERS: usize = 64 << 10;
 
@@ -23,8 +23,10 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
     let workgroups = algorithm.workgroups(problem, splits).div_ceil(caps.multiprocessors as usize);
     let steps = algorithm.steps(problem).div_ceil(splits) as f64;
     let [pixels, channels, chunks] = algorithm.tile().unwrap_or_default().map(|size| size as f64);
-    // Rows shorter than 64 bytes cost as much to load.
-    let loads = (pixels + channels) * chunks.max(4.0);
+    // A stem gathers each chunk from four places. Other rows cost no less to load for being under 64 bytes.
+    let narrow = problem.bytes && problem.shape.groups * problem.shape.group_in <= 4;
+    let loads =
+        if narrow { (2.44 * pixels + channels) * chunks } else { (pixels + channels) * chunks.max(4.0) };
     let products = pixels * channels * chunks;
 
     let (resident, latency, work) = match algorithm {
@@ -35,21 +37,25 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
             let resident = (SHARED_BYTES / (tile.scratch_bytes() as usize + RESERVED_BYTES))
                 .min(REGISTERS / registers as usize);
             let fragment_loads = chunks * (pixels * across + channels * down);
-            let step = 0.118 * loads + 0.049 * fragment_loads + 0.0034 * products;
-            (resident, 840.0 + 116.0 * steps, steps * step + 0.077 * sums)
+            let step = 0.1325 * loads + 0.0253 * fragment_loads + 0.004 * products;
+            (
+                resident,
+                770.0 + 120.0 * steps + 13.8 * sums / f64::from(tile.threads()),
+                steps * step + 0.034 * sums,
+            )
         }
         Algorithm::Dot(tile) | Algorithm::Tiled(tile) => {
-            (768 / tile.threads() as usize, 313.0 * steps, steps * (0.13 * loads + 0.037 * products))
+            (768 / tile.threads() as usize, 770.0 + 313.0 * steps, steps * (0.13 * loads + 0.037 * products))
         }
-        Algorithm::Vector => (8, 600.0 + 350.0 * steps, 60.0 + 150.0 * steps),
+        Algorithm::Vector => (8, 700.0 + 200.0 * steps, 100.0 + 265.0 * steps),
         Algorithm::Direct { run } => {
             // A gather from other channels takes several loads where a depthwise layer takes one.
             let gather = if problem.shape.group_in * problem.shape.group_out == 1 { 1.0 } else { 6.0 };
             let turns = steps * gather * f64::from(run);
-            (4, 45.0 * turns, turns * if run == 1 { 30.0 } else { 20.0 })
+            (4, 770.0 + 45.0 * turns, turns * if run == 1 { 30.0 } else { 20.0 })
         }
     };
     let parts = splits as f64 * problem.shape.output.elements() as f64 / f64::from(caps.multiprocessors);
-    let finish = if splits > 1 { 2000.0 + 0.14 * parts } else { 0.0 };
+    let finish = if splits > 1 { 3860.0 + 0.127 * parts } else { 0.0 };
     workgroups.div_ceil(resident.max(1)) as f64 * latency + workgroups as f64 * work + finish
 }
