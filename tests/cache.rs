@@ -10,6 +10,8 @@ use tensor8::{Device, DeviceBuilder, internals::cache_was_loaded};
 
 use crate::support::tensor;
 
+type Damage = fn(&mut Vec<u8>);
+
 /// Opens a device, computes on it and drops it. Returns whether it started from a cache.
 fn visit(builder: DeviceBuilder) -> bool {
     let device = builder.open().unwrap();
@@ -48,7 +50,7 @@ fn a_damaged_or_foreign_cache_is_ignored_and_replaced() {
     assert_eq!([visit_in(&folder), visit_in(&folder)], [false, true]);
     let [file] = &files(&folder)[..] else { panic!("{:?}", files(&folder)) };
 
-    let damages: [(&str, fn(&mut Vec<u8>)); 5] = [
+    let damages: [(&str, Damage); 5] = [
         ("emptied", Vec::clear),
         ("truncated", |bytes| bytes.truncate(bytes.len() - 1)),
         ("a byte flipped", |bytes| *bytes.last_mut().unwrap() ^= 1),

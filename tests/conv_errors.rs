@@ -14,7 +14,8 @@ fn bytes(shape: &[usize]) -> Tensor {
 
 #[test]
 fn bad_shapes() {
-    let cases: [(&[usize], &[usize], usize, &[&str]); 9] = [
+    type Shape = &'static [usize];
+    let cases: [(Shape, Shape, usize, &[&str]); 9] = [
         (&[1, 3, 8, 8], &[8, 4, 3, 3], 1, &["3 channels", "expect 4"]),
         (&[3, 8, 8], &[8, 3, 3, 3], 1, &["[3, 8, 8]", "4 axes"]),
         (&[1, 3, 8, 8], &[8, 3, 3], 1, &["[8, 3, 3]", "4 axes"]),

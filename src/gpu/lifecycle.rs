@@ -1,5 +1,5 @@
-//! Opens and closes devices one at a time in a process. NVIDIA's Linux driver can deadlock when threads overlap
-//! in that, and takes every later `dlopen` and thread start with it.
+//! Opens and closes devices one at a time in a process. wgpu's tracker has reports of NVIDIA's Linux driver
+//! deadlocking when threads overlap in that.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 

@@ -7,9 +7,12 @@ use crate::error::Result;
 
 pub(crate) struct Memo<K, V> {
     capacity: usize,
-    /// A clock, and when each entry was last used.
-    state: Mutex<(u64, HashMap<K, (u64, V)>)>,
+    state: Mutex<(Time, Entries<K, V>)>,
 }
+
+type Time = u64;
+/// Each with when it was last used.
+type Entries<K, V> = HashMap<K, (Time, V)>;
 
 impl<K: Hash + Eq, V: Clone> Memo<K, V> {
     pub fn new(capacity: usize) -> Self {
