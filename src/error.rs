@@ -34,6 +34,8 @@ pub enum ErrorKind {
     Io,
     /// A file does not hold what it should.
     Format,
+    /// A model needs an operator, an attribute or a type that this crate lacks.
+    Unsupported,
 }
 
 impl Error {
@@ -45,6 +47,12 @@ impl Error {
     /// The class of the failure.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The text without the operation.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn message(&self) -> &str {
+        &self.message
     }
 
     /// The name of the method that failed, such as `"conv2d"`.

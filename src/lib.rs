@@ -21,6 +21,7 @@
 //! - Shapes are PyTorch's: `[batch, channels, height, width]`.
 //! - A quantized tensor carries its [`Quant`] and stands for the reals that it encodes.
 //! - A [`Program`] is a function over tensors that is traced once, fused, and replayed.
+//! - The `onnx` module, a default feature, runs ONNX files as such programs.
 //! - Integer results are the same bytes on every device and [`Path`]. Float results may differ in their
 //!   last bits.
 
@@ -32,6 +33,10 @@ mod gpu;
 #[doc(hidden)]
 pub mod internals;
 mod kernel;
+mod lock;
+mod memo;
+#[cfg(feature = "onnx")]
+pub mod onnx;
 mod op;
 mod plan;
 mod runtime;
@@ -44,7 +49,7 @@ pub use half::f16;
 pub use crate::{
     dtype::{DType, Element},
     error::{Error, ErrorKind, Result},
-    gpu::{Path, Specialization},
+    gpu::{Adapter, Path, Specialization},
     op::{
         conv::ConvAlgorithm,
         reduce::Axes,

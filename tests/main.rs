@@ -3,12 +3,16 @@
 mod add;
 mod arrange;
 mod cache;
+#[cfg(feature = "cli")]
+mod cli;
 mod conv;
 mod conv_cases;
 mod conv_errors;
 mod elementwise;
 mod matmul;
 mod normalize;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod patches;
 mod pool;
 mod program;

@@ -167,6 +167,22 @@ fn log_softmax_does_not_underflow() {
 }
 
 #[test]
+fn log_softmax_keeps_a_probability_near_one() {
+    on_both_wgsl_paths(|device| {
+        let x = tensor(device, &[0.0f32, -18.0, -18.0, 0.0], [2, 2]);
+        let expected = [-1.523e-8, -18.0, -18.0, -1.523e-8];
+        for axis in [0, 1] {
+            assert_close(
+                &Host::read(&x.log_softmax(axis).unwrap()),
+                &expected,
+                |index| -1e-4 * expected[index],
+                axis,
+            );
+        }
+    });
+}
+
+#[test]
 fn halves_are_summed_as_f32() {
     on_every_path(|device| {
         let y = tensor(device, &[f16::ZERO; 8192], [8192]).softmax(0).unwrap();

@@ -69,6 +69,13 @@ fn outputs_may_be_inputs_constants_and_each_other() {
 }
 
 #[test]
+fn an_empty_tensor_may_feed_a_full_one() {
+    let x = tensor::<f32>(device(), &[], [2, 0]);
+    let program = Program::trace([x.spec()], |[x]| x.neg()?.sum(1)?.exp()).unwrap();
+    assert_eq!(program.run([&x]).unwrap().to_vec::<f32>().unwrap(), [1.0; 2]);
+}
+
+#[test]
 fn scales_made_on_the_gpu_change_from_run_to_run() {
     on_both_wgsl_paths(|device| {
         let weights =

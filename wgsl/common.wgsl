@@ -70,6 +70,12 @@ fn activate(four: vec4f, low: f32, high: f32) -> vec4f {
     return select(clamp(four, vec4f(low), vec4f(high)), four, are_nan(four));
 }
 
+// log(1 + x), for x > -1. Near 1 a GPU's logarithm is only good to 2^-21 in absolute terms, so a series takes over.
+fn log_one_plus(x: f32) -> f32 {
+    let s = x / (2 + x);
+    return select(log(1 + x), 2 * s * (1 + s * s * (1.0 / 3 + s * s * (1.0 / 5 + s * s * (1.0 / 7)))), abs(x) < 0.25);
+}
+
 // Rounds toward zero. Saturates, and makes NaN zero.
 fn to_i32(value: f32) -> i32 {
     if is_nan(value) { return 0; }

@@ -4,6 +4,7 @@
 //! cargo run --release --example classify -- photo.jpg
 //! ```
 
+#[path = "../common/download.rs"]
 mod download;
 mod photo;
 mod prepare;
@@ -20,9 +21,9 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 use clap::Parser;
 use serde_json::json;
-use tensor8::{Device, Program, Tensor};
+use tensor8::{Device, Program, Safetensors, Tensor};
 
-use crate::{download::Model, photo::Photo, resnet::ResNet};
+use crate::{photo::Photo, resnet::ResNet};
 
 const LABELS: &str = include_str!("labels.txt");
 const TOP: usize = 5;
@@ -60,6 +61,23 @@ struct Args {
     /// Run the f32 model instead
     #[arg(long, conflicts_with_all = ["calibrate", "save"])]
     float: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Model {
+    Resnet18,
+    Resnet50,
+}
+
+impl Model {
+    fn weights(self) -> Result<PathBuf> {
+        let repository = match self {
+            Self::Resnet18 => "timm/resnet18.a1_in1k",
+            Self::Resnet50 => "timm/resnet50.a1_in1k",
+        };
+        download::cached(repository, "model.safetensors", |file| Safetensors::open(file).is_ok())
+            .context("no weights; --weights reads a local copy")
+    }
 }
 
 fn main() -> ExitCode {
@@ -112,7 +130,7 @@ fn run(args: &Args) -> Result<()> {
 }
 
 fn load(device: &Device, args: &Args) -> Result<ResNet> {
-    let weights = args.weights.clone().map_or_else(|| download::weights(args.model), Ok)?;
+    let weights = args.weights.clone().map_or_else(|| args.model.weights(), Ok)?;
     let model = if args.float {
         prepare::float(device, &weights)?
     } else {

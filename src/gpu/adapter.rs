@@ -18,6 +18,49 @@ pub(crate) struct Options {
     pub poison: bool,
 }
 
+/// An adapter that a [`Device`](crate::Device) could be opened on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Adapter {
+    /// Its name, as its driver gives it.
+    pub name: String,
+    /// `vulkan`, `metal`, `dx12` or `gl`.
+    pub backend: &'static str,
+    /// The driver's name and version.
+    pub driver: String,
+    /// Its best path.
+    pub path: Path,
+    /// Whether Q8 convolutions can run on matrix units there.
+    pub has_matrix_units: bool,
+}
+
+const MATRIX_FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SUBGROUP);
+
+/// Best first.
+pub(crate) fn adapters() -> Vec<Adapter> {
+    let _turn = lifecycle::take_turn();
+    let describe = |adapter: wgpu::Adapter| {
+        let (info, path) = (adapter.get_info(), best_path(&adapter));
+        let has_matrix_units = path == Path::Native
+            && adapter.features().contains(MATRIX_FEATURES)
+            && native::probe(&adapter).matrix.is_some();
+        let driver = format!("{} {}", info.driver, info.driver_info).trim().to_owned();
+        Adapter { name: info.name, backend: info.backend.to_str(), driver, path, has_matrix_units }
+    };
+    rounds().into_iter().flat_map(enumerate).map(describe).collect()
+}
+
+fn best_path(adapter: &wgpu::Adapter) -> Path {
+    if adapter.get_info().backend == Backend::Gl || !adapter.features().contains(Features::IMMEDIATES) {
+        Path::Portable
+    } else if native::probe(adapter).packed_dot && adapter.features().contains(Features::PASSTHROUGH_SHADERS)
+    {
+        Path::Native
+    } else {
+        Path::Wgsl
+    }
+}
+
 pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue, Caps)> {
     let _turn = lifecycle::take_turn();
     let cap = [options.max_path, path_from_env()?].into_iter().flatten().min().unwrap_or(Path::Native);
@@ -25,16 +68,8 @@ pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue, Caps
     let (info, offered) = (adapter.get_info(), adapter.features());
     let vulkan = native::probe(&adapter);
 
-    let best = if info.backend == Backend::Gl || !offered.contains(Features::IMMEDIATES) {
-        Path::Portable
-    } else if vulkan.packed_dot && offered.contains(Features::PASSTHROUGH_SHADERS) {
-        Path::Native
-    } else {
-        Path::Wgsl
-    };
-    let path = best.min(cap);
-    let matrix_features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SUBGROUP;
-    let matrix = vulkan.matrix.filter(|_| path == Path::Native && offered.contains(matrix_features));
+    let path = best_path(&adapter).min(cap);
+    let matrix = vulkan.matrix.filter(|_| path == Path::Native && offered.contains(MATRIX_FEATURES));
     let half_matrix =
         vulkan.half_matrix.filter(|_| matrix.is_some() && offered.contains(Features::SHADER_F16));
 
@@ -108,33 +143,39 @@ fn path_from_env() -> Result<Option<Path>> {
     }
 }
 
-/// The best adapter whose name contains `wanted`. OpenGL is slow to start, so it is opened only as a last
-/// resort, or when `WGPU_BACKEND` names it.
-fn choose(wanted: Option<String>) -> Result<wgpu::Adapter> {
-    let requested = env("WGPU_BACKEND");
-    let rounds = match &requested {
-        Some(list) => vec![wgpu::Backends::from_comma_list(list)],
+/// OpenGL is slow to start, so it is opened only as a last resort, or when `WGPU_BACKEND` names it.
+fn rounds() -> Vec<wgpu::Backends> {
+    match env("WGPU_BACKEND") {
+        Some(list) => vec![wgpu::Backends::from_comma_list(&list)],
         None => vec![wgpu::Backends::PRIMARY, wgpu::Backends::SECONDARY],
-    };
-    let matches =
-        |name: &str| wanted.as_ref().is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase()));
-    let mut seen = Vec::new();
-    for backends in rounds {
-        // wgpu would switch on validation in debug builds of the host; `WGPU_VALIDATION=1` still does.
-        let flags = wgpu::InstanceFlags::empty().with_env();
-        let defaults = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
-        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor { backends, flags, ..defaults });
-        let mut adapters = pollster::block_on(instance.enumerate_adapters(backends));
-        adapters.retain(|adapter| {
-            adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
-        });
-        seen.extend(adapters.iter().map(|adapter| adapter.get_info().name));
-        adapters.retain(|adapter| matches(&adapter.get_info().name));
-        if let Some(best) = adapters.into_iter().min_by_key(|adapter| rank(&adapter.get_info())) {
-            return Ok(best);
-        }
     }
-    let among = requested.map(|list| format!(" for WGPU_BACKEND={list}")).unwrap_or_default();
+}
+
+/// The adapters that can compute, best first.
+fn enumerate(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
+    // wgpu would switch on validation in debug builds of the host; `WGPU_VALIDATION=1` still does.
+    let flags = wgpu::InstanceFlags::empty().with_env();
+    let defaults = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor { backends, flags, ..defaults });
+    let mut adapters = pollster::block_on(instance.enumerate_adapters(backends));
+    adapters.retain(|adapter| {
+        adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+    });
+    adapters.sort_by_key(|adapter| rank(&adapter.get_info()));
+    adapters
+}
+
+/// The best adapter whose name contains `wanted`.
+fn choose(wanted: Option<String>) -> Result<wgpu::Adapter> {
+    let mut seen = Vec::new();
+    for adapter in rounds().into_iter().flat_map(enumerate) {
+        let name = adapter.get_info().name;
+        if wanted.as_ref().is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase())) {
+            return Ok(adapter);
+        }
+        seen.push(name);
+    }
+    let among = env("WGPU_BACKEND").map(|list| format!(" for WGPU_BACKEND={list}")).unwrap_or_default();
     match wanted {
         Some(name) if !seen.is_empty() => {
             bail!(NoAdapter, "no adapter{among} is named {name:?}; found {seen:?}")

@@ -9,7 +9,6 @@ mod caps;
 mod compile;
 mod fault;
 mod lifecycle;
-mod memo;
 pub(crate) mod native;
 pub(crate) mod params;
 mod pipeline;
@@ -19,19 +18,19 @@ pub(crate) mod shader;
 mod stream;
 mod timer;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-pub(crate) use adapter::Options;
+pub use adapter::Adapter;
+pub(crate) use adapter::{Options, adapters};
 pub(crate) use buffer::{BINDING_ALIGNMENT, Buffer};
 pub(crate) use cache::CacheFolder;
 pub use caps::Path;
 pub(crate) use caps::{Caps, MatrixUnits};
-pub(crate) use memo::Memo;
 pub use pipeline::Specialization;
 pub(crate) use replay::Replay;
 pub(crate) use stream::{Dispatch, Mode, Step, Stream};
 
-use crate::error::Result;
+use crate::{error::Result, lock::lock, memo::Memo};
 
 /// An open device and everything that tensor8 keeps on it.
 pub(crate) struct Gpu {
@@ -80,9 +79,4 @@ impl Gpu {
     pub fn destroy(&self) {
         self.device.destroy();
     }
-}
-
-/// Locks past poisoning: the guarded caches and lists are whole between any two statements.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -56,6 +56,23 @@ pub fn cache_was_loaded(device: &Device) -> bool {
     device.gpu.pipelines.cache_was_loaded()
 }
 
+/// The shapes of each dispatch, likewise.
+pub fn shapes<O>(program: &Program<O>) -> Vec<String> {
+    program.executable.work.iter().map(|work| work.shapes.clone()).collect()
+}
+
+/// The table of operators in `docs/onnx.md`.
+#[cfg(feature = "onnx")]
+pub fn onnx_operators() -> String {
+    crate::onnx::ops::table()
+}
+
+/// The program that a model runs for these inputs.
+#[cfg(feature = "onnx")]
+pub fn onnx_program(model: &crate::onnx::Model, inputs: &[(&str, &Tensor)]) -> Result<Program<Vec<Tensor>>> {
+    model.program(inputs.iter().copied()).map(|(program, _)| program)
+}
+
 /// The bind groups that a program's runs have made.
 pub fn bind_groups_made<O>(program: &Program<O>) -> u64 {
     program.executable.replay.groups_made.load(Ordering::Relaxed)

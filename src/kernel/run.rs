@@ -16,7 +16,7 @@ use super::{
     reduce::reduce,
     view::{reshape, view},
 };
-use crate::{error::Result, gpu::Stream, op::Op};
+use crate::{error::Result, gpu::Stream, op::Op, shape::Shape};
 
 /// The operands are those that [`Op`] lists, and the tensor methods have checked them.
 pub(crate) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
@@ -34,6 +34,9 @@ pub(crate) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
             Ok(x.clone().encoded(carried(1).map(|(_, encoding)| Encoding { spread, ..encoding })))
         }
         Op::CarrierOf => Array::carrier(x.dtype, &output(0).1),
+        &Op::Table(dtype) => {
+            Ok(Array::dense(output(0).1.table, Shape::new([output(0).1.entries, 2])?, dtype))
+        }
         Op::Pair => Array::carrier(operand(1).dtype, &from_arrays(stream, x, operand(1))?),
         Op::Fit { dtype, reduced, symmetric } => {
             Array::carrier(*dtype, &fit(stream, x, reduced, *symmetric)?)

@@ -29,6 +29,8 @@ pub(crate) enum Op {
     Declare(quant::Spread),
     /// `x`: its carrier.
     CarrierOf,
+    /// `x`: its scales beside its stored zero points, with the bits of both read as this type.
+    Table(DType),
     /// `scales, zero points`: their carrier.
     Pair,
     /// `x`: the carrier that covers its values over the marked axes.

@@ -130,16 +130,17 @@ impl Sampling {
 
     fn source(&self, position: f64) -> f64 {
         let (input, exact) = (self.input as f64, self.input as f64 * self.scale);
+        let steps = (self.output - 1) as f64;
         let half_pixel = (position + 0.5) / self.scale - 0.5;
         match (self.region, self.alignment) {
             (Some((start, end)), _) if self.output == 1 => (start + end) / 2.0 * (input - 1.0),
-            (Some((start, end)), _) => (start + position * (end - start) / (exact - 1.0)) * (input - 1.0),
+            (Some((start, end)), _) => (start + position * (end - start) / steps) * (input - 1.0),
             (None, Alignment::Corners | Alignment::PytorchHalfPixel) if self.output == 1 => 0.0,
             (None, Alignment::HalfPixel | Alignment::PytorchHalfPixel) => half_pixel,
             (None, Alignment::HalfPixelSymmetric) => {
                 half_pixel + input / 2.0 * (1.0 - self.output as f64 / exact)
             }
-            (None, Alignment::Corners) => position * (input - 1.0) / (exact - 1.0),
+            (None, Alignment::Corners) => position * (input - 1.0) / steps,
             (None, Alignment::Asymmetric) => position / self.scale,
         }
     }

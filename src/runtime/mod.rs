@@ -3,7 +3,10 @@
 mod lower;
 pub(crate) mod profile;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+};
 
 use lower::{Lowered, Work, lower};
 use profile::Profile;
@@ -87,8 +90,11 @@ impl Executable {
         let when = schedule(&steps.iter().map(access).collect::<Vec<_>>(), &ids[..given], &ids[given..]);
         let (mut real, mut repeated) = (HashMap::new(), Vec::new());
         for ((mut step, work), when) in steps.into_iter().zip(work).zip(when) {
-            if when == When::Once && !real.contains_key(&step.output.id()) {
-                real.insert(step.output.id(), gpu.scratch(step.output.bytes())?);
+            // Its inputs too, since no dispatch writes an empty tensor.
+            for buffer in step.buffers().filter(|buffer| when == When::Once && buffer.is_placeholder()) {
+                if let Entry::Vacant(entry) = real.entry(buffer.id()) {
+                    entry.insert(gpu.scratch(buffer.bytes())?);
+                }
             }
             substitute(&mut step, &real);
             match when {

@@ -4,7 +4,7 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
     error::{Result, during, ensure},
-    gpu::{CacheFolder, Gpu, Options, Path, Specialization},
+    gpu::{self, Adapter, CacheFolder, Gpu, Options, Path, Specialization},
 };
 
 /// A GPU, with its queue of pending work, its pipelines and its pool of buffers.
@@ -40,6 +40,11 @@ impl Device {
     /// Options for opening a device.
     pub fn builder() -> DeviceBuilder {
         DeviceBuilder::default()
+    }
+
+    /// Every adapter of the backends that `WGPU_BACKEND` allows, the one that [`new`](Self::new) prefers first.
+    pub fn adapters() -> Vec<Adapter> {
+        gpu::adapters()
     }
 
     /// The adapter's name, as its driver gives it.

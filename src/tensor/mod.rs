@@ -27,7 +27,7 @@ use trace::Traced;
 
 use crate::{
     dtype::{DType, Element},
-    error::{Result, current_operation, during, ensure},
+    error::{Result, bail, current_operation, during, ensure},
     gpu::{Mode, Stream},
     kernel::{
         self,
@@ -72,6 +72,20 @@ impl Tensor {
     pub fn from_slice<T: Element>(device: &Device, values: &[T], shape: impl AsRef<[usize]>) -> Result<Self> {
         during("from_slice", || {
             Self::from_bytes(device, bytemuck::cast_slice(values), shape.as_ref(), T::DTYPE)
+        })
+    }
+
+    /// Copies `i64` values, such as token ids, to the device as `i32`.
+    ///
+    /// # Errors
+    /// If a value does not fit, or as [`from_slice`](Self::from_slice).
+    pub fn from_i64(device: &Device, values: &[i64], shape: impl AsRef<[usize]>) -> Result<Self> {
+        during("from_i64", || {
+            let narrow = |&value: &i64| {
+                i32::try_from(value)
+                    .or_else(|_| bail!(Limit, "{value} does not fit the i32 that holds an i64 on the device"))
+            };
+            Self::from_slice(device, &values.iter().map(narrow).collect::<Result<Vec<_>>>()?, shape)
         })
     }
 
@@ -134,7 +148,8 @@ impl Tensor {
         self.array.kernel.as_deref()
     }
 
-    /// Gives a traced tensor a name, which a [`Profile`](crate::Profile) shows. Outside a trace it does nothing.
+    /// Names a traced tensor, unless it has a name, for a [`Profile`](crate::Profile) to show. Outside a trace
+    /// it does nothing.
     #[must_use]
     pub fn named(self, name: &str) -> Self {
         self.traced.iter().for_each(|traced| traced.set_name(name));

@@ -125,6 +125,25 @@ impl Tensor {
         Quant::of(self)
     }
 
+    /// The `f32` scales and the zero points, as two lists that stay on the GPU. Unlike [`Quant::scales`], this
+    /// does not wait for them, and works in a trace.
+    ///
+    /// # Errors
+    /// If the tensor is not quantized.
+    pub fn quant_tensors(&self) -> Result<(Self, Self)> {
+        during("quant_tensors", || {
+            ensure!(self.array.encoding.is_some(), "{self:?} has no quantization");
+            let column = |dtype: DType, index: isize| {
+                let table = Self::apply(Op::Table(dtype), &[Some(self)])?;
+                table.slice(1, index..=index)?.reshape([table.shape()[0]])
+            };
+            Ok((
+                column(DType::F32, 0)?,
+                column(DType::I32, 1)?.add(self.dtype().storage_offset())?.cast(self.dtype())?,
+            ))
+        })
+    }
+
     /// The last step of an operation whose options may ask for Q8.
     pub(super) fn quantized_by(self, carrier: Option<Self>) -> Result<Self> {
         match carrier {

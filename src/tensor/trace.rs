@@ -2,13 +2,14 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use super::Tensor;
 use crate::{
     error::{Result, bail, ensure},
     kernel::array::Array,
+    lock::lock,
     op::Op,
     plan::graph::{Graph, Id, Node, Scales, Source, Value},
 };
@@ -61,14 +62,14 @@ impl Tape {
 
     /// Ends the trace. Its tensors are of no use from here on.
     pub fn finish<'a>(self: &Arc<Self>, outputs: impl IntoIterator<Item = &'a Tensor>) -> Result<Recording> {
-        let mut recording = self.0.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default();
+        let mut recording = lock(&self.0).take().unwrap_or_default();
         recording.graph.outputs =
             outputs.into_iter().map(|output| self.id_of(&mut recording, output)).collect::<Result<_>>()?;
         Ok(recording)
     }
 
     fn edit<T>(&self, change: impl FnOnce(&mut Recording) -> Result<T>) -> Result<T> {
-        match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        match &mut *lock(&self.0) {
             Some(recording) => change(recording),
             None => bail!(InvalidArgument, "the tensor stands for a value in a trace that has ended"),
         }
@@ -95,7 +96,9 @@ impl Tape {
 impl Traced {
     pub fn set_name(&self, name: &str) {
         // A trace that has ended has no use for it.
-        _ = self.tape.edit(|recording| Ok(recording.graph.nodes[self.id].name.replace(name.into())));
+        _ = self.tape.edit(|recording| {
+            Ok(recording.graph.nodes[self.id].name.get_or_insert_with(|| name.into()).len())
+        });
     }
 }
 

@@ -2,6 +2,8 @@
 
 pub mod conv_case;
 mod host;
+#[cfg(feature = "onnx")]
+pub mod onnx_file;
 
 use std::{
     fmt::{Debug, Display},
@@ -25,7 +27,9 @@ pub fn seeds(quick: u64) -> std::ops::Range<u64> {
 /// Prints what this adapter cannot run, and fails if `TENSOR8_TEST_REQUIRE` lists it.
 pub fn skip(feature: &str, device: &Device) {
     // Past the test harness, which would hide the line of a passing test.
-    std::io::stderr().write_all(format!("SKIPPED: {feature} on {}\n", device.adapter_name()).as_bytes()).unwrap();
+    std::io::stderr()
+        .write_all(format!("SKIPPED: {feature} on {}\n", device.adapter_name()).as_bytes())
+        .unwrap();
     let required = std::env::var("TENSOR8_TEST_REQUIRE").unwrap_or_default();
     assert!(!required.split(',').any(|name| name == feature), "{device:?} should have {feature}");
 }

@@ -42,12 +42,9 @@ fn power(base: f32, exponent: f32) -> f32 {
     return select(size, -size, base < 0 && whole && fract(exponent * 0.5) != 0);
 }
 
-// Near 1 a GPU's logarithm is only good to 2^-21 in absolute terms, so there a series takes over.
 fn logarithm(x: f32) -> f32 {
     if x <= 0 { return select(nan(), -infinity(), x == 0); }
-    let s = (x - 1) / (x + 1);
-    let series = 2 * s * (1 + s * s * (1.0 / 3 + s * s * (1.0 / 5 + s * s * (1.0 / 7))));
-    return select(select(x, log(x), is_finite(x)), series, abs(x - 1) < 0.25);
+    return select(select(x, log(x), is_finite(x)), log_one_plus(x - 1), abs(x - 1) < 0.25);
 }
 
 // A GPU's sine is good to 2^-11, and only within a half turn. This takes out quarter turns in four exact

@@ -14,7 +14,7 @@
 fn statistics(row: u32) -> vec2f {
     var found: vec2f;
     switch kind() {
-        case SOFTMAX, LOG_SOFTMAX { found = vec2f(states[2 * row], states[2 * row + 1]); }
+        case SOFTMAX, LOG_SOFTMAX { found = vec2f(states[2 * row], states[2 * row + 1] + f32(kind() == SOFTMAX)); }
         case LAYER_NORM { found = vec2f(states[4 * row + 1], states[4 * row + 2]); }
         default { found = vec2f(0, states[row]); }
     }

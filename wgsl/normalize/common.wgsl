@@ -1,7 +1,8 @@
 // Softmax and the norms all map an element by two statistics of its row: a center and a total.
 //
 //   kind                    center   total
-//   softmax, log-softmax    maximum  SUM exp(x - center)
+//   softmax                 maximum  SUM exp(x - center)
+//   log-softmax             maximum  the same, less 1
 //   layer norm              mean     SUM (x - center)^2
 //   RMS norm, L2 normalize  0        SUM x^2
 
@@ -38,10 +39,10 @@ fn has_bias() -> bool { return bool(known(HAS_BIAS, params.has_bias)); }
 fn row_factor(center: f32, total: f32) -> f32 {
     // A row of -infinity, or with +infinity, has no softmax.
     if is_nan(total) || !is_finite(center) { return nan(); }
-    if kind() <= LOG_SOFTMAX && (total == 0 || !is_finite(total)) { return nan(); }
+    if kind() <= LOG_SOFTMAX && (total < select(0.5, 0.0, kind() == LOG_SOFTMAX) || !is_finite(total)) { return nan(); }
     switch kind() {
         case SOFTMAX { return 1.0 / total; }
-        case LOG_SOFTMAX { return log(total); }
+        case LOG_SOFTMAX { return log_one_plus(total); }
         case L2_NORMALIZE { return 1.0 / max(sqrt(total), params.epsilon); }
         default { return inverseSqrt(total / f32(params.length) + params.epsilon); }
     }

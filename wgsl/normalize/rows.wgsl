@@ -35,14 +35,22 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
     // A NaN that the maximum dropped shows in the total.
     takes_maximum = false;
     var total = 0.0;
+    var maxima = 0.0;
     for (var i = 0u; i < HELD; i++) {
         held[i] = shifted(held[i], vec4f(center));
         var terms = held[i];
-        if kind() == LOG_SOFTMAX { terms = exp(terms); }
+        if kind() == LOG_SOFTMAX {
+            // The terms of 1 are counted apart, or they would round the small ones away.
+            let is_maximum = (terms == vec4f(0)) & !are_nan(terms);
+            maxima += merge_four(vec4f(is_maximum));
+            terms = select(exp(terms), vec4f(0), is_maximum);
+        }
         if !exponential { terms = select(vec4f(0), terms * terms, places(i, lane, lanes) < vec4u(length)); }
         total += merge_four(terms);
     }
-    let factor = vec4f(row_factor(center, merge_team(total, thread, subgroup_size, 1, lanes)));
+    total = merge_team(total, thread, subgroup_size, 1, lanes);
+    if kind() == LOG_SOFTMAX { total += max(merge_team(maxima, thread, subgroup_size, 1, lanes) - 1, 0.0); }
+    let factor = vec4f(row_factor(center, total));
 
     for (var i = 0u; i < HELD; i++) { store(first, places(i, lane, lanes), length, normalized(held[i], factor)); }
 }

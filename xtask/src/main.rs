@@ -1,6 +1,7 @@
 //! The repository's commands. Each is a module.
 
 mod bench;
+mod conformance;
 mod demo;
 mod driver;
 mod process;
@@ -20,6 +21,8 @@ enum Task {
     Test(test::Args),
     /// Compile the GLSL, then check every shader variant without a GPU
     Shaders(shaders::Args),
+    /// Run ONNX's node tests, and whole models against ONNX Runtime
+    Conformance(conformance::Args),
     /// Time the operations with GPU timestamps
     #[command(disable_help_flag = true)]
     Bench(bench::Args),
@@ -30,6 +33,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
         Task::Shaders(args) => shaders::run(&args),
+        Task::Conformance(args) => conformance::run(&args),
         Task::Bench(args) => bench::run(&args),
     }
 }

@@ -1,6 +1,7 @@
-//! Programs from conda-forge that Debian lacks or has too old. They are installed once, in the user's cache.
+//! Programs and data that the commands need beyond Rust. They are installed once, in the user's cache.
 
 use std::{
+    hash::{DefaultHasher, Hasher as _},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -57,8 +58,35 @@ pub fn tint(path: &std::ffi::OsStr) -> Result<PathBuf> {
     })
 }
 
+/// The interpreter of a virtual environment that has `xtask/onnx/requirements.txt`.
+pub fn python() -> Result<PathBuf> {
+    let requirements = crate::process::root().join("xtask/onnx/requirements.txt");
+    let interpreter =
+        |folder: &Path| folder.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
+    let folder = installed(&format!("python-{}", fingerprint(&[&requirements])?), |folder| {
+        run(Command::new(
+            which::which("python3")
+                .or_else(|_| which::which("python"))
+                .context("this takes Python 3.11 or later")?,
+        )
+        .args(["-m", "venv"])
+        .arg(folder))?;
+        run(Command::new(interpreter(folder))
+            .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"])
+            .arg(&requirements))
+    })?;
+    Ok(interpreter(&folder))
+}
+
+/// Changes when any of the files does.
+pub fn fingerprint(files: &[&Path]) -> Result<String> {
+    let mut hasher = DefaultHasher::new();
+    files.iter().try_for_each(|file| std::fs::read(file).map(|bytes| hasher.write(&bytes)))?;
+    Ok(format!("{:016x}", hasher.finish()))
+}
+
 /// A folder of its own for `what`, which counts as installed only once `install` has finished.
-fn installed(what: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+pub fn installed(what: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let cache = dirs::cache_dir().context("this system has no cache folder")?;
     let folder = cache.join("tensor8").join("tools").join(what.replace(['=', '@'], "-"));
     let finished = folder.join(".installed");

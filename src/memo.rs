@@ -2,8 +2,7 @@
 
 use std::{collections::HashMap, hash::Hash, sync::Mutex};
 
-use super::lock;
-use crate::error::Result;
+use crate::{error::Result, lock::lock};
 
 pub(crate) struct Memo<K, V> {
     capacity: usize,

@@ -1,44 +1,31 @@
-//! Fetches the weights, once.
+//! Fetches a file from the Hugging Face hub, once.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use tensor8::Safetensors;
 use ureq::tls::{RootCerts, TlsConfig};
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Model {
-    Resnet18,
-    Resnet50,
-}
 
 /// Where downloads and quantized models are kept. Deleting it loses nothing.
 pub fn cache_folder() -> Option<PathBuf> {
     dirs::cache_dir().map(|folder| folder.join("tensor8").join("models"))
 }
 
-/// The cached weights, downloaded first if they are missing or damaged.
-pub fn weights(model: Model) -> Result<PathBuf> {
-    let repository = match model {
-        Model::Resnet18 => "timm/resnet18.a1_in1k",
-        Model::Resnet50 => "timm/resnet50.a1_in1k",
-    };
-    let folder =
-        cache_folder().context("this system has no cache folder; give the weights with --weights")?;
-    let path = folder.join(format!("{}.safetensors", repository.replace('/', "--")));
-    if Safetensors::open(&path).is_err() {
+/// The cached file, downloaded first if it is missing or damaged.
+pub fn cached(repository: &str, file: &str, is_whole: impl Fn(&Path) -> bool) -> Result<PathBuf> {
+    let folder = cache_folder().context("this system has no cache folder")?;
+    let path = folder.join(format!("{repository}/{file}").replace('/', "--"));
+    if !is_whole(&path) {
         let hub = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".to_owned());
-        let url = format!("{}/{repository}/resolve/main/model.safetensors", hub.trim_end_matches('/'));
-        eprintln!("downloading {repository} to {}", path.display());
-        fetch(&url, &folder, &path)
-            .with_context(|| format!("cannot download {url}; --weights reads a local copy"))?;
+        let url = format!("{}/{repository}/resolve/main/{file}", hub.trim_end_matches('/'));
+        eprintln!("downloading {file} of {repository} to {}", folder.display());
+        fetch(&url, &folder, &path, is_whole).with_context(|| format!("cannot download {url}"))?;
     }
     Ok(path)
 }
 
 /// The file gets its name only once it is whole.
-fn fetch(url: &str, folder: &Path, path: &Path) -> Result<()> {
+fn fetch(url: &str, folder: &Path, path: &Path, is_whole: impl Fn(&Path) -> bool) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
 
@@ -55,7 +42,7 @@ fn fetch(url: &str, folder: &Path, path: &Path) -> Result<()> {
     std::io::copy(&mut bar.wrap_read(body.into_reader()), &mut file)?;
     bar.finish_and_clear();
 
-    Safetensors::open(file.path())?;
+    ensure!(is_whole(file.path()), "what arrived is not the file");
     file.persist(path)?;
     Ok(())
 }

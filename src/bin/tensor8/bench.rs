@@ -1,0 +1,129 @@
+//! `tensor8 bench`
+
+use std::{
+    io::Write,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context as _, Result, ensure};
+use tensor8::{
+    Device, Tensor,
+    onnx::{Dim, ElementType, Model, Port},
+};
+
+/// A GPU lowers its clock when idle, and takes about this long to raise it.
+const WARM_UP: Duration = Duration::from_millis(250);
+const MEASURING: Duration = Duration::from_secs(1);
+const FEWEST_SAMPLES: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An ONNX file. Its float inputs are random, and all others are 1
+    model: PathBuf,
+    /// The size of a symbolic dimension. Those not given are 1
+    #[arg(short, long, value_name = "NAME=N", num_args = 1.., value_parser = crate::pair::<usize>)]
+    dim: Vec<(String, usize)>,
+    /// Print the time of each dispatch
+    #[arg(long)]
+    profile: bool,
+    /// Write that as a Chrome trace
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
+    let start = Instant::now();
+    let device = Device::new()?;
+    let opened = start.elapsed();
+    let model = Model::load(&device, &args.model)?;
+    let loaded = start.elapsed();
+
+    let dims = model.inputs().iter().flat_map(|port| port.shape.iter().flatten());
+    let symbols: std::collections::BTreeSet<&String> =
+        dims.filter_map(|dim| if let Dim::Symbolic(name) = dim { Some(name) } else { None }).collect();
+    for (name, _) in &args.dim {
+        ensure!(
+            symbols.contains(name),
+            "the model's inputs have no dimension {name:?}; they have {symbols:?}"
+        );
+    }
+    let tensors =
+        model.inputs().iter().map(|port| input(&device, port, &args.dim)).collect::<Result<Vec<_>>>()?;
+    let inputs = || model.inputs().iter().map(|port| &port.name).zip(&tensors);
+    let queue = || model.run(inputs()).map(drop);
+    let run = || queue().and_then(|()| device.synchronize());
+    run().with_context(|| format!("cannot run the model; --dim sets its dimensions {symbols:?}"))?;
+    let first = start.elapsed();
+    device.settle();
+    let settled = start.elapsed();
+
+    writeln!(out, "adapter:  {} on the {} path", device.adapter_name(), device.path())?;
+    inputs().try_for_each(|(name, tensor)| {
+        writeln!(out, "input:    {} {:?}", name.escape_debug(), tensor.shape())
+    })?;
+    writeln!(
+        out,
+        "start-up: {first:.1?} to the first result (device {opened:.1?}, load {:.1?}); specialized at {settled:.1?}",
+        loaded - opened
+    )?;
+    let on_host = || {
+        let start = Instant::now();
+        run().map(|()| start.elapsed())
+    };
+    median(WARM_UP, 1, on_host)?;
+    writeln!(
+        out,
+        "latency:  {:.3?} from the call until the outputs are ready on the device",
+        median(MEASURING, FEWEST_SAMPLES, on_host)?
+    )?;
+    match median(MEASURING, FEWEST_SAMPLES, || device.time(queue)) {
+        Ok(time) => writeln!(out, "          {time:.3?} by the GPU's clock")?,
+        Err(error) => writeln!(out, "          {error}")?,
+    }
+
+    if args.profile || args.trace.is_some() {
+        let profile = model.profile(inputs())?;
+        args.profile.then(|| writeln!(out, "\n{profile}")).transpose()?;
+        if let Some(file) = &args.trace {
+            std::fs::write(file, profile.to_chrome_trace())
+                .with_context(|| format!("cannot write {}", file.display()))?;
+        }
+    }
+    Ok(())
+}
+
+fn median(
+    duration: Duration,
+    fewest: usize,
+    sample: impl Fn() -> tensor8::Result<Duration>,
+) -> Result<Duration> {
+    let (start, mut samples) = (Instant::now(), Vec::new());
+    while start.elapsed() < duration || samples.len() < fewest {
+        samples.push(sample()?);
+    }
+    samples.sort_unstable();
+    Ok(samples[samples.len() / 2])
+}
+
+fn input(device: &Device, port: &Port, sizes: &[(String, usize)]) -> Result<Tensor> {
+    let size = |dim: &Dim| match dim {
+        Dim::Fixed(size) => *size,
+        _ => sizes.iter().rfind(|(name, _)| *dim == Dim::Symbolic(name.clone())).map_or(1, |(_, size)| *size),
+    };
+    let shape: Vec<usize> = port
+        .shape
+        .as_ref()
+        .with_context(|| format!("cannot make up input {port}"))?
+        .iter()
+        .map(size)
+        .collect();
+    // This refuses a shape that is too large before the host tries to fill it.
+    let ones =
+        Tensor::from_slice(device, &[true], [])?.broadcast_to(&shape)?.cast(port.element_type.dtype())?;
+    if !matches!(port.element_type, ElementType::F32 | ElementType::F16) {
+        return Ok(ones);
+    }
+    let values: Vec<f32> = (0..shape.iter().product()).map(|_: usize| fastrand::f32()).collect();
+    Ok(Tensor::from_slice(device, &values, shape)?.cast(ones.dtype())?)
+}

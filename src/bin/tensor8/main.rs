@@ -1,0 +1,63 @@
+//! The `tensor8` command. It exits with 1 on a failure, and with 2 on bad usage.
+
+mod bench;
+mod info;
+mod npy;
+mod run;
+
+use std::{io::ErrorKind, process::ExitCode};
+
+use clap::Parser;
+
+/// Runs ONNX models, float or int8, on any GPU
+#[derive(Parser)]
+#[command(
+    name = "tensor8",
+    version,
+    after_help = "Environment:
+  WGPU_ADAPTER_NAME  Use the adapter whose name contains this
+  WGPU_BACKEND       Use only vulkan, metal, dx12 or gl
+  TENSOR8_PATH       Cap the shaders at portable, wgsl or native
+  TENSOR8_CACHE      The folder of the pipeline cache, or off"
+)]
+enum Command {
+    /// List the adapters, and a model's inputs, outputs and unsupported operators
+    Info(info::Args),
+    /// Run a model on .npy files, and write output_0.npy, output_1.npy, ...
+    Run(run::Args),
+    /// Time a model's start-up and latency on random inputs
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let out = &mut std::io::stdout().lock();
+    let outcome = match Command::parse() {
+        Command::Info(args) => info::run(&args, out),
+        Command::Run(args) => run::run(&args, out),
+        Command::Bench(args) => bench::run(&args, out),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has all that it wants, as `head` does.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Parses `NAME=VALUE`.
+fn pair<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(_, value)| !value.is_empty())
+        .ok_or("expected a name, = and a value")?;
+    Ok((name.to_owned(), value.parse().map_err(|error| format!("{value:?}: {error}"))?))
+}

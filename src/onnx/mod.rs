@@ -1,0 +1,26 @@
+//! Runs ONNX models, float or quantized, entirely on the GPU. `docs/onnx.md` lists the operators.
+//!
+//! ```no_run
+//! use tensor8::{Device, Tensor, onnx::Model};
+//!
+//! let device = Device::new()?;
+//! let model = Model::load(&device, "resnet50-int8.onnx")?;
+//! let image = Tensor::from_slice(&device, &vec![0.0f32; 3 * 224 * 224], [1, 3, 224, 224])?;
+//! let outputs = model.run([("input", &image)])?;
+//! let logits: Vec<f32> = outputs.get("logits")?.to_vec()?;
+//! # Ok::<(), tensor8::Error>(())
+//! ```
+
+mod attributes;
+mod data;
+mod evaluate;
+mod graph;
+mod model;
+pub(crate) mod ops;
+mod port;
+mod proto;
+mod rewrite;
+mod value;
+
+pub use model::{Model, Outputs, Summary};
+pub use port::{Dim, ElementType, Port};

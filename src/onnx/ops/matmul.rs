@@ -1,0 +1,130 @@
+//! Matrix products.
+
+use super::{
+    Call, Kernel, Operator, Output,
+    call::{declare, layer_bias, layer_operand, quant},
+    op, single,
+};
+use crate::{
+    DType, Linear, Tensor,
+    error::{Result, ensure},
+    onnx::{attributes::Attributes, port::ElementType, value::Value},
+};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("MatMul", |_| single(matmul)).since(1).note("floats"),
+    op("Gemm", gemm),
+    op("MatMulInteger", |_| single(integer)),
+    op("QLinearMatMul", |_| single(quantized)),
+    op("QGemm", quantized_gemm).microsoft(),
+];
+
+/// The options that write `output`, and the type of what they give.
+fn ending(output: Option<&Output>, float: ElementType) -> (ElementType, Linear) {
+    output.map_or((float, Linear::new()), |output| {
+        (output.ty, output.apply(Linear::new(), Linear::clamp, Linear::output))
+    })
+}
+
+fn matmul(call: &Call<'_>) -> Result<Value> {
+    let (a, b) = (call.input(0)?, call.input(1)?);
+    let (ty, options) = ending(call.output.as_ref(), a.ty);
+    Value::new(
+        ty,
+        layer_operand(a, None)?
+            .matmul_with(&layer_operand(b, Some(b.shape().len() as isize - 1))?, &options)?,
+    )
+}
+
+fn integer(call: &Call<'_>) -> Result<Value> {
+    let (a, b, sums) = (call.input(0)?, call.input(1)?, Linear::new().output_dtype(DType::I32));
+    let right = declare(b, quant(None, call.optional(3), b.ty, -1)?)?;
+    let Some(row_zeros) = call.optional(2).filter(|zero| zero.shape().iter().product::<usize>() > 1) else {
+        return Value::new(
+            ElementType::I32,
+            declare(a, quant(None, call.optional(2), a.ty, 0)?)?.matmul_with(&right, &sums)?,
+        );
+    };
+    // A zero point for each row takes that many times the columns' sums from it.
+    let ones = Value::host(call.device, ElementType::I8, &[], [1.0])?
+        .broadcast_to(&[1, a.shape().last().copied().unwrap_or(1)])?;
+    let zeros =
+        if let &[rows] = row_zeros.shape() { row_zeros.reshape(&[rows, 1])? } else { row_zeros.clone() };
+    let correction = ones.tensor()?.matmul_with(&right, &sums)?.mul(&zeros.tensor()?)?;
+    Value::new(ElementType::I32, a.tensor()?.matmul_with(&right, &sums)?.sub(&correction)?)
+}
+
+fn quantized(call: &Call<'_>) -> Result<Value> {
+    let (ty, options) = ending(Some(&call.output_at(6, ElementType::U8)?), ElementType::F32);
+    Value::new(ty, call.quantized(0, -2)?.matmul_with(&call.quantized(3, -1)?, &options)?)
+}
+
+#[derive(Clone, Copy)]
+struct Gemm {
+    alpha: f32,
+    transposed: [bool; 2],
+}
+
+impl Gemm {
+    fn read(attributes: &mut Attributes) -> Self {
+        Self {
+            alpha: attributes.float("alpha").unwrap_or(1.0),
+            transposed: [attributes.flag("transA", false), attributes.flag("transB", false)],
+        }
+    }
+
+    /// The axis of the right side that the result's columns run along.
+    fn column_axis(self) -> isize {
+        isize::from(!self.transposed[1])
+    }
+
+    fn product(self, a: &Tensor, b: &Tensor, options: &Linear) -> Result<Tensor> {
+        ensure!(b.shape().len() == 2, "the right side has shape {:?}, and must be a matrix", b.shape());
+        let a = if self.transposed[0] && a.shape().len() > 1 { a.transpose(-1, -2)? } else { a.clone() };
+        match self.transposed[1] {
+            true if b.shape().contains(&0) => a.matmul_with(&b.transpose(0, 1)?, options),
+            true => a.linear(b, options),
+            false => a.matmul_with(b, options),
+        }
+    }
+
+    fn takes_bias(self, b: &Tensor, c: &[usize]) -> bool {
+        self.alpha == 1.0 && c.len() == 1 && b.shape().get(self.column_axis() as usize) == c.first()
+    }
+}
+
+fn gemm(attributes: &mut Attributes) -> Result<Kernel> {
+    let (gemm, beta) = (Gemm::read(attributes), attributes.float("beta").unwrap_or(1.0));
+    single(move |call| {
+        let (float, c) = (call.input(0)?.ty, call.optional(2).filter(|_| beta != 0.0));
+        let (a, b) =
+            (layer_operand(call.input(0)?, None)?, layer_operand(call.input(1)?, Some(gemm.column_axis()))?);
+        if c.map_or(gemm.alpha == 1.0, |c| beta == 1.0 && gemm.takes_bias(&b, c.shape())) {
+            let (bias, (ty, options)) =
+                (c.map(|c| layer_bias(c, &a, &b)).transpose()?, ending(call.output.as_ref(), float));
+            return Value::new(ty, gemm.product(&a, &b, &bias.iter().fold(options, Linear::bias))?);
+        }
+        let product = gemm.product(&a, &b, &Linear::new())?.mul(gemm.alpha)?;
+        Value::new(float, c.map_or(Ok(product.clone()), |c| product.add(&c.tensor()?.mul(beta)?))?)
+    })
+}
+
+fn quantized_gemm(attributes: &mut Attributes) -> Result<Kernel> {
+    let gemm = Gemm::read(attributes);
+    single(move |call| {
+        let (a, b, c) = (call.quantized(0, 0)?, call.quantized(3, gemm.column_axis())?, call.optional(6));
+        let output = call.optional(7).map(|_| call.output_at(7, call.input(0)?.ty)).transpose()?;
+        if c.map_or(gemm.alpha == 1.0, |c| gemm.takes_bias(&b, c.shape())) {
+            let (bias, (ty, options)) =
+                (c.map(Value::tensor).transpose()?, ending(output.as_ref(), ElementType::F32));
+            return Value::new(ty, gemm.product(&a, &b, &bias.iter().fold(options, Linear::bias))?);
+        }
+        let sums = gemm.product(&a, &b, &Linear::new().output_dtype(DType::I32))?;
+        let sums = c.map_or(Ok(sums.clone()), |c| sums.add(&c.tensor()?))?;
+        let reals = Value::new(
+            ElementType::F32,
+            sums.mul(&call.input(1)?.tensor()?.mul(&call.input(4)?.tensor()?)?.mul(gemm.alpha)?)?,
+        )?;
+        output.map_or(Ok(reals.clone()), |output| output.finish(&reals))
+    })
+}

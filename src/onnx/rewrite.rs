@@ -1,0 +1,213 @@
+//! Finds what exporters spell out in several nodes. The planner fuses only what keeps every byte, so the
+//! patterns that change rounding are here.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{
+    attributes::Attributes,
+    graph::domain,
+    proto::{Attribute, Graph, Node, Tensor},
+};
+
+const FLOAT: i32 = 1;
+const INT64: i32 = 7;
+
+/// The `QuantizeLinear` that follows a node, and the activation between them.
+#[derive(Clone)]
+pub(super) struct Requantize {
+    pub scale: String,
+    pub zero_point: String,
+    pub bounds: Option<(f32, f32)>,
+}
+
+/// A `Constant` node that this leaves is one that nothing supports.
+pub(super) fn constants_to_initializers(graph: &mut Graph) {
+    let constant = |node: &Node| {
+        let mut attributes = Attributes::new(node, 0);
+        let floats =
+            |dims: Vec<i64>, float_data| Tensor { dims, data_type: FLOAT, float_data, ..Tensor::default() };
+        let ints =
+            |dims: Vec<i64>, int64_data| Tensor { dims, data_type: INT64, int64_data, ..Tensor::default() };
+        let tensor = (attributes.tensor("value"))
+            .or_else(|| attributes.float("value_float").map(|value| floats(Vec::new(), vec![value])))
+            .or_else(|| attributes.int("value_int").map(|value| ints(Vec::new(), vec![value])))
+            .or_else(|| {
+                attributes.floats("value_floats").map(|values| floats(vec![values.len() as i64], values))
+            })
+            .or_else(|| {
+                attributes.ints("value_ints").map(|values| ints(vec![values.len() as i64], values))
+            })?;
+        (attributes.unread().count() == 0).then_some(Tensor { name: node.output.first()?.clone(), ..tensor })
+    };
+    graph.node.retain(|node| {
+        let tensor = is(node, "Constant").then(|| constant(node)).flatten();
+        tensor.map(|tensor| graph.initializer.push(tensor)).is_none()
+    });
+}
+
+fn is(node: &Node, op_type: &str) -> bool {
+    node.op_type == op_type && domain(&node.domain).is_empty()
+}
+
+/// The nodes that an output needs, with the patterns replaced.
+pub(super) fn fuse(graph: &Graph) -> Vec<(Node, Option<Requantize>)> {
+    let index = Index::new(graph);
+    let rewrite = |node: &Node| {
+        index
+            .layer_norm(node)
+            .map(|norm| (norm, None))
+            .or_else(|| index.requantized(node))
+            .unwrap_or_else(|| (node.clone(), None))
+    };
+    let mut needed: HashSet<String> = graph.output.iter().map(|info| info.name.clone()).collect();
+    let mut nodes = Vec::new();
+    for node in graph.node.iter().rev() {
+        if node.output.iter().any(|output| !output.is_empty() && needed.contains(output)) {
+            let (node, requantize) = rewrite(node);
+            needed.extend(
+                node.input
+                    .iter()
+                    .cloned()
+                    .chain(requantize.iter().flat_map(|last| [last.scale.clone(), last.zero_point.clone()])),
+            );
+            nodes.push((node, requantize));
+        }
+    }
+    nodes.reverse();
+    nodes
+}
+
+struct Index<'a> {
+    producers: HashMap<&'a str, &'a Node>,
+    constants: HashMap<&'a str, &'a Tensor>,
+    uses: HashMap<&'a str, usize>,
+}
+
+impl<'a> Index<'a> {
+    fn new(graph: &'a Graph) -> Self {
+        let mut uses = HashMap::new();
+        for name in
+            graph.node.iter().flat_map(|node| &node.input).chain(graph.output.iter().map(|info| &info.name))
+        {
+            *uses.entry(name.as_str()).or_default() += 1;
+        }
+        let producers =
+            graph.node.iter().filter_map(|node| Some((node.output.first()?.as_str(), node))).collect();
+        Self {
+            producers,
+            constants: graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect(),
+            uses,
+        }
+    }
+
+    fn producer(&self, name: &str, op_type: &str) -> Option<&'a Node> {
+        self.producers.get(name).copied().filter(|node| is(node, op_type))
+    }
+
+    /// The producer of a value that has no other reader.
+    fn private(&self, name: &str) -> Option<&'a Node> {
+        self.producers
+            .get(name)
+            .copied()
+            .filter(|node| self.uses.get(name) == Some(&1) && node.output.len() == 1)
+    }
+
+    /// The bytes of a constant of one element, if it has this type.
+    fn scalar<const N: usize>(&self, name: &str, data_type: i32) -> Option<[u8; N]> {
+        let tensor = self
+            .constants
+            .get(name)
+            .filter(|tensor| tensor.data_type == data_type && tensor.dims.len() <= 1)?;
+        let listed =
+            [bytemuck::cast_slice::<_, u8>(&tensor.float_data), bytemuck::cast_slice(&tensor.int64_data)];
+        listed.into_iter().chain([&tensor.raw_data[..]]).find_map(|bytes| bytes.try_into().ok())
+    }
+
+    fn float(&self, name: &str) -> Option<f32> {
+        self.scalar(name, FLOAT).map(f32::from_le_bytes)
+    }
+
+    /// `QuantizeLinear` with one constant scale, of a layer or of its activation, as that layer.
+    fn requantized(&self, quantize: &Node) -> Option<(Node, Option<Requantize>)> {
+        let [x, scale, zero_point] = quantize.input.as_array().filter(|_| is(quantize, "QuantizeLinear"))?;
+        let plain = quantize
+            .attribute
+            .iter()
+            .all(|attribute| attribute.i == 0 || ["axis", "saturate"].contains(&attribute.name.as_str()));
+        self.float(scale).filter(|_| plain && !zero_point.is_empty())?;
+
+        let mut layer = self.private(x)?;
+        let bound = |position: usize, absent: f32| {
+            layer
+                .input
+                .get(position)
+                .filter(|name| !name.is_empty())
+                .map_or(Some(absent), |name| self.float(name))
+        };
+        let bounds = match () {
+            () if is(layer, "Relu") => Some((0.0, f32::INFINITY)),
+            () if is(layer, "Clip") && layer.attribute.is_empty() => {
+                bound(1, f32::NEG_INFINITY).zip(bound(2, f32::INFINITY)).filter(|(low, high)| low <= high)
+            }
+            () => None,
+        };
+        if bounds.is_some() {
+            layer = self.private(layer.input.first()?)?;
+        }
+        let requantize = Requantize { scale: scale.clone(), zero_point: zero_point.clone(), bounds };
+        Some((Node { output: quantize.output.clone(), ..layer.clone() }, Some(requantize)))
+    }
+
+    /// `(x - mean) / sqrt(mean((x - mean)^2) + epsilon)` over the last axis, with any weight and bias after it.
+    fn layer_norm(&self, last: &Node) -> Option<Node> {
+        let (mut node, mut affine) = (last, Vec::new());
+        for op_type in ["Add", "Mul"] {
+            let is_row = |name: &String| {
+                self.constants
+                    .get(name.as_str())
+                    .is_some_and(|tensor| tensor.dims.len() == 1 && tensor.dims[0] > 1)
+            };
+            match node.input.as_array().filter(|_| is(node, op_type)) {
+                Some([x, constant] | [constant, x]) if is_row(constant) => {
+                    affine.insert(0, constant.clone());
+                    node = self.private(x)?;
+                }
+                _ if affine.is_empty() => {}
+                _ => affine.insert(0, String::new()),
+            }
+        }
+        let [centered, deviation] = node.input.as_array().filter(|_| is(node, "Div"))?;
+        let [variance, epsilon] =
+            self.producer(self.producer(deviation, "Sqrt")?.input.first()?, "Add")?.input.as_array()?;
+        let squares = self.producers.get(self.row_mean(variance)?)?;
+        let [base, other] = squares.input.as_array()?;
+        let squared =
+            (is(squares, "Pow") && self.float(other) == Some(2.0)) || (is(squares, "Mul") && other == base);
+        let [x, mean] = self.producer(centered, "Sub")?.input.as_array()?;
+        if !squared || base != centered || self.row_mean(mean)? != x {
+            return None;
+        }
+        let epsilon = Attribute {
+            name: "epsilon".to_owned(),
+            f: self.float(epsilon).filter(|epsilon| *epsilon >= 0.0)?,
+            kind: Attribute::FLOAT,
+            ..Attribute::default()
+        };
+        Some(Node {
+            op_type: "LayerNormalization".to_owned(),
+            input: [vec![x.clone()], affine].concat(),
+            attribute: vec![epsilon],
+            ..last.clone()
+        })
+    }
+
+    /// What `name` is the mean of, over the last axis and keeping it.
+    fn row_mean(&self, name: &str) -> Option<&'a str> {
+        let node = self.producer(name, "ReduceMean")?;
+        let mut attributes = Attributes::new(node, 0);
+        let axes = attributes
+            .ints("axes")
+            .or_else(|| Some(vec![i64::from_le_bytes(self.scalar(node.input.get(1)?, INT64)?)]))?;
+        (axes == [-1] && attributes.flag("keepdims", true)).then_some(node.input.first()?)
+    }
+}

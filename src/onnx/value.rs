@@ -1,0 +1,242 @@
+//! What flows along a model's edges: a tensor, or a few numbers that the host knows.
+
+use std::sync::{Arc, OnceLock};
+
+use super::port::ElementType;
+use crate::{
+    DType, Device, Tensor,
+    error::{Result, bail, ensure},
+    f16,
+    shape::Shape,
+};
+
+/// Constants up to this size stay on the host: shapes, axes, scales and biases.
+pub(super) const HOST_ELEMENTS: usize = 4096;
+/// The most that an operation on the host may give.
+const MOST_HOST_ELEMENTS: usize = 1 << 22;
+
+#[derive(Clone)]
+pub(super) struct Value {
+    pub ty: ElementType,
+    data: Data,
+}
+
+#[derive(Clone)]
+enum Data {
+    Host(Arc<Host>),
+    /// It may be quantized whatever `ty` is. A float then is the reals that it stands for, so dequantizing
+    /// costs nothing and the next layer finds integers. An integer is the integers, and keeps the quantization
+    /// only in case it is dequantized with the same.
+    Device(Tensor),
+}
+
+struct Host {
+    shape: Vec<usize>,
+    /// Exact for every type but an `i64` beyond 2^53, which is only ever a bound that means "no end".
+    numbers: Vec<f64>,
+    device: Device,
+    uploaded: OnceLock<Tensor>,
+}
+
+impl Value {
+    /// Casts the tensor to `ty` if need be.
+    pub fn new(ty: ElementType, tensor: Tensor) -> Result<Self> {
+        let as_is = tensor.dtype() == ty.dtype() || (ty == ElementType::F32 && tensor.quant().is_some());
+        Ok(Self { ty, data: Data::Device(if as_is { tensor } else { tensor.cast(ty.dtype())? }) })
+    }
+
+    /// Rounds the numbers to `ty`.
+    pub fn host(
+        device: &Device,
+        ty: ElementType,
+        shape: &[usize],
+        numbers: impl IntoIterator<Item = f64>,
+    ) -> Result<Self> {
+        let count = Shape::new(shape)?.elements();
+        if count > MOST_HOST_ELEMENTS {
+            bail!(
+                Limit,
+                "shape {shape:?} exceeds the {MOST_HOST_ELEMENTS} elements that the host computes on"
+            );
+        }
+        let round = |number: f64| match ty {
+            ElementType::F32 => (number as f32).into(),
+            ElementType::F16 => f16::from_f64(number).into(),
+            ElementType::I8 => (number as i64 as i8).into(),
+            ElementType::U8 => (number as i64 as u8).into(),
+            ElementType::I32 => (number as i64 as i32).into(),
+            ElementType::I64 => number as i64 as f64,
+            ElementType::Bool => (number != 0.0).into(),
+        };
+        let numbers: Vec<f64> = numbers.into_iter().take(count + 1).map(round).collect();
+        ensure!(numbers.len() == count, "shape {shape:?} does not fit the values");
+        let host = Host { shape: shape.to_vec(), numbers, device: device.clone(), uploaded: OnceLock::new() };
+        Ok(Self { ty, data: Data::Host(Arc::new(host)) })
+    }
+
+    /// Another value of this type.
+    pub fn like(&self, tensor: Tensor) -> Result<Self> {
+        Self::new(self.ty, tensor)
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        match &self.data {
+            Data::Host(host) => &host.shape,
+            Data::Device(tensor) => tensor.shape(),
+        }
+    }
+
+    pub fn device(&self) -> &Device {
+        match &self.data {
+            Data::Host(host) => &host.device,
+            Data::Device(tensor) => tensor.device(),
+        }
+    }
+
+    /// The numbers, if the host has them.
+    pub fn known(&self) -> Option<&[f64]> {
+        match &self.data {
+            Data::Host(host) => Some(&host.numbers),
+            Data::Device(_) => None,
+        }
+    }
+
+    /// The numbers, read back if need be. Loading has made sure that they do not depend on a traced input.
+    pub fn numbers(&self) -> Result<Vec<f64>> {
+        match self.known() {
+            Some(numbers) => Ok(numbers.to_vec()),
+            None if self.ty.is_float() => {
+                Ok(self.tensor()?.dequantize()?.to_vec::<f32>()?.into_iter().map(f64::from).collect())
+            }
+            None => {
+                Ok(self.tensor()?.cast(DType::I32)?.to_vec::<i32>()?.into_iter().map(f64::from).collect())
+            }
+        }
+    }
+
+    pub fn integers(&self) -> Result<Vec<i64>> {
+        Ok(self.numbers()?.into_iter().map(|number| number as i64).collect())
+    }
+
+    pub fn scalar(&self) -> Result<f64> {
+        ensure!(
+            self.shape().iter().all(|&size| size == 1),
+            "expected one value, not shape {:?}",
+            self.shape()
+        );
+        Ok(self.numbers()?[0])
+    }
+
+    /// The tensor as it is held, with whatever quantization it has. Operations that only move elements use it.
+    pub fn held(&self) -> Result<Tensor> {
+        match &self.data {
+            Data::Device(tensor) => Ok(tensor.clone()),
+            Data::Host(host) => match host.uploaded.get() {
+                Some(tensor) => Ok(tensor.clone()),
+                None => host.upload(self.ty).map(|tensor| host.uploaded.get_or_init(|| tensor).clone()),
+            },
+        }
+    }
+
+    /// A tensor that stands for this value. For a float it may be quantized.
+    pub fn tensor(&self) -> Result<Tensor> {
+        let held = self.held()?;
+        if self.ty.is_float() || held.quant().is_none() { Ok(held) } else { held.without_quant() }
+    }
+
+    /// A tensor of this value's own type.
+    pub fn plain(&self) -> Result<Tensor> {
+        let tensor = self.tensor()?;
+        if tensor.quant().is_some() { tensor.cast(self.ty.dtype()) } else { Ok(tensor) }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        match self.data {
+            Data::Device(tensor) => Self { data: Data::Device(tensor.named(name)), ..self },
+            Data::Host(_) => self,
+        }
+    }
+
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        match self.known() {
+            _ if shape == self.shape() => Ok(self.clone()),
+            Some(numbers) => Self::host(self.device(), self.ty, shape, numbers.iter().copied()),
+            None => self.like(self.movable()?.reshape(shape).or_else(|_| self.plain()?.reshape(shape))?),
+        }
+    }
+
+    /// Moves elements: on the host by `source`, which maps a position of the result to one of this value, and
+    /// on the device by `method`.
+    pub fn rearrange(
+        &self,
+        shape: &[usize],
+        source: impl Fn(&[usize]) -> Vec<usize>,
+        method: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<Self> {
+        match self.known().filter(|_| is_small(shape)) {
+            Some(numbers) => Self::host(
+                self.device(),
+                self.ty,
+                shape,
+                positions(shape).map(|at| numbers[flatten(&source(&at), self.shape())]),
+            ),
+            None => self.like(method(&self.movable()?)?),
+        }
+    }
+
+    /// As [`held`](Self::held), but never a tensor that moving might turn into floats against its type.
+    fn movable(&self) -> Result<Tensor> {
+        let held = self.held()?;
+        if held.quant().is_some_and(|quant| quant.axis().is_some()) { self.tensor() } else { Ok(held) }
+    }
+
+    pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
+        let own = self.shape();
+        ensure!(
+            own.len() <= shape.len()
+                && own.iter().rev().zip(shape.iter().rev()).all(|(from, to)| from == to || *from == 1),
+            "shape {own:?} does not broadcast to {shape:?}"
+        );
+        let source = |at: &[usize]| {
+            at[shape.len() - own.len()..].iter().zip(own).map(|(at, size)| at % size).collect()
+        };
+        self.rearrange(shape, source, |x| x.broadcast_to(shape))
+    }
+}
+
+impl Host {
+    fn upload(&self, ty: ElementType) -> Result<Tensor> {
+        fn each<T>(host: &Host, convert: fn(f64) -> T) -> Vec<T> {
+            host.numbers.iter().copied().map(convert).collect()
+        }
+        let Self { device, shape, .. } = self;
+        match ty {
+            ElementType::F32 => Tensor::from_slice(device, &each(self, |number| number as f32), shape),
+            ElementType::F16 => Tensor::from_slice(device, &each(self, f16::from_f64), shape),
+            ElementType::I8 => Tensor::from_slice(device, &each(self, |number| number as i8), shape),
+            ElementType::U8 => Tensor::from_slice(device, &each(self, |number| number as u8), shape),
+            ElementType::I32 | ElementType::I64 => {
+                Tensor::from_i64(device, &each(self, |number| number as i64), shape)
+            }
+            ElementType::Bool => Tensor::from_slice(device, &each(self, |number| number != 0.0), shape),
+        }
+    }
+}
+
+pub(super) fn is_small(shape: &[usize]) -> bool {
+    Shape::new(shape).is_ok_and(|shape| shape.elements() <= HOST_ELEMENTS)
+}
+
+/// Every position in a shape, row-major.
+pub(super) fn positions(shape: &[usize]) -> impl Iterator<Item = Vec<usize>> {
+    let position = |index: usize| {
+        (0..shape.len())
+            .map(|axis| index / shape[axis + 1..].iter().product::<usize>() % shape[axis])
+            .collect()
+    };
+    (0..shape.iter().product()).map(position)
+}
+
+pub(super) fn flatten(position: &[usize], shape: &[usize]) -> usize {
+    position.iter().zip(shape).fold(0, |index, (at, size)| index * size + at)
+}

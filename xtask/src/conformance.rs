@@ -1,0 +1,61 @@
+//! `cargo xtask conformance`
+
+use std::{path::PathBuf, process::Command};
+
+use anyhow::Result;
+
+use crate::{driver::ensure_adapter, process, tools};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run every model, Whisper and ResNet-50 too, and each 20 times once its pipelines have settled
+    #[arg(long)]
+    full: bool,
+    /// Run only the cases whose name contains this
+    #[arg(long, value_name = "PART", default_value = "")]
+    only: String,
+    /// Also run the cases that `xtask/onnx/model_cases.py` has written here
+    #[arg(long, value_name = "DIR")]
+    cases: Vec<PathBuf>,
+    /// Run ruff and mypy on the scripts first
+    #[arg(long)]
+    lint: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let (python, scripts) = (tools::python()?, process::root().join("xtask/onnx"));
+    let python = || {
+        let mut command = Command::new(&python);
+        command.current_dir(&scripts).env("PYTHONDONTWRITEBYTECODE", "1");
+        command
+    };
+    if args.lint {
+        let caches = process::root().join("target/mypy");
+        process::run(python().args(["-m", "ruff", "check", "--no-cache"]))?;
+        process::run(python().args(["-m", "ruff", "format", "--no-cache", "--check"]))?;
+        process::run(python().args(["-m", "mypy", ".", "--cache-dir"]).arg(caches))?;
+    }
+
+    let sources = ["requirements.txt", "cases.py", "node_cases.py", "model_cases.py", "resnet.py"]
+        .map(|name| scripts.join(name));
+    let version = tools::fingerprint(&sources.each_ref().map(PathBuf::as_path))?;
+    let generate = |script: &str, flag: Option<&str>| {
+        let name = format!("{script}{}-{version}", flag.unwrap_or_default());
+        tools::installed(&name, |folder| {
+            process::run(python().arg(format!("{script}.py")).arg(folder).args(flag))
+        })
+    };
+    let (nodes, models) =
+        (generate("node_cases", None)?, generate("model_cases", args.full.then_some("--full"))?);
+
+    ensure_adapter()?;
+    let runner = process::build("conformance")?;
+    let check = |folders: &[PathBuf], repeats: &str| {
+        process::run(Command::new(&runner).args(folders).args(["--only", &args.only, "--repeats", repeats]))
+    };
+    let models = [std::slice::from_ref(&models), &args.cases].concat();
+    if !args.only.is_empty() {
+        return check(&[vec![nodes], models].concat(), "0");
+    }
+    check(&[nodes], "0").and(check(&models, if args.full { "20" } else { "0" }))
+}
