@@ -49,6 +49,10 @@ fn is(node: &Node, op_type: &str) -> bool {
     node.op_type == op_type && domain(&node.domain).is_empty()
 }
 
+fn operands<const N: usize>(node: &Node) -> Option<&[String; N]> {
+    node.input[..].try_into().ok()
+}
+
 /// The nodes that an output needs, with the patterns replaced.
 pub(super) fn fuse(graph: &Graph) -> Vec<(Node, Option<Requantize>)> {
     let index = Index::new(graph);
@@ -129,7 +133,7 @@ impl<'a> Index<'a> {
 
     /// `QuantizeLinear` with one constant scale, of a layer or of its activation, as that layer.
     fn requantized(&self, quantize: &Node) -> Option<(Node, Option<Requantize>)> {
-        let [x, scale, zero_point] = quantize.input.as_array().filter(|_| is(quantize, "QuantizeLinear"))?;
+        let [x, scale, zero_point] = operands(quantize).filter(|_| is(quantize, "QuantizeLinear"))?;
         let plain = quantize
             .attribute
             .iter()
@@ -167,7 +171,7 @@ impl<'a> Index<'a> {
                     .get(name.as_str())
                     .is_some_and(|tensor| tensor.dims.len() == 1 && tensor.dims[0] > 1)
             };
-            match node.input.as_array().filter(|_| is(node, op_type)) {
+            match operands(node).filter(|_| is(node, op_type)) {
                 Some([x, constant] | [constant, x]) if is_row(constant) => {
                     affine.insert(0, constant.clone());
                     node = self.private(x)?;
@@ -176,14 +180,14 @@ impl<'a> Index<'a> {
                 _ => affine.insert(0, String::new()),
             }
         }
-        let [centered, deviation] = node.input.as_array().filter(|_| is(node, "Div"))?;
+        let [centered, deviation] = operands(node).filter(|_| is(node, "Div"))?;
         let [variance, epsilon] =
-            self.producer(self.producer(deviation, "Sqrt")?.input.first()?, "Add")?.input.as_array()?;
+            operands(self.producer(self.producer(deviation, "Sqrt")?.input.first()?, "Add")?)?;
         let squares = self.producers.get(self.row_mean(variance)?)?;
-        let [base, other] = squares.input.as_array()?;
+        let [base, other] = operands(squares)?;
         let squared =
             (is(squares, "Pow") && self.float(other) == Some(2.0)) || (is(squares, "Mul") && other == base);
-        let [x, mean] = self.producer(centered, "Sub")?.input.as_array()?;
+        let [x, mean] = operands(self.producer(centered, "Sub")?)?;
         if !squared || base != centered || self.row_mean(mean)? != x {
             return None;
         }

@@ -5,6 +5,7 @@ import itertools
 import logging
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -103,7 +104,10 @@ def resnets(out: Path, arch: str, forms: list[tuple[str, str]], labelled: list[P
 
 def selfie(out: Path, folder: Path) -> None:
     inputs = [pixels(SAMPLES / "astronaut.png", 256).transpose(2, 0, 1)[None]]
-    checks = {"selfie_f32": {"close": {"rtol": 0, "atol": 1e-4}}, "selfie_qdq": {"least_iou": 0.98}}
+    checks: dict[str, dict[str, Any]] = {
+        "selfie_f32": {"close": {"rtol": 0, "atol": 1e-4}},
+        "selfie_qdq": {"least_iou": 0.98},
+    }
     for name, check in checks.items():
         model = Path(shutil.copyfile(folder / f"{name}.onnx", out / f"{name}.onnx"))
         write_case(out / name, f"../{model.name}", inputs, [reference(model, inputs)], check)

@@ -166,21 +166,13 @@ fn clip(attributes: &mut Attributes) -> Result<Kernel> {
         if let Some((low, high)) = bound(0, f32::NEG_INFINITY).zip(bound(1, f32::INFINITY)) {
             return x.like(x.plain()?.clamp(low.min(high), high)?);
         }
-        let step = |x: Value,
-                    (position, device, host): (
-            usize,
-            fn(&Tensor, &Tensor) -> Result<Tensor>,
-            fn(f64, f64) -> f64,
-        )| match call.optional(position) {
+        let step = |x: Value, position: usize, device, host| match call.optional(position) {
             Some(bound) => {
                 fold(&Call { inputs: vec![Some(&x), Some(bound)], output: None, ..*call }, None, device, host)
             }
             None => Ok(x),
         };
-        step(
-            step(x.clone(), (1, |x, low| x.maximum(low), f64::max))?,
-            (2, |x, high| x.minimum(high), f64::min),
-        )
+        step(step(x.clone(), 1, |x, low| x.maximum(low), f64::max)?, 2, |x, high| x.minimum(high), f64::min)
     })
 }
 
