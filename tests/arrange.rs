@@ -185,6 +185,14 @@ fn scales_follow_their_axis_or_give_way_to_floats() {
 }
 
 #[test]
+fn a_slice_does_not_stand_in_for_the_whole() {
+    let whole = tensor(device(), &[1i8, 2, 3, 4], [4, 1, 1]);
+    let pooled = |x: &Tensor| x.max_pool1d(&tensor8::Pool1d::new(1)).unwrap().to_vec::<i8>().unwrap();
+    assert_eq!(pooled(&whole.slice(0, ..1).unwrap()), [1]);
+    assert_eq!(pooled(&whole), [1, 2, 3, 4]);
+}
+
+#[test]
 fn bad_arguments() {
     let x = tensor(device(), &[0.0f32; 6], [2, 3]);
     assert_error(x.permute([0, 0]), "permute", &["[0, 0]", "[2, 3]"]);

@@ -120,7 +120,7 @@ fn info_and_bench() {
         0,
         &[adapter, " path", "x: f32 [rows, 3]", "unsupported:\n  none"],
     );
-    assert_says(folder.path(), "info odd.onnx", 1, &["operator Frobnicate"]);
+    assert_says(folder.path(), "info odd.onnx", 0, &["operator Frobnicate"]);
     assert_says(
         folder.path(),
         "bench model.onnx --dim rows=5 --profile",

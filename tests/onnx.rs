@@ -154,6 +154,13 @@ fn softmax_flattens_before_opset_13() {
 }
 
 #[test]
+fn resize_has_its_own_rounding_in_opset_10() {
+    let graph = x_to_y(FLOAT, &["2", "4"]).constant("scales", FLOAT, &[2], &[1.5f32, 0.6]);
+    let x = tensor(device(), &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0], [2, 4]);
+    assert_eq!(run(&graph.nodes(&["y = Resize x scales"]), 10, &x).0, [1.0, 3.0, 1.0, 3.0, 5.0, 7.0]);
+}
+
+#[test]
 fn spelled_out_layer_norm_and_gelu_are_a_dispatch_each() {
     let last = [ints("axes", &[-1])];
     let graph = x_to_y(FLOAT, &["1", "4"])

@@ -66,11 +66,12 @@ impl<'a> Strided<'a> {
         Self { array, start: start as u32, strides: view.axes.iter().map(stride).collect() }
     }
 
-    /// Whether `y` would hold the same elements at the same places.
+    /// Whether `y` would hold all the same elements at the same places. A part would not do, since what is
+    /// derived from a buffer is remembered with it.
     pub fn lies_as(&self, y: &Array) -> bool {
         let mut axes = y.strides().into_iter().zip(&self.strides).zip(y.shape.iter());
         self.start == 0
-            && y.quads() == self.array.quads()
+            && (y.shape.elements(), y.quads()) == (self.array.shape.elements(), self.array.quads())
             && axes.all(|((own, &other), &size)| size == 1 || own as u32 == other)
     }
 }

@@ -2,12 +2,12 @@
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tensor8::{Device, onnx::Summary};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An ONNX file. The status is 1 if tensor8 cannot run it
+    /// An ONNX file
     model: Option<PathBuf>,
 }
 
@@ -21,8 +21,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     if let Some(Summary { inputs, outputs, unsupported, .. }) = summary {
         section(out, "inputs", inputs)?;
         section(out, "outputs", outputs)?;
-        section(out, "unsupported", &unsupported)?;
-        ensure!(unsupported.is_empty(), "tensor8 cannot run this model");
+        section(out, "unsupported", unsupported)?;
     }
     Ok(())
 }

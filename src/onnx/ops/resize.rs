@@ -6,7 +6,7 @@ use super::{
     op, single,
 };
 use crate::{
-    Alignment, Interpolation, Resize,
+    Alignment, Interpolation, Resize, Tensor,
     error::{Result, ensure},
     onnx::{attributes::Attributes, value::Value},
 };
@@ -59,6 +59,9 @@ fn resize(attributes: &mut Attributes) -> Result<Kernel> {
             axes.iter().map(|&listed| axis(listed, rank)).collect::<Result<Vec<_>>>()
         })?;
         let (shape, scales) = target(call, &axes, if first_form { 1 } else { 2 }, policy)?;
+        if first_form && interpolation == nearest {
+            return x.like(first_nearest(&x.tensor()?, &shape, &scales)?);
+        }
         let mut options = options.clone().scales(scales);
         if alignment.is_none() {
             let (ends, mut regions) = (call.input(1)?.numbers()?, vec![(0.0, 1.0); rank]);
@@ -74,6 +77,18 @@ fn resize(attributes: &mut Attributes) -> Result<Kernel> {
         let y = x.tensor()?.resize(shape, &options)?;
         x.like(if x.ty.is_float() || y.dtype() == x.ty.dtype() { y } else { y.round()? })
     })
+}
+
+/// Opset 10 rounds up along an axis that shrinks, and down along one that grows.
+fn first_nearest(x: &Tensor, shape: &[usize], scales: &[f64]) -> Result<Tensor> {
+    let options = |rounding, bound: fn(f64, f64) -> f64| {
+        Resize::new(rounding)
+            .alignment(Alignment::Asymmetric)
+            .scales(scales.iter().map(|&scale| bound(scale, 1.0)).collect::<Vec<_>>())
+    };
+    let shrunk: Vec<usize> = x.shape().iter().zip(shape).map(|(&from, &to)| from.min(to)).collect();
+    x.resize(shrunk, &options(Interpolation::Ceil, f64::min))?
+        .resize(shape, &options(Interpolation::Floor, f64::max))
 }
 
 /// The result's shape and each axis's scale, from the scales at `position` or the sizes after them.

@@ -39,13 +39,17 @@ impl WindowAttributes {
             ("SAME_UPPER", AutoPad::SameUpper),
             ("SAME_LOWER", AutoPad::SameLower),
         ];
-        Ok(Self {
+        let window = Self {
             auto_pad: attributes.choice("auto_pad", &modes)?,
             kernel: attributes.sizes("kernel_shape")?,
             strides: attributes.sizes("strides")?,
             dilations: attributes.sizes("dilations")?,
             pads: attributes.sizes("pads")?,
-        })
+        };
+        if window.auto_pad != AutoPad::Explicit && window.pads.iter().flatten().any(|&pad| pad > 0) {
+            bail!(Unsupported, "attribute pads beside auto_pad");
+        }
+        Ok(window)
     }
 
     /// With the explicit padding only.
@@ -55,7 +59,7 @@ impl WindowAttributes {
             "kernel_shape {:?} is not the weights' {kernel:?}",
             self.kernel
         );
-        let pads = self.pads.clone().filter(|_| self.auto_pad == AutoPad::Explicit).unwrap_or(vec![0; 2 * N]);
+        let pads = self.pads.clone().unwrap_or(vec![0; 2 * N]);
         ensure!(pads.len() == 2 * N, "pads {pads:?} are not two for each of {N} spatial axes");
         Ok(Window {
             kernel: per_axis("kernel sizes", Some(kernel), 1)?,
