@@ -62,7 +62,7 @@ impl Background {
     fn work(&self, pass: &exit::Pass) {
         let next = || {
             let state = &mut *lock(&self.0.0);
-            let job = state.started.pop_front().filter(|_| pass.is_valid());
+            let job = state.started.pop_front().filter(|_| pass.renew());
             let job = job.or_else(|| state.last.take_if(|_| state.workers == 1));
             if job.is_none() {
                 state.workers -= 1;
@@ -110,8 +110,13 @@ mod exit {
             Self(())
         }
 
-        pub fn is_valid(&self) -> bool {
-            !lock(&STATE).1
+        /// Whether another job may begin.
+        pub fn renew(&self) -> bool {
+            let valid = !lock(&STATE).1;
+            if valid {
+                register();
+            }
+            valid
         }
     }
 
@@ -122,20 +127,22 @@ mod exit {
         }
     }
 
+    /// Handlers run last first, and a driver adds its own whenever it is loaded again or first reaches some code.
+    /// So ours is added anew for each thread and each job.
     #[cfg(unix)]
     fn register() {
         extern "C" fn wait_for_passes() {
             let mut state = lock(&STATE);
-            state.1 = true;
+            if std::mem::replace(&mut state.1, true) {
+                return;
+            }
             drop(
                 RETURNED
                     .wait_timeout_while(state, std::time::Duration::from_secs(10), |(passes, _)| *passes > 0),
             );
         }
-        // Handlers run last first, and a driver adds its own as it loads and first compiles. Both come before this.
-        static ONCE: std::sync::Once = std::sync::Once::new();
         // SAFETY: the handler is a plain function that does not unwind.
-        ONCE.call_once(|| _ = unsafe { libc::atexit(wait_for_passes) });
+        _ = unsafe { libc::atexit(wait_for_passes) };
     }
 
     /// Windows ends every other thread before it unloads anything.
