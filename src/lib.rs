@@ -22,6 +22,8 @@
 //! - A quantized tensor carries its [`Quant`] and stands for the reals that it encodes.
 //! - A [`Program`] is a function over tensors that is traced once, fused, and replayed.
 //! - The `onnx` module, a default feature, runs ONNX files as such programs.
+//! - [`wgpu30`] shares a device, buffers, textures and command encoders with a host application.
+//! - The features `ort`, `ndarray` and `image` add a module each, for the crate of that name.
 //! - Integer results are the same bytes on every device and [`Path`]. Float results may differ in their
 //!   last bits.
 
@@ -29,20 +31,27 @@ mod dtype;
 mod error;
 mod file;
 mod gpu;
+#[cfg(feature = "image")]
+pub mod image25;
 #[cfg(feature = "__internals")]
 #[doc(hidden)]
 pub mod internals;
 mod kernel;
 mod lock;
 mod memo;
+#[cfg(feature = "ndarray")]
+pub mod ndarray17;
 #[cfg(feature = "onnx")]
 pub mod onnx;
 mod op;
+#[cfg(feature = "ort")]
+pub mod ort;
 mod plan;
 mod runtime;
 mod safetensors;
 mod shape;
 mod tensor;
+pub mod wgpu30;
 
 pub use half::f16;
 
@@ -75,6 +84,7 @@ pub use crate::{
         pool::{Pool, Pool1d, Pool2d, Pool3d},
         program::{Outputs, Program, ProgramBuilder},
         quant::Quant,
+        read::Readback,
         resize::Resize,
         spec::Spec,
     },

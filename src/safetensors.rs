@@ -238,7 +238,7 @@ impl Contents {
         ensure!(!self.tensors.contains_key(name), "tensor name {name:?} appears twice");
         let &(_, dtype) =
             DTYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype()).expect("every type is listed");
-        self.tensors.insert(name.to_owned(), (dtype, tensor.shape().to_vec(), tensor.read()?));
+        self.tensors.insert(name.to_owned(), (dtype, tensor.shape().to_vec(), tensor.to_bytes()?));
 
         if let Some(quant) = tensor.quant() {
             let (scales, zero_points) = quant.read()?;

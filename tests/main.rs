@@ -8,11 +8,16 @@ mod cli;
 mod conv;
 mod conv_cases;
 mod conv_errors;
+#[cfg(all(feature = "image", feature = "ndarray"))]
+mod conversions;
 mod elementwise;
+mod host;
 mod matmul;
 mod normalize;
 #[cfg(feature = "onnx")]
 mod onnx;
+#[cfg(feature = "ort")]
+mod ort;
 mod patches;
 mod pool;
 mod program;
@@ -25,3 +30,4 @@ mod runtime;
 mod safetensors;
 mod specialization;
 mod support;
+mod texture;

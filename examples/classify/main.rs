@@ -20,15 +20,14 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Parser;
+use indicatif::ProgressBar;
 use serde_json::json;
 use tensor8::{Device, Program, Safetensors, Tensor};
 
-use crate::{photo::Photo, resnet::ResNet};
+use crate::{photo::Photo, prepare::BATCH, resnet::ResNet};
 
 const LABELS: &str = include_str!("labels.txt");
 const TOP: usize = 5;
-/// Photos that go through the network together.
-const BATCH: usize = 8;
 
 /// Labels photos with an int8 ResNet
 #[derive(Parser)]
@@ -75,8 +74,10 @@ impl Model {
             Self::Resnet18 => "timm/resnet18.a1_in1k",
             Self::Resnet50 => "timm/resnet50.a1_in1k",
         };
-        download::cached(repository, "model.safetensors", |file| Safetensors::open(file).is_ok())
-            .context("no weights; --weights reads a local copy")
+        download::cached(repository, "model.safetensors", &ProgressBar::no_length(), |file| {
+            Safetensors::open(file).is_ok()
+        })
+        .context("no weights; --weights reads a local copy")
     }
 }
 

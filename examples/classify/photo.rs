@@ -9,10 +9,10 @@ use image::{
 };
 use tensor8::{Device, Tensor};
 
-const SIDE: u32 = 224;
+pub const SIDE: u32 = 224;
 /// ImageNet's statistics, which the network was trained with.
-const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
-const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
+pub const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+pub const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
 /// Enough for a 16-bit photo of 500 megapixels, and a stop to files that only claim to be large.
 const MOST_DECODED_BYTES: u64 = 4 << 30;
 
@@ -47,7 +47,7 @@ impl Photo {
     }
 }
 
-fn upright(bytes: &[u8]) -> Result<DynamicImage> {
+pub fn upright(bytes: &[u8]) -> Result<DynamicImage> {
     let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
     reader.no_limits();
     let mut decoder = reader.into_decoder()?;
@@ -62,7 +62,7 @@ fn upright(bytes: &[u8]) -> Result<DynamicImage> {
 }
 
 /// Transparent pixels often hide arbitrary colours, so they are covered before resizing can smear them.
-fn on_white(image: &DynamicImage) -> RgbImage {
+pub fn on_white(image: &DynamicImage) -> RgbImage {
     if !image.has_alpha() {
         return image.to_rgb8();
     }

@@ -9,11 +9,13 @@ use anyhow::{Context as _, Result, ensure};
 use tensor8::{Device, Safetensors};
 
 use crate::{
-    BATCH,
     download::cache_folder,
     photo::{self, Photo},
     resnet::ResNet,
 };
+
+/// Photos that go through the network together.
+pub const BATCH: usize = 8;
 
 /// `CREDITS.md` names their authors.
 const SAMPLES: [(&str, &[u8]); 4] = [

@@ -107,10 +107,15 @@ impl ResNet {
 
     /// From normalized `[photos, 3, height, width]` to `[photos, classes]`, both f32.
     pub fn logits(&self, photos: &Tensor) -> Result<Tensor> {
+        Ok(self.logits_and_features(photos)?.0)
+    }
+
+    /// Also what the last stage finds in each part of a photo: `[photos, channels, height / 32, width / 32]`.
+    pub fn logits_and_features(&self, photos: &Tensor) -> Result<(Tensor, Tensor)> {
         self.forward(photos, &mut |_, _| Ok(()))
     }
 
-    fn forward(&self, photos: &Tensor, observe: Observer<'_>) -> Result<Tensor> {
+    fn forward(&self, photos: &Tensor, observe: Observer<'_>) -> Result<(Tensor, Tensor)> {
         let x = self.encode("input", photos, observe)?;
         let x = self.conv("conv1", &x, Conv2d::new().stride(2).relu(), observe)?;
         let mut x = x.max_pool2d(&Pool2d::new(3).stride(2).padding(1))?;
@@ -120,8 +125,8 @@ impl ResNet {
                 x = self.block(&block, &x, if stage > 1 && index == 0 { 2 } else { 1 }, observe)?;
             }
         }
-        let features = self.encode("pool", &x.mean([2, 3])?, observe)?;
-        Ok(features.linear(self.get("fc.weight")?, &Linear::new().bias(self.get("fc.bias")?))?)
+        let pooled = self.encode("pool", &x.mean([2, 3])?, observe)?;
+        Ok((pooled.linear(self.get("fc.weight")?, &Linear::new().bias(self.get("fc.bias")?))?, x))
     }
 
     fn block(&self, name: &str, x: &Tensor, stride: usize, observe: Observer<'_>) -> Result<Tensor> {
@@ -177,7 +182,7 @@ impl ResNet {
         self.tensors.contains_key(&format!("{layer}.weight"))
     }
 
-    fn get(&self, name: &str) -> Result<&Tensor> {
+    pub fn get(&self, name: &str) -> Result<&Tensor> {
         self.tensors.get(name).with_context(|| format!("the model has no tensor {name:?}"))
     }
 }

@@ -11,21 +11,32 @@ pub fn cache_folder() -> Option<PathBuf> {
     dirs::cache_dir().map(|folder| folder.join("tensor8").join("models"))
 }
 
-/// The cached file, downloaded first if it is missing or damaged.
-pub fn cached(repository: &str, file: &str, is_whole: impl Fn(&Path) -> bool) -> Result<PathBuf> {
+/// The cached file, downloaded first if it is missing or damaged. `bar` follows the download, and may be hidden.
+pub fn cached(
+    repository: &str,
+    file: &str,
+    bar: &ProgressBar,
+    is_whole: impl Fn(&Path) -> bool,
+) -> Result<PathBuf> {
     let folder = cache_folder().context("this system has no cache folder")?;
     let path = folder.join(format!("{repository}/{file}").replace('/', "--"));
     if !is_whole(&path) {
         let hub = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".to_owned());
         let url = format!("{}/{repository}/resolve/main/{file}", hub.trim_end_matches('/'));
         eprintln!("downloading {file} of {repository} to {}", folder.display());
-        fetch(&url, &folder, &path, is_whole).with_context(|| format!("cannot download {url}"))?;
+        fetch(&url, &folder, &path, bar, is_whole).with_context(|| format!("cannot download {url}"))?;
     }
     Ok(path)
 }
 
 /// The file gets its name only once it is whole.
-fn fetch(url: &str, folder: &Path, path: &Path, is_whole: impl Fn(&Path) -> bool) -> Result<()> {
+fn fetch(
+    url: &str,
+    folder: &Path,
+    path: &Path,
+    bar: &ProgressBar,
+    is_whole: impl Fn(&Path) -> bool,
+) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
 
@@ -37,7 +48,7 @@ fn fetch(url: &str, folder: &Path, path: &Path, is_whole: impl Fn(&Path) -> bool
         .timeout_recv_response(patience);
     let body = config.build().new_agent().get(url).call()?.into_body();
 
-    let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
+    body.content_length().into_iter().for_each(|length| bar.set_length(length));
     bar.set_style(ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}")?);
     std::io::copy(&mut bar.wrap_read(body.into_reader()), &mut file)?;
     bar.finish_and_clear();

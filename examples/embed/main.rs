@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::Parser;
+use indicatif::ProgressBar;
 use tensor8::{Device, Linear, Tensor, onnx};
 use tokenizers::{Encoding, PaddingParams, Tokenizer, TruncationParams};
 
@@ -41,11 +42,20 @@ struct Args {
 fn main() -> Result<()> {
     let args = Args::parse();
     let file = if args.float { "onnx/model.onnx" } else { "onnx/model_quantized.onnx" };
-    let model = args
-        .model
-        .map_or_else(|| download::cached(REPOSITORY, file, |file| onnx::Summary::read(file).is_ok()), Ok)?;
+    let model = args.model.map_or_else(
+        || {
+            download::cached(REPOSITORY, file, &ProgressBar::no_length(), |file| {
+                onnx::Summary::read(file).is_ok()
+            })
+        },
+        Ok,
+    )?;
     let tokenizer = args.tokenizer.map_or_else(
-        || download::cached(REPOSITORY, "tokenizer.json", |file| Tokenizer::from_file(file).is_ok()),
+        || {
+            download::cached(REPOSITORY, "tokenizer.json", &ProgressBar::no_length(), |file| {
+                Tokenizer::from_file(file).is_ok()
+            })
+        },
         Ok,
     )?;
     let mut tokenizer = Tokenizer::from_file(&tokenizer)

@@ -1,8 +1,11 @@
-//! Chooses an adapter and a path, and opens the device.
+//! Chooses an adapter, and opens a device on it.
 
-use wgpu::{Backend, DeviceType, Features};
+use wgpu::{Backend, DeviceType};
 
-use super::{CacheFolder, Caps, Path, Specialization, lifecycle, native};
+use super::{
+    CacheFolder, Path, Specialization, lifecycle,
+    request::{Tier, request},
+};
 use crate::error::{Error, ErrorKind, Result, bail};
 
 /// How to open a device.
@@ -16,6 +19,13 @@ pub(crate) struct Options {
     pub push_constant_bytes: Option<u32>,
     /// For tests: fill every new buffer with junk, and check on each read that its tail is still junk.
     pub poison: bool,
+}
+
+impl Options {
+    /// The lower of the option and `TENSOR8_PATH`.
+    pub(super) fn path_cap(&self) -> Result<Path> {
+        Ok([self.max_path, path_from_env()?].into_iter().flatten().min().unwrap_or(Path::Native))
+    }
 }
 
 /// An adapter that a [`Device`](crate::Device) could be opened on.
@@ -34,99 +44,30 @@ pub struct Adapter {
     pub has_matrix_units: bool,
 }
 
-const MATRIX_FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SUBGROUP);
-
 /// Best first.
 pub(crate) fn adapters() -> Vec<Adapter> {
     let _turn = lifecycle::take_turn();
     let describe = |adapter: wgpu::Adapter| {
-        let (info, path) = (adapter.get_info(), best_path(&adapter));
-        let has_matrix_units = path == Path::Native
-            && adapter.features().contains(MATRIX_FEATURES)
-            && native::probe(&adapter).matrix.is_some();
+        let (info, Tier { path, hardware }) = (adapter.get_info(), Tier::of_adapter(&adapter, Path::Native));
         let driver = format!("{} {}", info.driver, info.driver_info).trim().to_owned();
+        let has_matrix_units = hardware.matrix.is_some();
         Adapter { name: info.name, backend: info.backend.to_str(), driver, path, has_matrix_units }
     };
     rounds().into_iter().flat_map(enumerate).map(describe).collect()
 }
 
-fn best_path(adapter: &wgpu::Adapter) -> Path {
-    if adapter.get_info().backend == Backend::Gl || !adapter.features().contains(Features::IMMEDIATES) {
-        Path::Portable
-    } else if native::probe(adapter).packed_dot && adapter.features().contains(Features::PASSTHROUGH_SHADERS)
-    {
-        Path::Native
-    } else {
-        Path::Wgsl
-    }
-}
-
-pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue, Caps)> {
+pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue)> {
     let _turn = lifecycle::take_turn();
-    let cap = [options.max_path, path_from_env()?].into_iter().flatten().min().unwrap_or(Path::Native);
+    let cap = options.path_cap()?;
     let adapter = choose(options.adapter_name.clone().or_else(|| env("WGPU_ADAPTER_NAME")))?;
-    let (info, offered) = (adapter.get_info(), adapter.features());
-    let vulkan = native::probe(&adapter);
-
-    let path = best_path(&adapter).min(cap);
-    let matrix = vulkan.matrix.filter(|_| path == Path::Native && offered.contains(MATRIX_FEATURES));
-    let half_matrix =
-        vulkan.half_matrix.filter(|_| matrix.is_some() && offered.contains(Features::SHADER_F16));
-
-    // Asking for these two changes no kernel.
-    let mut features = offered & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
-    features.set(Features::IMMEDIATES, path >= Path::Wgsl);
-    features.set(Features::PASSTHROUGH_SHADERS, path == Path::Native);
-    features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, matrix.is_some());
-    features.set(Features::SUBGROUP, path >= Path::Wgsl && offered.contains(Features::SUBGROUP));
-    features.set(Features::SHADER_F16, half_matrix.is_some());
-    let limits = limits(&adapter.limits(), path);
-    let descriptor = wgpu::DeviceDescriptor {
+    let least = wgpu::DeviceDescriptor {
         label: Some("tensor8"),
-        required_features: features,
-        required_limits: limits.clone(),
-        // SAFETY: the one experimental feature only switches on the Vulkan extension for our own SPIR-V;
-        // none of wgpu's experimental API is called.
-        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+        required_limits: wgpu::Limits::defaults().or_worse_values_from(&adapter.limits()),
         ..Default::default()
     };
-    let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
-        .map_err(|error| Error::new(ErrorKind::Driver, format_args!("cannot open {}: {error}", info.name)))?;
-    log::info!("opened {} ({}) on the {path} path", info.name, info.backend);
-
-    let caps = Caps {
-        path,
-        matrix,
-        half_matrix,
-        subgroups: features.contains(Features::SUBGROUP),
-        software: info.device_type == DeviceType::Cpu,
-        multiprocessors: vulkan.multiprocessors.unwrap_or(match info.device_type {
-            DeviceType::DiscreteGpu => 48,
-            DeviceType::Cpu => 4,
-            _ => 12,
-        }),
-        push_constant_bytes: limits.max_immediate_size.min(options.push_constant_bytes.unwrap_or(u32::MAX)),
-        workgroup_threads: limits
-            .max_compute_invocations_per_workgroup
-            .min(limits.max_compute_workgroup_size_x),
-        workgroup_bytes: limits.max_compute_workgroup_storage_size,
-        workgroups_per_axis: limits.max_compute_workgroups_per_dimension,
-        // Byte offsets within a binding stay clear of the sign bit.
-        binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) & !255,
-    };
-    Ok((device, queue, caps))
-}
-
-/// The portable path asks for WebGPU's defaults, so that wgpu holds it to them. Only buffers may be larger.
-fn limits(offered: &wgpu::Limits, path: Path) -> wgpu::Limits {
-    if path > Path::Portable {
-        return offered.clone();
-    }
-    wgpu::Limits {
-        max_buffer_size: offered.max_buffer_size,
-        max_storage_buffer_binding_size: offered.max_storage_buffer_binding_size,
-        ..wgpu::Limits::defaults().or_worse_values_from(offered)
-    }
+    pollster::block_on(adapter.request_device(&request(&adapter, cap, least))).map_err(|error| {
+        Error::new(ErrorKind::Driver, format_args!("cannot open {}: {error}", adapter.get_info().name))
+    })
 }
 
 fn env(name: &str) -> Option<String> {

@@ -1,12 +1,17 @@
 //! Collects dispatches and uploads, and submits them together.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
+    thread::ThreadId,
+};
 
 use super::{
     BINDING_ALIGNMENT, Buffer, Gpu, Step,
     buffer::{Span, Writer},
     compile::Pipeline,
     lock,
+    record::Command,
     timer::Stopwatch,
 };
 use crate::error::Result;
@@ -24,9 +29,15 @@ pub(super) struct Pending {
     pub grid: [u32; 2],
 }
 
+impl Pending {
+    pub fn new(step: &Step, pipeline: Arc<Pipeline>, bindings: Bindings) -> Self {
+        Self { pipeline, bindings, params: Arc::clone(&step.params), grid: step.grid }
+    }
+}
+
 /// Neither holds a [`Buffer`]: a dropped tensor's memory can serve a later dispatch of the same batch.
 pub(super) enum Bindings {
-    Loose(Vec<Span>),
+    Loose(Option<wgpu::TextureView>, Vec<Span>),
     /// With its parameter block, if that is not pushed.
     Grouped(wgpu::BindGroup),
 }
@@ -38,15 +49,22 @@ pub(super) struct Batch {
     /// Holds the parameter blocks that are not pushed. Submissions are ordered, so one buffer serves all.
     uniforms: Option<wgpu::Buffer>,
     pub stopwatch: Option<Stopwatch>,
+    /// What each thread that is recording has for its host's encoder.
+    pub recordings: HashMap<ThreadId, Vec<Command>>,
 }
 
 impl Gpu {
     /// Queues a dispatch on real buffers, and returns the name of its pipeline.
     pub fn enqueue(&self, step: &Step) -> Result<Arc<str>> {
-        let bindings = Bindings::Loose(step.buffers().map(Buffer::span).collect::<Result<_>>()?);
+        let bindings = Bindings::Loose(None, step.buffers().map(Buffer::span).collect::<Result<_>>()?);
         let pipeline = self.pipelines.tiers(&step.key)?.best();
         let name = Arc::clone(&pipeline.name);
-        self.append([Pending { pipeline, bindings, params: Arc::clone(&step.params), grid: step.grid }])?;
+        let pending = Pending::new(step, pipeline, bindings);
+        if step.buffers().any(Buffer::is_volatile) {
+            self.issue(Command::Dispatches(vec![pending]), step.buffers(), [&step.output])?;
+        } else {
+            self.append([pending])?;
+        }
         Ok(name)
     }
 
@@ -83,78 +101,108 @@ impl Gpu {
         Ok(buffer)
     }
 
+    /// Submits all queued work, and does not wait for it.
+    pub fn flush(&self) -> Result<()> {
+        self.submit(&mut lock(&self.batch), |_| {}).map(drop)
+    }
+
     /// Submits the batch, followed by whatever `after` encodes.
     pub(super) fn submit(
         &self,
         batch: &mut Batch,
         after: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<wgpu::SubmissionIndex> {
-        if batch.uniforms.is_none() && batch.dispatches.iter().any(|dispatch| !dispatch.pipeline.pushed) {
-            // A failure here leaves the batch whole, but full: it must not grow past the uniform buffer.
-            batch.uniforms =
-                Some(self.create_uniforms(MAX_DISPATCHES).map_err(|error| self.faults.make_fatal(error))?);
+        // Tensors wait on the dropped dispatches, and nothing says which.
+        self.try_submit(batch, after).map_err(|error| self.faults.make_fatal(error))
+    }
+
+    /// Submits the batch, and then work that a host can make fail, as by destroying a buffer. Only the caller
+    /// waits on that, so its failure is not the device's.
+    pub(super) fn submit_apart(
+        &self,
+        batch: &mut Batch,
+        dispatches: Vec<Pending>,
+        after: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<wgpu::SubmissionIndex> {
+        if !batch.dispatches.is_empty() || batch.upload_bytes > 0 {
+            self.submit(batch, |_| {})?;
+        }
+        batch.dispatches = dispatches;
+        self.try_submit(batch, after)
+    }
+
+    fn try_submit(
+        &self,
+        batch: &mut Batch,
+        after: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<wgpu::SubmissionIndex> {
+        let dispatches = std::mem::take(&mut batch.dispatches);
+        if batch.uniforms.is_none() && dispatches.iter().any(|dispatch| !dispatch.pipeline.pushed) {
+            batch.uniforms = Some(self.create_uniforms(MAX_DISPATCHES)?);
         }
         let submitted = self.faults.guarded(format_args!("submit work"), || {
-            let mut encoder = self.device.create_command_encoder(&Default::default());
-            self.encode(batch, &mut encoder);
+            let (mut encoder, mut blocks) =
+                (self.device.create_command_encoder(&Default::default()), Vec::new());
+            let per_pass =
+                batch.stopwatch.as_ref().map_or(usize::MAX, |stopwatch| stopwatch.dispatches_per_lap);
+            for dispatches in dispatches.chunks(per_pass) {
+                let lap = batch.stopwatch.as_mut().map(|stopwatch| stopwatch.lap(&self.device));
+                self.encode(&mut encoder, dispatches, lap, batch.uniforms.as_ref(), &mut blocks);
+            }
+            if let Some(buffer) = batch.uniforms.as_ref().filter(|_| !blocks.is_empty()) {
+                self.queue.write_buffer(buffer, 0, &blocks);
+            }
             after(&mut encoder);
             self.queue.submit([encoder.finish()])
         });
-        batch.dispatches.clear();
         batch.upload_bytes = 0;
         self.pool.batch.fetch_add(1, Ordering::SeqCst);
-        // Tensors wait on the dropped dispatches, and nothing says which.
-        submitted.map_err(|error| self.faults.make_fatal(error))
+        submitted
     }
 
-    fn encode(&self, batch: &mut Batch, encoder: &mut wgpu::CommandEncoder) {
-        let mut blocks = Vec::new();
-        let per_pass = batch.stopwatch.as_ref().map_or(usize::MAX, |stopwatch| stopwatch.dispatches_per_lap);
-        for dispatches in batch.dispatches.chunks(per_pass) {
-            let timestamp_writes = batch.stopwatch.as_mut().map(|stopwatch| stopwatch.lap(&self.device));
-            let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
-                label: Some("tensor8"),
-                timestamp_writes,
-            });
-            for Pending { pipeline, bindings, params, grid } in dispatches {
-                let group = match bindings {
-                    Bindings::Grouped(group) => group,
-                    Bindings::Loose(spans) => {
-                        let slot = batch
-                            .uniforms
-                            .as_ref()
-                            .filter(|_| !pipeline.pushed)
-                            .map(|uniforms| place_params(uniforms, &mut blocks, params));
-                        &self.bind(pipeline, spans.iter().chain(&slot))
-                    }
-                };
-                pass.set_pipeline(&pipeline.raw);
-                if pipeline.pushed {
-                    pass.set_immediates(0, params);
+    /// One compute pass. Parameters that are neither pushed nor grouped join `blocks`, for `uniforms`.
+    pub(super) fn encode(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        dispatches: &[Pending],
+        timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
+        uniforms: Option<&wgpu::Buffer>,
+        blocks: &mut Vec<u8>,
+    ) {
+        let mut pass = encoder
+            .begin_compute_pass(&wgpu::ComputePassDescriptor { label: Some("tensor8"), timestamp_writes });
+        for Pending { pipeline, bindings, params, grid } in dispatches {
+            let group = match bindings {
+                Bindings::Grouped(group) => group,
+                Bindings::Loose(texture, spans) => {
+                    let uniforms = uniforms.filter(|_| !pipeline.pushed);
+                    let slot = uniforms.map(|uniforms| place_params(uniforms, blocks, params));
+                    &self.bind(pipeline, texture.as_ref(), spans.iter().chain(&slot))
                 }
-                pass.set_bind_group(0, group, &[]);
-                pass.dispatch_workgroups(grid[0], grid[1], 1);
+            };
+            pass.set_pipeline(&pipeline.raw);
+            if pipeline.pushed {
+                pass.set_immediates(0, params);
             }
-        }
-        if let Some(buffer) = batch.uniforms.as_ref().filter(|_| !blocks.is_empty()) {
-            self.queue.write_buffer(buffer, 0, &blocks);
+            pass.set_bind_group(0, group, &[]);
+            pass.dispatch_workgroups(grid[0], grid[1], 1);
         }
     }
 
     pub(super) fn bind<'a>(
         &self,
         pipeline: &Pipeline,
+        texture: Option<&'a wgpu::TextureView>,
         spans: impl Iterator<Item = &'a Span>,
     ) -> wgpu::BindGroup {
-        let entry = |(binding, span): (u32, &'a Span)| wgpu::BindGroupEntry {
-            binding,
-            resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-                buffer: &span.raw,
-                offset: span.offset,
-                size: span.size,
-            }),
+        let buffer = |Span { raw, offset, size }: &'a Span| {
+            wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: raw, offset: *offset, size: *size })
         };
-        let entries: Vec<_> = (0..).zip(spans).map(entry).collect();
+        let resources = texture.map(wgpu::BindingResource::TextureView).into_iter().chain(spans.map(buffer));
+        let entries: Vec<_> = (0..)
+            .zip(resources)
+            .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
+            .collect();
         self.device.create_bind_group(&wgpu::BindGroupDescriptor {
             label: None,
             layout: &pipeline.bindings,

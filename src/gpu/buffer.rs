@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc, Mutex,
-    atomic::{AtomicU64, Ordering},
+    atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
 use wgpu::BufferUsages;
@@ -11,7 +11,7 @@ use super::{Gpu, Memo, lifecycle::KeepOpen, lock};
 use crate::error::{Result, bail};
 
 /// Shaders move up to 16 bytes at once, so every buffer is a whole number of those.
-pub(super) const ALIGNMENT: u64 = 16;
+pub(crate) const ALIGNMENT: u64 = 16;
 /// The coarsest alignment that a device may ask of a binding.
 pub(crate) const BINDING_ALIGNMENT: usize = 256;
 /// The byte that fills a poisoned buffer: NaN as a float, and not zero as an integer.
@@ -33,10 +33,19 @@ pub(crate) struct Buffer {
 }
 
 struct Shared {
-    lease: Option<(wgpu::Buffer, Arc<Pool>)>,
+    memory: Option<Memory>,
     bytes: u64,
     id: u64,
     derived: Derived,
+    retired: AtomicBool,
+    volatile: AtomicBool,
+}
+
+struct Memory {
+    raw: wgpu::Buffer,
+    /// Where it starts, in a host application's buffer. One of the pool's is used whole.
+    borrowed_at: Option<u64>,
+    pool: Arc<Pool>,
 }
 
 /// What has been computed from a buffer, by its kind and whatever else it depends on.
@@ -51,10 +60,11 @@ pub(super) struct Span {
 }
 
 impl Buffer {
-    fn new(lease: Option<(wgpu::Buffer, Arc<Pool>)>, bytes: u64) -> Self {
+    fn new(memory: Option<Memory>, bytes: u64) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(0);
         let id = IDS.fetch_add(1, Ordering::Relaxed);
-        Self { shared: Arc::new(Shared { lease, bytes, id, derived: Memo::new(DERIVED_KEPT) }), offset: 0 }
+        let (derived, [retired, volatile]) = (Memo::new(DERIVED_KEPT), Default::default());
+        Self { shared: Arc::new(Shared { memory, bytes, id, derived, retired, volatile }), offset: 0 }
     }
 
     /// Names these contents: a recycled allocation gets a new id.
@@ -63,7 +73,28 @@ impl Buffer {
     }
 
     pub fn is_placeholder(&self) -> bool {
-        self.shared.lease.is_none()
+        self.shared.memory.is_none()
+    }
+
+    /// Whether this is part of a host application's buffer, which only shaders may be able to read.
+    pub fn is_borrowed(&self) -> bool {
+        self.shared.memory.as_ref().is_some_and(|memory| memory.borrowed_at.is_some())
+    }
+
+    /// Whether a host application has a say in the contents: it holds the buffer, or the encoder that fills it.
+    /// Nothing that is derived from such a buffer is kept, and work on it does not wait in the batch.
+    pub(super) fn is_volatile(&self) -> bool {
+        self.shared.volatile.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn make_volatile(&self) {
+        self.retire();
+        self.shared.volatile.store(true, Ordering::Relaxed);
+    }
+
+    /// Keeps the memory from ever returning to the pool.
+    pub(super) fn retire(&self) {
+        self.shared.retired.store(true, Ordering::Relaxed);
     }
 
     /// The bytes that kernels may write. The allocation may be larger.
@@ -72,7 +103,7 @@ impl Buffer {
     }
 
     pub fn allocated_bytes(&self) -> u64 {
-        self.shared.lease.as_ref().map_or(0, |(raw, _)| raw.size())
+        self.shared.memory.as_ref().map_or(0, |memory| memory.raw.size())
     }
 
     /// The rest of the buffer, for a dispatch to fill. `offset` is a multiple of [`BINDING_ALIGNMENT`].
@@ -90,20 +121,24 @@ impl Buffer {
     }
 
     pub(super) fn span(&self) -> Result<Span> {
-        let Some((raw, _)) = &self.shared.lease else {
+        let Some(Memory { raw, borrowed_at, .. }) = &self.shared.memory else {
             bail!(
                 InvalidArgument,
                 "the tensor stands for a value in a trace, and holds no data; return it from the traced function and run the program"
             )
         };
-        Ok(Span { raw: raw.clone(), offset: self.offset, size: None })
+        let size = borrowed_at.and(wgpu::BufferSize::new(self.bytes() - self.offset));
+        Ok(Span { raw: raw.clone(), offset: borrowed_at.unwrap_or(0) + self.offset, size })
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if let Some((raw, pool)) = self.lease.take() {
-            pool.release(raw);
+        let Some(Memory { raw, borrowed_at: None, pool }) = &self.memory else { return };
+        if *self.retired.get_mut() {
+            pool.allocated_bytes.fetch_sub(raw.size(), Ordering::Relaxed);
+        } else {
+            pool.release(raw.clone());
         }
     }
 }
@@ -178,6 +213,22 @@ impl Gpu {
         self.constants.get(bytes.to_vec(), || self.upload(bytes))
     }
 
+    /// Part of a host application's buffer. `offset` is a multiple of [`BINDING_ALIGNMENT`], and `bytes` of 4.
+    pub fn borrow(&self, raw: &wgpu::Buffer, offset: u64, bytes: u64) -> Result<Buffer> {
+        self.padded(bytes)?;
+        let memory = Memory { raw: raw.clone(), borrowed_at: Some(offset), pool: Arc::clone(&self.pool) };
+        let buffer = Buffer::new(Some(memory), bytes);
+        buffer.make_volatile();
+        Ok(buffer)
+    }
+
+    /// Hands one of the pool's buffers to a host application, and submits the work that fills it.
+    pub fn lend(&self, buffer: &Buffer) -> Result<wgpu::Buffer> {
+        let raw = buffer.span()?.raw;
+        buffer.make_volatile();
+        self.flush().map(|()| raw)
+    }
+
     /// The size of all buffers in use and in the pool.
     pub fn allocated_bytes(&self) -> u64 {
         self.pool.allocated_bytes.load(Ordering::Relaxed)
@@ -203,7 +254,7 @@ impl Gpu {
             self.faults
                 .guarded(format_args!("poison a buffer"), || self.queue.write_buffer(&raw, 0, &junk))?;
         }
-        Ok(Buffer::new(Some((raw, Arc::clone(pool))), bytes))
+        Ok(Buffer::new(Some(Memory { raw, borrowed_at: None, pool: Arc::clone(pool) }), bytes))
     }
 
     fn grow(&self, size: u64) -> Result<wgpu::Buffer> {

@@ -114,7 +114,14 @@ impl Compiler {
             |binding| entry(binding, wgpu::BufferBindingType::Storage { read_only: binding < inputs });
         let uniform =
             (!pushed).then(|| entry(variant.kernel.params_binding(), wgpu::BufferBindingType::Uniform));
-        let entries: Vec<_> = (0..=inputs).map(storage).chain(uniform).collect();
+        let mut entries: Vec<_> = (0..=inputs).map(storage).chain(uniform).collect();
+        if variant.textured {
+            entries[0].ty = wgpu::BindingType::Texture {
+                sample_type: wgpu::TextureSampleType::Float { filterable: false },
+                view_dimension: wgpu::TextureViewDimension::D2,
+                multisampled: false,
+            };
+        }
         self.device
             .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
     }

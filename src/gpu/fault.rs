@@ -1,8 +1,9 @@
 //! Turns wgpu's errors, and its panics on a lost device, into ours.
 
 use std::{
+    fmt::Display,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, mpsc},
 };
 
 use wgpu::ErrorFilter;
@@ -17,13 +18,17 @@ pub(super) struct Faults {
 }
 
 impl Faults {
-    pub fn watch(device: &wgpu::Device) -> Self {
-        let fatal = Arc::new(OnceLock::new());
-        let slot = Arc::clone(&fatal);
-        device.set_device_lost_callback(move |reason, message| {
+    pub fn new(device: &wgpu::Device) -> Self {
+        Self { device: device.clone(), fatal: Arc::default() }
+    }
+
+    /// Takes the device's one callback, for the reason of a loss. On a host's device that is not ours to take,
+    /// and a loss shows in the first call that it makes fail.
+    pub fn watch(&self) {
+        let slot = Arc::clone(&self.fatal);
+        self.device.set_device_lost_callback(move |reason, message| {
             slot.get_or_init(|| lost(format!("{reason:?} {message}").trim()));
         });
-        Self { device: device.clone(), fatal }
     }
 
     pub fn check(&self) -> Result<()> {
@@ -35,8 +40,25 @@ impl Faults {
         self.fatal.get_or_init(|| error).clone()
     }
 
-    /// Runs wgpu calls, and reports their failure as a failure to do `what`.
+    pub fn lose(&self, reason: impl Display) -> Error {
+        self.make_fatal(lost(reason))
+    }
+
+    /// Runs wgpu calls, and reports their failure as a failure to do `what`. Error scopes belong to a thread, so
+    /// a host's handlers hear nothing of our errors, and miss none of its own.
     pub fn guarded<T>(&self, what: std::fmt::Arguments<'_>, calls: impl FnOnce() -> T) -> Result<T> {
+        let (value, error) = self.scoped(calls)?;
+        let kind = match &error {
+            None => return self.check().map(|()| value),
+            Some(wgpu::Error::OutOfMemory { .. }) => ErrorKind::OutOfMemory,
+            Some(_) if self.is_lost()? => return Err(self.lose("it refuses all work")),
+            Some(_) => ErrorKind::Driver,
+        };
+        let text = error.map(|error| error.to_string()).unwrap_or_default();
+        Err(Error::new(kind, format_args!("cannot {what}: {}", text.trim_end())))
+    }
+
+    fn scoped<T>(&self, calls: impl FnOnce() -> T) -> Result<(T, Option<wgpu::Error>)> {
         self.check()?;
         let [outer, middle, inner] =
             [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory]
@@ -45,26 +67,25 @@ impl Faults {
         let outcome = catch_unwind(AssertUnwindSafe(calls));
         let [out_of_memory, internal, invalid] =
             [inner, middle, outer].map(|scope| pollster::block_on(scope.pop()));
-
         let value = outcome.map_err(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
-            self.make_fatal(lost(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("wgpu panicked")))
+            self.lose(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("wgpu panicked"))
         })?;
-        if invalid.is_some() {
-            // A destroyed device refuses everything at once, but says why only when it is polled.
-            let wait = wgpu::PollType::wait_indefinitely();
-            drop(catch_unwind(AssertUnwindSafe(|| self.device.poll(wait))));
-        }
-        self.check()?;
-        let kind = if out_of_memory.is_some() { ErrorKind::OutOfMemory } else { ErrorKind::Driver };
-        match out_of_memory.or(internal).or(invalid) {
-            Some(error) => Err(Error::new(kind, format_args!("cannot {what}: {error}"))),
-            None => Ok(value),
-        }
+        Ok((value, out_of_memory.or(internal).or(invalid)))
+    }
+
+    /// A lost device hands out invalid objects without raising an error, which no other failure does.
+    fn is_lost(&self) -> Result<bool> {
+        let (usage, mapped_at_creation) = (wgpu::BufferUsages::MAP_WRITE, false);
+        let descriptor = wgpu::BufferDescriptor { label: None, size: 4, usage, mapped_at_creation };
+        let (buffer, refusal) = self.scoped(|| self.device.create_buffer(&descriptor))?;
+        let (sender, receiver) = mpsc::channel();
+        self.scoped(|| buffer.map_async(wgpu::MapMode::Write, .., move |mapped| drop(sender.send(mapped))))?;
+        Ok(refusal.is_none() && matches!(receiver.try_recv(), Ok(Err(_))))
     }
 }
 
-fn lost(reason: &str) -> Error {
+fn lost(reason: impl Display) -> Error {
     Error::new(ErrorKind::DeviceLost, format_args!("the device was lost ({reason})"))
 }
 

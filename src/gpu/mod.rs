@@ -13,21 +13,27 @@ pub(crate) mod native;
 pub(crate) mod params;
 mod pipeline;
 mod read;
+mod record;
 mod replay;
+mod request;
 pub(crate) mod shader;
 mod stream;
+pub(crate) mod texture;
 mod timer;
+mod wake;
 
 use std::sync::{Arc, Mutex};
 
 pub use adapter::Adapter;
 pub(crate) use adapter::{Options, adapters};
-pub(crate) use buffer::{BINDING_ALIGNMENT, Buffer};
+pub(crate) use buffer::{ALIGNMENT, BINDING_ALIGNMENT, Buffer};
 pub(crate) use cache::CacheFolder;
 pub use caps::Path;
 pub(crate) use caps::{Caps, MatrixUnits};
 pub use pipeline::Specialization;
+pub(crate) use read::Download;
 pub(crate) use replay::Replay;
+pub(crate) use request::request;
 pub(crate) use stream::{Dispatch, Mode, Step, Stream};
 
 use crate::{error::Result, lock::lock, memo::Memo};
@@ -36,6 +42,8 @@ use crate::{error::Result, lock::lock, memo::Memo};
 pub(crate) struct Gpu {
     pub caps: Caps,
     pub adapter: wgpu::AdapterInfo,
+    /// Whether a host application opened the device, and works on it too.
+    shared: bool,
     device: wgpu::Device,
     queue: wgpu::Queue,
     faults: fault::Faults,
@@ -43,6 +51,7 @@ pub(crate) struct Gpu {
     constants: Memo<Vec<u8>, Buffer>,
     pub pipelines: pipeline::Pipelines,
     batch: Mutex<batch::Batch>,
+    waiters: Arc<Mutex<wake::Waiters>>,
     _open: lifecycle::KeepOpen,
 }
 
@@ -51,9 +60,22 @@ impl Gpu {
     const CONSTANTS_KEPT: usize = 1024;
 
     pub fn open(options: &Options) -> Result<Self> {
-        let (device, queue, caps) = adapter::open(options)?;
+        let (device, queue) = adapter::open(options)?;
+        Self::new(device, queue, options, false)
+    }
+
+    pub fn share(device: &wgpu::Device, queue: &wgpu::Queue, options: &Options) -> Result<Self> {
+        Self::new(device.clone(), queue.clone(), options, true)
+    }
+
+    fn new(device: wgpu::Device, queue: wgpu::Queue, options: &Options, shared: bool) -> Result<Self> {
         let open = lifecycle::KeepOpen::new(&device, &queue);
-        let faults = fault::Faults::watch(&device);
+        let (caps, adapter) = (request::caps(&device, options)?, device.adapter_info());
+        log::info!("using {} ({}) on the {} path", adapter.name, adapter.backend, caps.path);
+        let faults = fault::Faults::new(&device);
+        if !shared {
+            faults.watch();
+        }
         let compiler = compile::Compiler {
             cache: cache::DiskCache::open(&device, &faults, &options.cache),
             push_constant_bytes: caps.push_constant_bytes,
@@ -63,16 +85,22 @@ impl Gpu {
         };
         Ok(Self {
             caps,
-            adapter: device.adapter_info(),
+            adapter,
+            shared,
             faults,
             pool: Arc::new(buffer::Pool::new(options.poison, open.clone())),
             constants: Memo::new(Self::CONSTANTS_KEPT),
             pipelines: pipeline::Pipelines::new(compiler, options.specialization),
             batch: Mutex::default(),
+            waiters: Arc::default(),
             device,
             queue,
             _open: open,
         })
+    }
+
+    pub fn handles(&self) -> Result<(wgpu::Device, wgpu::Queue)> {
+        self.faults.check().map(|()| (self.device.clone(), self.queue.clone()))
     }
 
     #[cfg(feature = "__internals")]

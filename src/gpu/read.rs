@@ -1,57 +1,127 @@
 //! Waits for the device, and brings its results to the host.
 
-use std::sync::mpsc;
+use std::{
+    sync::{Arc, OnceLock},
+    thread,
+    time::{Duration, Instant},
+};
 
 use super::{Buffer, Gpu, buffer::JUNK, lock};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, ensure};
+
+/// Bytes on their way to the host.
+pub(crate) struct Download {
+    staging: wgpu::Buffer,
+    /// What follows them in `staging` is the guard of a poisoned buffer.
+    bytes: usize,
+    submission: wgpu::SubmissionIndex,
+    /// Whether they could be mapped, once that is known.
+    pub(super) arrived: Arc<OnceLock<bool>>,
+}
+
+/// How long to sleep between polls: a small share of the time already waited.
+pub(super) fn nap(waiting_since: Instant) {
+    thread::sleep((waiting_since.elapsed() / 16).min(Duration::from_millis(1)));
+}
 
 impl Gpu {
     /// The first `count` values of a buffer, once all queued work is done.
     pub fn read<T: bytemuck::Pod>(&self, buffer: &Buffer, count: usize) -> Result<Vec<T>> {
+        self.collect(&self.start_read(buffer)?, count)
+    }
+
+    /// Submits all queued work and a copy of `buffer`, which is the pool's. Does not wait.
+    pub fn start_read(&self, buffer: &Buffer) -> Result<Download> {
+        ensure!(
+            !(buffer.is_volatile() && self.is_recording()),
+            "the values do not exist until the encoder that is being recorded is submitted; read them after that"
+        );
         let raw = buffer.span()?.raw;
         let size = if self.pool.poison { raw.size() } else { buffer.bytes() };
         let copy = |encoder: &mut wgpu::CommandEncoder, staging: &wgpu::Buffer| {
             encoder.copy_buffer_to_buffer(&raw, 0, staging, 0, size);
         };
-        self.download(size, copy, |bytes| {
-            if let Some(offset) = bytes[buffer.bytes() as usize..].iter().position(|&byte| byte != JUNK) {
-                bail!(Driver, "a kernel wrote {offset} bytes past the end of a buffer of {}", buffer.bytes());
-            }
-            Ok(bytemuck::pod_collect_to_vec(&bytes[..count * size_of::<T>()]))
-        })
+        Ok(Download { bytes: buffer.bytes() as usize, ..self.download(size, buffer.is_volatile(), copy)? })
     }
 
     /// Submits all queued work and waits for it.
     pub fn finish(&self) -> Result<()> {
-        let submission = self.submit(&mut lock(&self.batch), |_| {})?;
-        self.wait(submission)
+        if self.may_block() {
+            let submission = self.submit(&mut lock(&self.batch), |_| {})?;
+            return self.block_on(submission);
+        }
+        let marker = self.download(4, false, |encoder, staging| encoder.clear_buffer(staging, 0, None))?;
+        self.collect::<u8>(&marker, 0).map(drop)
     }
 
-    /// Has `fill` copy `size` bytes into a staging buffer after all queued work, and hands them to `take`.
-    pub(super) fn download<T>(
+    /// Has `fill` copy `size` bytes into a staging buffer after all queued work. If its source is `volatile`,
+    /// the host application may have destroyed that.
+    pub(super) fn download(
         &self,
         size: u64,
+        volatile: bool,
         fill: impl FnOnce(&mut wgpu::CommandEncoder, &wgpu::Buffer),
-        take: impl FnOnce(&[u8]) -> Result<T>,
-    ) -> Result<T> {
+    ) -> Result<Download> {
         let staging =
             self.create_buffer(size, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)?;
-        let (sender, receiver) = mpsc::channel();
-        let submission = self.submit(&mut lock(&self.batch), |encoder| {
+        let arrived = Arc::new(OnceLock::new());
+        let signal = Arc::clone(&arrived);
+        let after = |encoder: &mut wgpu::CommandEncoder| {
             fill(encoder, &staging);
             encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, .., move |mapped| {
-                drop(sender.send(mapped))
+                signal.get_or_init(|| mapped.is_ok());
             });
-        })?;
-        self.wait(submission)?;
-        // Another thread's poll may have taken the callback, and be about to run it.
-        let view = receiver.recv().ok().and_then(Result::ok).and_then(|()| staging.get_mapped_range(..).ok());
-        self.faults.check()?;
-        let Some(view) = view else { bail!(DeviceLost, "the device did not return {size} bytes") };
-        take(&view)
+        };
+        let batch = &mut lock(&self.batch);
+        let submission =
+            if volatile { self.submit_apart(batch, Vec::new(), after) } else { self.submit(batch, after) }?;
+        Ok(Download { staging, bytes: size as usize, submission, arrived })
     }
 
-    fn wait(&self, submission: wgpu::SubmissionIndex) -> Result<()> {
+    /// Whether [`collect`](Self::collect) would return at once, with the values or with an error.
+    pub fn has_arrived(&self, download: &Download) -> bool {
+        download.arrived.get().is_some() || self.poll().is_err() || download.arrived.get().is_some()
+    }
+
+    /// Waits for a download, and returns its first `count` values.
+    pub fn collect<T: bytemuck::Pod>(&self, download: &Download, count: usize) -> Result<Vec<T>> {
+        let Download { staging, bytes, submission, arrived } = download;
+        let start = Instant::now();
+        if self.may_block() && arrived.get().is_none() {
+            self.block_on(submission.clone())?;
+        }
+        // Even after that, another thread's poll may have taken the callback, and be about to run it.
+        while arrived.get().is_none() {
+            self.poll()?;
+            if arrived.get().is_none() {
+                nap(start);
+            }
+        }
+        self.pipelines.start_background();
+
+        let view = (arrived.get() == Some(&true)).then(|| staging.get_mapped_range(..).ok()).flatten();
+        self.faults.check()?;
+        let Some(view) = view else {
+            return Err(self.faults.lose(format_args!("it did not return {bytes} bytes")));
+        };
+        if let Some(offset) = view[*bytes..].iter().position(|&byte| byte != JUNK) {
+            bail!(Driver, "a kernel wrote {offset} bytes past the end of a buffer of {bytes}");
+        }
+        Ok(bytemuck::pod_collect_to_vec(&view[..count * size_of::<T>()]))
+    }
+
+    /// Lets wgpu notice finished work, without waiting for any.
+    pub(super) fn poll(&self) -> Result<()> {
+        self.faults.guarded(format_args!("poll the device"), || drop(self.device.poll(wgpu::PollType::Poll)))
+    }
+
+    /// A thread that waits inside wgpu holds a lock that presenting a frame needs, and on OpenGL one that
+    /// everything needs. There a wait is polls and naps.
+    fn may_block(&self) -> bool {
+        !self.shared && self.adapter.backend != wgpu::Backend::Gl
+    }
+
+    fn block_on(&self, submission: wgpu::SubmissionIndex) -> Result<()> {
         let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
         match self.faults.guarded(format_args!("wait for the device"), || self.device.poll(wait))? {
             Ok(_) => self.pipelines.start_background(),

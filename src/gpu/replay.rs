@@ -3,10 +3,7 @@
 use std::{
     collections::HashMap,
     ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
     time::Duration,
 };
 
@@ -15,6 +12,7 @@ use super::{
     batch::{Bindings, Pending, place_params},
     buffer::Span,
     pipeline::Tiers,
+    record::Command,
 };
 use crate::error::Result;
 
@@ -62,12 +60,18 @@ impl Gpu {
     }
 
     /// Queues one run. The queue orders it whole, so runs of several threads can share their scratch.
-    pub fn replay(&self, replay: &Replay, arguments: &[Buffer]) -> Result<()> {
+    /// The first `given` arguments are its inputs.
+    pub fn replay(&self, replay: &Replay, arguments: &[Buffer], given: usize) -> Result<()> {
         // A caller that never waits would otherwise never start the compiler.
         if replay.has_run.swap(true, Ordering::Relaxed) {
             self.pipelines.start_background();
         }
-        self.append(self.pending(replay, arguments)?)
+        let pending = self.pending(replay, arguments)?;
+        let buffers = || replay.stages.iter().flat_map(|stage| stage.step.buffers()).chain(arguments);
+        if buffers().any(Buffer::is_volatile) || self.is_recording() {
+            return self.issue(Command::Dispatches(pending), buffers(), &arguments[given..]);
+        }
+        self.append(pending)
     }
 
     /// Runs once and waits, for when each dispatch began and ended by the device's clock.
@@ -89,15 +93,10 @@ impl Gpu {
                 replay.groups_made.fetch_add(1, Ordering::Relaxed);
                 let spans = step.buffers().map(span).collect::<Result<Vec<_>>>()?;
                 self.faults.guarded(format_args!("bind {}", pipeline.name), || {
-                    self.bind(&pipeline, spans.iter().chain(uniform))
+                    self.bind(&pipeline, None, spans.iter().chain(uniform))
                 })
             })?;
-            Ok(Pending {
-                pipeline,
-                bindings: Bindings::Grouped(group),
-                params: Arc::clone(&step.params),
-                grid: step.grid,
-            })
+            Ok(Pending::new(step, pipeline, Bindings::Grouped(group)))
         };
         replay.stages.iter().map(pending).collect()
     }

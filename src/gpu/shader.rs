@@ -69,7 +69,13 @@ impl Kernel {
     }
 
     pub fn variant(&'static self) -> Variant {
-        Variant { kernel: self, files: Vec::new(), elements: Vec::new(), constants: Vec::new() }
+        Variant {
+            kernel: self,
+            files: Vec::new(),
+            elements: Vec::new(),
+            constants: Vec::new(),
+            textured: false,
+        }
     }
 }
 
@@ -100,6 +106,7 @@ pub(crate) struct Variant {
     files: Vec<File>,
     elements: Vec<(&'static str, DType)>,
     constants: Vec<(&'static str, u32)>,
+    pub(super) textured: bool,
 }
 
 impl Variant {
@@ -119,6 +126,11 @@ impl Variant {
     pub fn constant(mut self, name: &'static str, value: impl Into<u32>) -> Self {
         self.constants.push((name, value.into()));
         self
+    }
+
+    /// Makes the first input a texture of floats.
+    pub fn reading_texture(self) -> Self {
+        Self { textured: true, ..self }
     }
 
     /// The complete module. `pushed` says whether its parameters arrive as push constants.

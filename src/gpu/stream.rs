@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, ops::Deref, sync::Arc};
 
-use super::{Buffer, Gpu, buffer::Writer, params::Params, pipeline::Key, shader::Variant};
+use super::{Buffer, Gpu, buffer::Writer, params::Params, pipeline::Key, shader::Variant, texture::Texture};
 use crate::error::{Result, bail};
 
 /// One run of a kernel.
@@ -66,27 +66,40 @@ impl Stream {
 
     /// Returns the name of the kernel's variant.
     pub fn dispatch<P: Params>(&self, dispatch: Dispatch<'_, P>) -> Result<Arc<str>> {
-        let Dispatch { variant, params, inputs, output, workgroups } = dispatch;
         self.faults.check()?;
-        if workgroups == 0 {
-            return Ok(variant.to_string().into());
+        if dispatch.workgroups == 0 {
+            return Ok(dispatch.variant.to_string().into());
         }
-        let mut fixed = Vec::new();
-        params.push_fixed(&mut fixed);
-        let step = Step {
-            key: Key { variant, fixed },
-            params: params.bytes().into(),
-            grid: self.fold(workgroups)?,
-            inputs: inputs.iter().copied().cloned().collect(),
-            output: output.clone(),
-            operations: 0,
-        };
+        let step = self.step(dispatch)?;
         if self.mode == Mode::Now {
             return self.enqueue(&step);
         }
         let name = step.kernel().into();
         self.steps.borrow_mut().push(step);
         Ok(name)
+    }
+
+    /// Runs a variant that [reads a texture](Variant::reading_texture). No program can hold one.
+    pub fn dispatch_on<P: Params>(
+        &self,
+        texture: &Texture<'_>,
+        dispatch: Dispatch<'_, P>,
+    ) -> Result<Arc<str>> {
+        self.enqueue_on_texture(&self.step(dispatch)?, texture)
+    }
+
+    fn step<P: Params>(&self, dispatch: Dispatch<'_, P>) -> Result<Step> {
+        let Dispatch { variant, params, inputs, output, workgroups } = dispatch;
+        let mut fixed = Vec::new();
+        params.push_fixed(&mut fixed);
+        Ok(Step {
+            key: Key { variant, fixed },
+            params: params.bytes().into(),
+            grid: self.fold(workgroups)?,
+            inputs: inputs.iter().copied().cloned().collect(),
+            output: output.clone(),
+            operations: 0,
+        })
     }
 
     /// Tells the profiler how much arithmetic the last dispatch does.
@@ -112,6 +125,7 @@ impl Stream {
         // What a recording computes must not outlive it in the memory of a real buffer.
         match (sources.iter().find(|source| source.is_placeholder()), self.mode) {
             (Some(placeholder), _) => placeholder.derived().get((what, key), || make(self)),
+            (None, _) if sources.iter().any(|source| source.is_volatile()) => make(self),
             (None, Mode::Rehearse) => sources[0].derived().peek(&(what, key)).map_or_else(|| make(self), Ok),
             (None, _) => sources[0].derived().get((what, key), || make(&Self::new(&self.gpu, Mode::Now))),
         }

@@ -90,11 +90,10 @@ impl Gpu {
             }
             encoder.copy_buffer_to_buffer(&resolved, 0, staging, 0, size);
         };
-        self.download(size, fill, |bytes| {
-            let pair = |slot: &[u8]| bytemuck::pod_read_unaligned::<[u64; 2]>(&slot[..16]);
-            let (first, period) = (pair(bytes)[0], f64::from(self.queue.get_timestamp_period()) * 1e-9);
-            let time = |ticks: u64| Duration::from_secs_f64(ticks.saturating_sub(first) as f64 * period);
-            Ok(bytes.chunks(SLOT as usize).map(pair).map(|[start, end]| time(start)..time(end)).collect())
-        })
+        let slots: Vec<[u64; SLOT as usize / 8]> =
+            self.collect(&self.download(size, false, fill)?, laps.len())?;
+        let (first, period) = (slots[0][0], f64::from(self.queue.get_timestamp_period()) * 1e-9);
+        let time = |ticks: u64| Duration::from_secs_f64(ticks.saturating_sub(first) as f64 * period);
+        Ok(slots.iter().map(|slot| time(slot[0])..time(slot[1])).collect())
     }
 }

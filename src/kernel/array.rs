@@ -6,7 +6,7 @@ use super::encoding::Encoding;
 use crate::{
     dtype::DType,
     error::Result,
-    gpu::{Buffer, Dispatch, Stream, params::Params, shader::Variant},
+    gpu::{Buffer, Dispatch, Download, Gpu, Stream, params::Params, shader::Variant},
     op::{normalize::Rows, quant::Spread},
     shape::Shape,
 };
@@ -57,10 +57,10 @@ impl Array {
         Ok(Self::dense(stream.upload(&bytes)?, shape, dtype))
     }
 
-    /// Waits for a dense array, and returns it as `T`: its own type, or bytes.
-    pub fn read<T: bytemuck::Pod>(&self, stream: &Stream) -> Result<Vec<T>> {
+    /// Waits for the download of this dense array, and returns it as `T`: its own type, or bytes.
+    pub fn collect<T: bytemuck::Pod>(&self, gpu: &Gpu, download: &Download) -> Result<Vec<T>> {
         let count = self.shape.elements() * self.dtype.size_in_bytes() / size_of::<T>();
-        let mut values = stream.read::<T>(&self.buffer, count)?;
+        let mut values = gpu.collect::<T>(download, count)?;
         if self.dtype == DType::U8 {
             flip_signs(bytemuck::cast_slice_mut(&mut values));
         }

@@ -15,6 +15,8 @@ mod quant;
 mod reduce;
 pub(crate) mod relayout;
 mod run;
+pub(crate) mod texture;
+pub(crate) mod transfer;
 mod view;
 mod window;
 
@@ -47,6 +49,8 @@ pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
         quant::variants,
         reduce::variants,
         relayout::variants,
+        texture::variants,
+        transfer::variants,
     ];
     plain.iter().flat_map(|variants| variants()).chain(conv::variants(caps)).collect()
 }

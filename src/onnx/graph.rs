@@ -6,6 +6,7 @@ use prost::{Message as _, bytes::Bytes};
 
 use super::{
     attributes::Attributes,
+    metadata::Metadata,
     ops::{self, Kernel, Operator},
     port::{ElementType, Port},
     proto,
@@ -16,6 +17,7 @@ use crate::error::{Error, Result, bail};
 pub(super) const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
 
 pub(super) struct Graph {
+    pub metadata: Metadata,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub initializers: Vec<proto::Tensor>,
@@ -47,7 +49,7 @@ impl Node {
 impl Graph {
     /// `origin` is what errors call the file.
     pub fn parse(bytes: Bytes, origin: &str) -> Result<Self> {
-        let (mut graph, opsets) = decode(bytes, origin)?;
+        let (mut graph, opsets, metadata) = decode(bytes, origin)?;
         let mut unsupported = BTreeSet::new();
         let mut note =
             |place: &str, error: Error| unsupported.insert(format!("{place}: {}", error.message()));
@@ -82,7 +84,7 @@ impl Graph {
             .into_iter()
             .filter_map(|(node, requantize)| build(&node, requantize, &opsets, &mut unsupported))
             .collect();
-        Ok(Self { inputs, outputs, initializers: graph.initializer, nodes, unsupported })
+        Ok(Self { metadata, inputs, outputs, initializers: graph.initializer, nodes, unsupported })
     }
 
     /// The values that the host must know to build a program, and all that they are computed from.
@@ -108,12 +110,10 @@ impl Graph {
     }
 }
 
-fn decode(bytes: Bytes, origin: &str) -> Result<(proto::Graph, HashMap<String, i64>)> {
-    let decoded = proto::Model::decode(bytes.clone());
-    let (graph, opsets) = match decoded {
-        Ok(proto::Model { graph: Some(graph), opset_import }) if !opset_import.is_empty() => {
-            (graph, opset_import)
-        }
+fn decode(bytes: Bytes, origin: &str) -> Result<(proto::Graph, HashMap<String, i64>, Metadata)> {
+    let decoded = proto::Model::decode(bytes.clone()).map(|mut model| (model.graph.take(), model));
+    let (graph, model) = match decoded {
+        Ok((Some(graph), model)) if !model.opset_import.is_empty() => (graph, model),
         _ if bytes.starts_with(b"version https://git-lfs") => {
             bail!(Format, "{origin} is a Git LFS pointer, not the model; run `git lfs pull`")
         }
@@ -127,7 +127,9 @@ fn decode(bytes: Bytes, origin: &str) -> Result<(proto::Graph, HashMap<String, i
         ),
         Err(error) => bail!(Format, "{origin} ({} bytes) is not a whole ONNX model: {error}", bytes.len()),
     };
-    Ok((graph, opsets.into_iter().map(|opset| (domain(&opset.domain).to_owned(), opset.version)).collect()))
+    let opsets = model.opset_import.iter().map(|opset| (domain(&opset.domain).to_owned(), opset.version));
+    let metadata = Metadata::new(&model, &graph);
+    Ok((graph, opsets.collect(), metadata))
 }
 
 pub(super) fn domain(name: &str) -> &str {

@@ -15,6 +15,7 @@ mod attributes;
 mod data;
 mod evaluate;
 mod graph;
+mod metadata;
 mod model;
 pub(crate) mod ops;
 mod port;
@@ -22,5 +23,6 @@ mod proto;
 mod rewrite;
 mod value;
 
+pub use metadata::Metadata;
 pub use model::{Model, Outputs, Summary};
 pub use port::{Dim, ElementType, Port};

@@ -6,6 +6,7 @@ use super::{
     data,
     evaluate::{Values, evaluate},
     graph::{Graph, Node},
+    metadata::Metadata,
     port::Port,
     value::Value,
 };
@@ -29,6 +30,7 @@ pub struct Model(Arc<Loaded>);
 
 struct Loaded {
     device: Device,
+    metadata: Metadata,
     inputs: Vec<Port>,
     outputs: Arc<[Port]>,
     /// For each input, whether the host must know its values.
@@ -126,6 +128,7 @@ impl Model {
         let (inputs, outputs, programs) = (graph.inputs, graph.outputs.into(), Memo::new(PROGRAMS_KEPT));
         Ok(Self(Arc::new(Loaded {
             device: device.clone(),
+            metadata: graph.metadata,
             inputs,
             outputs,
             on_host,
@@ -143,6 +146,11 @@ impl Model {
     /// The outputs, in the model's order.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs
+    }
+
+    /// What the file says of itself.
+    pub fn metadata(&self) -> &Metadata {
+        &self.0.metadata
     }
 
     /// Queues a run on a tensor for each input, and returns the outputs without waiting for them.

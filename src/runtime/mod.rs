@@ -132,7 +132,7 @@ impl Executable {
     /// The inputs lie as those that the program was built for.
     pub fn run(&self, inputs: &[Array]) -> Result<Vec<Array>> {
         let buffers = self.buffers(inputs)?;
-        self.gpu.replay(&self.replay, &buffers)?;
+        self.gpu.replay(&self.replay, &buffers, placeholders(&self.inputs).count())?;
         let real = |buffer: &mut Buffer| {
             let position = self.arguments.iter().position(|argument| argument.id() == buffer.id());
             position.into_iter().for_each(|position| *buffer = buffers[position].clone());

@@ -41,6 +41,14 @@ pub enum Padding {
 impl Tensor {
     /// The same values, in row-major order, under another shape.
     ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2, 3, 4, 5, 6], [2, 3])?;
+    /// assert_eq!(x.reshape([3, 2])?.sum(1)?.to_vec::<i32>()?, [3, 7, 11]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the number of elements differs, or if scales run along an axis that the new shape splits or joins.
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
@@ -48,11 +56,27 @@ impl Tensor {
     }
 
     /// Axis `i` of the result is axis `order[i]` of this tensor. Fails unless each is named once.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2, 3, 4, 5, 6], [2, 3])?;
+    /// assert_eq!(x.permute([1, 0])?.to_vec::<i32>()?, [1, 4, 2, 5, 3, 6]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn permute(&self, order: impl AsRef<[isize]>) -> Result<Self> {
         during("permute", || self.view(View::permute(&self.array.shape, order.as_ref())?))
     }
 
     /// Swaps two axes.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2, 3, 4, 5, 6], [2, 3])?;
+    /// assert_eq!(x.transpose(-1, -2)?.to_vec::<i32>()?, [1, 4, 2, 5, 3, 6]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn transpose(&self, first: isize, second: isize) -> Result<Self> {
         during("transpose", || {
             let mut order: Vec<isize> = (0..self.shape().len() as isize).collect();
@@ -62,11 +86,27 @@ impl Tensor {
     }
 
     /// A range of positions along an axis. Negative ones count from the end. Fails if it leaves the axis.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2, 3, 4, 5, 6], [2, 3])?;
+    /// assert_eq!(x.slice(1, ..2)?.to_vec::<i32>()?, [1, 2, 4, 5]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn slice(&self, axis: isize, range: impl RangeBounds<isize>) -> Result<Self> {
         during("slice", || self.slice_step(axis, range, 1))
     }
 
     /// Every `step`-th position of a [`slice`](Self::slice). A negative step starts from the range's last.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2, 3, 4, 5, 6], [2, 3])?;
+    /// assert_eq!(x.slice_step(1, .., -2)?.to_vec::<i32>()?, [3, 1, 6, 4]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn slice_step(&self, axis: isize, range: impl RangeBounds<isize>, step: isize) -> Result<Self> {
         during("slice_step", || {
             self.view(View::slice(&self.array.shape, self.array.shape.axis(axis)?, &range, step)?)
@@ -74,6 +114,14 @@ impl Tensor {
     }
 
     /// Repeats axes of size 1, and adds leading ones, to reach `shape`. Fails if that cannot.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2], [2])?;
+    /// assert_eq!(x.broadcast_to([2, 2])?.to_vec::<i32>()?, [1, 2, 1, 2]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         during("broadcast_to", || {
             self.view(View::broadcast(&self.array.shape, &Shape::new(shape.as_ref())?)?)
@@ -81,6 +129,14 @@ impl Tensor {
     }
 
     /// Joins tensors along an axis. Parts whose quantizations differ are joined as `f32`.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2], [2])?;
+    /// assert_eq!(Tensor::concat([&x, &x.neg()?], 0)?.to_vec::<i32>()?, [1, 2, -1, -2]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there are none, or if their types or their other axes differ.
@@ -126,6 +182,15 @@ impl Tensor {
     /// an embedding's lookup. A negative index counts from the end. One beyond either end reads that end, since
     /// checking it would mean waiting for the GPU.
     ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2, 3, 4, 5, 6], [2, 3])?;
+    /// let indices = Tensor::from_slice(&device, &[-1, 0], [2])?;
+    /// assert_eq!(x.gather(1, &indices)?.to_vec::<i32>()?, [3, 1, 6, 4]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the indices are not plain `i32`, or if the axis is empty and they are not.
     pub fn gather(&self, axis: isize, indices: &Self) -> Result<Self> {
@@ -147,6 +212,14 @@ impl Tensor {
     }
 
     /// Adds positions before and after each axis.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Padding, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2], [2])?;
+    /// assert_eq!(x.pad([(1, 2)], Padding::Constant(9.0))?.to_vec::<i32>()?, [9, 1, 2, 9, 9]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If `amounts` is not as long as the shape, or if an empty axis is to be continued.

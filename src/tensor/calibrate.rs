@@ -51,7 +51,7 @@ impl Calibrator {
     /// If nothing was observed.
     pub fn range(&self) -> Result<(f32, f32)> {
         during("Calibrator::range", || match &self.range {
-            Some(range) => range.read::<f32>().map(|bounds| (bounds[0], bounds[1])),
+            Some(range) => range.to_vec::<f32>().map(|bounds| (bounds[0], bounds[1])),
             None => bail!(InvalidArgument, "no tensor was observed"),
         })
     }

@@ -109,11 +109,29 @@ impl Tensor {
     }
 
     /// As [`conv2d`](Self::conv2d), for `[batch, in, length]`.
+    ///
+    /// ```
+    /// # use tensor8::{Conv1d, Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1i8, 2, 3], [1, 1, 3])?;
+    /// let w = Tensor::from_slice(&device, &[1i8, 10], [1, 1, 2])?;
+    /// assert_eq!(x.conv1d(&w, &Conv1d::new())?.to_vec::<f32>()?, [21.0, 32.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn conv1d(&self, weights: &Self, conv: &Conv1d) -> Result<Self> {
         self.conv("conv1d", weights, conv, Mode::Floor)
     }
 
     /// As [`conv2d`](Self::conv2d), for `[batch, in, depth, height, width]`.
+    ///
+    /// ```
+    /// # use tensor8::{Conv3d, Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1i8, 2, 3], [1, 1, 3, 1, 1])?;
+    /// let w = Tensor::from_slice(&device, &[1i8, 10], [1, 1, 2, 1, 1])?;
+    /// assert_eq!(x.conv3d(&w, &Conv3d::new())?.to_vec::<f32>()?, [21.0, 32.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn conv3d(&self, weights: &Self, conv: &Conv3d) -> Result<Self> {
         self.conv("conv3d", weights, conv, Mode::Floor)
     }
@@ -138,11 +156,29 @@ impl Tensor {
     }
 
     /// As [`conv_transpose2d`](Self::conv_transpose2d), for `[batch, in, length]`.
+    ///
+    /// ```
+    /// # use tensor8::{Conv1d, Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1i8, 2, 3], [1, 1, 3])?;
+    /// let w = Tensor::from_slice(&device, &[1i8, 10], [1, 1, 2])?;
+    /// assert_eq!(x.conv_transpose1d(&w, &Conv1d::new())?.to_vec::<f32>()?, [1.0, 12.0, 23.0, 30.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn conv_transpose1d(&self, weights: &Self, conv: &Conv1d) -> Result<Self> {
         self.conv("conv_transpose1d", weights, conv, Mode::Transposed)
     }
 
     /// As [`conv_transpose2d`](Self::conv_transpose2d), for `[batch, in, depth, height, width]`.
+    ///
+    /// ```
+    /// # use tensor8::{Conv3d, Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1i8, 2, 3], [1, 1, 3, 1, 1])?;
+    /// let w = Tensor::from_slice(&device, &[1i8, 10], [1, 1, 2, 1, 1])?;
+    /// assert_eq!(x.conv_transpose3d(&w, &Conv3d::new())?.to_vec::<f32>()?, [1.0, 12.0, 23.0, 30.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn conv_transpose3d(&self, weights: &Self, conv: &Conv3d) -> Result<Self> {
         self.conv("conv_transpose3d", weights, conv, Mode::Transposed)
     }

@@ -67,6 +67,15 @@ impl Device {
         self.gpu.allocated_bytes()
     }
 
+    /// Submits all queued work, and does not wait for it. Otherwise the GPU starts on it at a read, or once
+    /// enough has gathered.
+    ///
+    /// # Errors
+    /// If the device is lost.
+    pub fn flush(&self) -> Result<()> {
+        during("flush", || self.gpu.flush())
+    }
+
     /// Waits until all queued work is done. Reading a tensor does this by itself.
     ///
     /// # Errors
@@ -97,6 +106,13 @@ impl Device {
         let elapsed = self.gpu.time(|| outcome = work());
         let elapsed = during("time", || elapsed);
         outcome.and(elapsed)
+    }
+
+    /// Refuses a tensor that is too large, before the host spends memory on its values.
+    #[cfg(any(feature = "image", feature = "ndarray"))]
+    pub(crate) fn check_room(&self, shape: &[usize], dtype: crate::DType) -> Result<()> {
+        let elements = crate::shape::Shape::new(shape)?.elements();
+        self.gpu.placeholder(elements as u64 * dtype.size_in_bytes() as u64).map(drop)
     }
 
     /// `things` are what must be on one device.

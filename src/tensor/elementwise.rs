@@ -128,9 +128,30 @@ impl<'a> Expression<'a> {
     }
 }
 
+/// A method's example, as lines of its documentation.
+macro_rules! example {
+    ($x:tt.$name:ident($($other:tt)?) is $type:ident $result:tt) => {
+        concat!(
+            "\n```\n# let device = tensor8::Device::new()?;\n",
+            "let x = tensor8::Tensor::from_slice(&device, &", stringify!($x), ", [2])?;\n",
+            $("let y = tensor8::Tensor::from_slice(&device, &", stringify!($other), ", [2])?;\n",)?
+            "let result = x.", stringify!($name), "(", $(example!(@operand $other),)? ")?",
+            ".to_vec::<", stringify!($type), ">()?;\n",
+            example!(@check $type $result),
+            "\n# Ok::<(), tensor8::Error>(())\n```"
+        )
+    };
+    (@operand $other:tt) => { "&y" };
+    (@check f32 $result:tt) => {
+        concat!("approx::assert_abs_diff_eq!(result[..], ", stringify!($result), ", epsilon = 1e-3);")
+    };
+    (@check $type:ident $result:tt) => { concat!("assert_eq!(result, ", stringify!($result), ");") };
+}
+
 macro_rules! binary {
-    ($($(#[$doc:meta])* $name:ident => $via:ident($function:ident);)+) => {$(
+    ($($(#[$doc:meta])* $name:ident => $via:ident($function:ident): $x:tt, $y:tt give $type:ident $result:tt;)+) => {$(
         $(#[$doc])*
+        #[doc = example!($x.$name($y) is $type $result)]
         pub fn $name<'a>(&self, other: impl Into<Operand<'a>>) -> Result<Self> {
             during(stringify!($name), || self.$via(Function::$function, [self.into(), other.into()]))
         }
@@ -138,8 +159,9 @@ macro_rules! binary {
 }
 
 macro_rules! unary {
-    ($($(#[$doc:meta])* $name:ident => $via:ident($function:ident);)+) => {$(
+    ($($(#[$doc:meta])* $name:ident => $via:ident($function:ident): $x:tt gives $type:ident $result:tt;)+) => {$(
         $(#[$doc])*
+        #[doc = example!($x.$name() is $type $result)]
         pub fn $name(&self) -> Result<Self> {
             during(stringify!($name), || self.$via(Function::$function, [self.into()]))
         }
@@ -165,84 +187,102 @@ macro_rules! unary {
 impl Tensor {
     binary! {
         /// The sum. [`add_with`](Self::add_with) adds Q8 into Q8.
-        add => arithmetic(Add);
+        add => arithmetic(Add): [1, 2], [10, 20] give i32 [11, 22];
         /// The difference.
-        sub => arithmetic(Sub);
+        sub => arithmetic(Sub): [1, 2], [10, 20] give i32 [-9, -18];
         /// The product.
-        mul => arithmetic(Mul);
+        mul => arithmetic(Mul): [1, 2], [10, 20] give i32 [10, 40];
         /// The quotient. Integers round toward zero, and give 0 when divided by 0.
-        div => arithmetic(Div);
+        div => arithmetic(Div): [-7, 7], [2, 0] give i32 [-3, 0];
         /// The power. A negative float has only whole powers; its others are NaN.
-        pow => arithmetic(Pow);
+        pow => arithmetic(Pow): [4.0f32, -2.0], [0.5f32, 3.0] give f32 [2.0, -8.0];
         /// The smaller of each pair.
-        minimum => arithmetic(Min);
+        minimum => arithmetic(Min): [1, 5], [3, 3] give i32 [1, 3];
         /// The larger of each pair.
-        maximum => arithmetic(Max);
+        maximum => arithmetic(Max): [1, 5], [3, 3] give i32 [3, 5];
         /// `x`, or where that is negative `x` times the slope. With a tensor of slopes this is PReLU.
-        leaky_relu => real(LeakyRelu);
+        leaky_relu => real(LeakyRelu): [-2.0f32, 2.0], [0.1f32, 0.1] give f32 [-0.2, 2.0];
         /// `==`, as `bool`.
-        equal => comparison(Equal);
+        equal => comparison(Equal): [1, 3], [3, 3] give bool [false, true];
         /// `!=`, as `bool`.
-        not_equal => comparison(NotEqual);
+        not_equal => comparison(NotEqual): [1, 3], [3, 3] give bool [true, false];
         /// `<`, as `bool`.
-        less => comparison(Less);
+        less => comparison(Less): [1, 3], [3, 3] give bool [true, false];
         /// `<=`, as `bool`.
-        less_or_equal => comparison(LessOrEqual);
+        less_or_equal => comparison(LessOrEqual): [3, 5], [3, 3] give bool [true, false];
         /// `>`, as `bool`.
-        greater => reversed_comparison(Less);
+        greater => reversed_comparison(Less): [3, 5], [3, 3] give bool [false, true];
         /// `>=`, as `bool`.
-        greater_or_equal => reversed_comparison(LessOrEqual);
+        greater_or_equal => reversed_comparison(LessOrEqual): [1, 3], [3, 3] give bool [false, true];
         /// Whether both are true. Fails unless both are `bool`.
-        and => logic(Min);
+        and => logic(Min): [true, true], [true, false] give bool [true, false];
         /// Whether either is true. Fails unless both are `bool`.
-        or => logic(Max);
+        or => logic(Max): [false, false], [true, false] give bool [true, false];
         /// Whether just one is true. Fails unless both are `bool`.
-        xor => logic(NotEqual);
+        xor => logic(NotEqual): [true, true], [true, false] give bool [false, true];
     }
 
     unary! {
         /// `-x`.
-        neg => arithmetic(Neg);
+        neg => arithmetic(Neg): [1, -2] gives i32 [-1, 2];
         /// The magnitude.
-        abs => arithmetic(Abs);
+        abs => arithmetic(Abs): [1, -2] gives i32 [1, 2];
         /// The square root.
-        sqrt => real(Sqrt);
+        sqrt => real(Sqrt): [4.0f32, 9.0] gives f32 [2.0, 3.0];
         /// `e^x`.
-        exp => real(Exp);
+        exp => real(Exp): [0.0f32, 2.0] gives f32 [1.0, 7.3891];
         /// The natural logarithm.
-        log => real(Log);
+        log => real(Log): [1.0f32, 5.0] gives f32 [0.0, 1.6094];
         /// The sine, of radians. Beyond 10,000 it loses accuracy.
-        sin => real(Sin);
+        sin => real(Sin): [0.0f32, 1.0] gives f32 [0.0, 0.8415];
         /// The cosine, likewise.
-        cos => real(Cos);
+        cos => real(Cos): [0.0f32, 1.0] gives f32 [1.0, 0.5403];
         /// The hyperbolic tangent.
-        tanh => real(Tanh);
+        tanh => real(Tanh): [-1.0f32, 2.0] gives f32 [-0.7616, 0.964];
         /// The error function.
-        erf => real(Erf);
+        erf => real(Erf): [-1.0f32, 2.0] gives f32 [-0.8427, 0.9953];
         /// Rounds down.
-        floor => real(Floor);
+        floor => real(Floor): [-1.5f32, 2.5] gives f32 [-2.0, 2.0];
         /// Rounds up.
-        ceil => real(Ceil);
+        ceil => real(Ceil): [-1.5f32, 2.5] gives f32 [-1.0, 3.0];
         /// Rounds to the nearest whole number, ties to even.
-        round => real(Round);
+        round => real(Round): [-1.5f32, 2.5] gives f32 [-2.0, 2.0];
         /// `1 / (1 + e^-x)`.
-        sigmoid => real(Sigmoid);
+        sigmoid => real(Sigmoid): [0.0f32, 2.0] gives f32 [0.5, 0.8808];
         /// `x * sigmoid(x)`, also called swish.
-        silu => real(Silu);
+        silu => real(Silu): [-1.0f32, 2.0] gives f32 [-0.2689, 1.7616];
         /// `x * (1 + erf(x / sqrt(2))) / 2`.
-        gelu => real(Gelu);
+        gelu => real(Gelu): [-1.0f32, 2.0] gives f32 [-0.1587, 1.9545];
         /// GELU's approximation by `tanh`.
-        gelu_tanh => real(GeluTanh);
+        gelu_tanh => real(GeluTanh): [-1.0f32, 2.0] gives f32 [-0.1588, 1.9546];
         /// `x * clamp(x / 6 + 0.5, 0, 1)`.
-        hard_swish => real(HardSwish);
+        hard_swish => real(HardSwish): [-1.5f32, 4.0] gives f32 [-0.375, 4.0];
     }
 
     /// `1 / x`.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[3.0f32, -4.0], [2])?;
+    /// let y = x.recip()?.to_vec::<f32>()?;
+    /// approx::assert_abs_diff_eq!(y[..], [0.3333, -0.25], epsilon = 1e-3);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn recip(&self) -> Result<Self> {
         during("recip", || self.real(Function::Div, [1.0.into(), self.into()]))
     }
 
     /// `clamp(slope * x + offset, 0, 1)`. PyTorch's slope is 1/6 and ONNX's 0.2, each with offset 0.5.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[3.0f32, -4.0], [2])?;
+    /// let y = x.hard_sigmoid(0.1, 0.5)?.to_vec::<f32>()?;
+    /// approx::assert_abs_diff_eq!(y[..], [0.8, 0.1], epsilon = 1e-3);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn hard_sigmoid(&self, slope: f32, offset: f32) -> Result<Self> {
         during("hard_sigmoid", || {
             self.real(Function::HardSigmoid, [self.into(), slope.into(), offset.into()])
@@ -250,11 +290,27 @@ impl Tensor {
     }
 
     /// The opposite of each `bool`. Fails for other types.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[true, false], [2])?;
+    /// assert_eq!(x.not()?.to_vec::<bool>()?, [false, true]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn not(&self) -> Result<Self> {
         during("not", || self.check_bool().and_then(|()| self.equal(0)))
     }
 
     /// `if_true` where this tensor of `bool` is true, and `if_false` elsewhere.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[true, false], [2])?;
+    /// assert_eq!(x.select(7, -7)?.to_vec::<i32>()?, [7, -7]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn select<'a>(
         &self,
         if_true: impl Into<Operand<'a>>,
@@ -275,12 +331,28 @@ impl Tensor {
     }
 
     /// Replaces negative values with zero. Types are as for [`clamp`](Self::clamp).
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[3.0f32, -4.0], [2])?;
+    /// assert_eq!(x.relu()?.to_vec::<f32>()?, [3.0, 0.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn relu(&self) -> Result<Self> {
         during("relu", || self.clamp(Clamp::RELU.low, Clamp::RELU.high))
     }
 
     /// Keeps the values within `low..=high`. Q8 with one scale stays Q8 with that scale, and the bounds are
     /// rounded to it.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[3.0f32, -4.0], [2])?;
+    /// assert_eq!(x.clamp(-1.0, 6.0)?.to_vec::<f32>()?, [3.0, -1.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the bounds are not in order.

@@ -98,6 +98,14 @@ impl Tensor {
     }
 
     /// [`matmul`](Self::matmul) with a bias for each column, an activation, or another type of result.
+    ///
+    /// ```
+    /// # use tensor8::{DType, Device, Linear, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1i8, 2, 3, 4], [2, 2])?;
+    /// assert_eq!(x.matmul_with(&x, &Linear::new().output_dtype(DType::I32))?.to_vec::<i32>()?, [7, 10, 15, 22]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn matmul_with(&self, other: &Self, options: &Linear) -> Result<Self> {
         during("matmul", || {
             let other = self.operand("the right side", other)?;

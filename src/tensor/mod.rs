@@ -14,6 +14,7 @@ pub(crate) mod pool;
 pub(crate) mod program;
 pub(crate) mod quant;
 mod quantize;
+pub(crate) mod read;
 mod reduce;
 pub(crate) mod resize;
 mod slide;
@@ -29,11 +30,7 @@ use crate::{
     dtype::{DType, Element},
     error::{Result, bail, current_operation, during, ensure},
     gpu::{Mode, Stream},
-    kernel::{
-        self,
-        array::{Array, Layout},
-        relayout::relayout,
-    },
+    kernel::{self, array::Array},
     op::Op,
     shape::Shape,
 };
@@ -67,6 +64,14 @@ pub struct Tensor {
 impl Tensor {
     /// Copies row-major `values` to the device. The shape `[]` makes a scalar.
     ///
+    /// ```
+    /// # use tensor8::{DType, Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2, 3, 4, 5, 6], [2, 3])?;
+    /// assert_eq!((x.shape(), x.dtype()), (&[2, 3][..], DType::I32));
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape does not hold exactly `values.len()` elements.
     pub fn from_slice<T: Element>(device: &Device, values: &[T], shape: impl AsRef<[usize]>) -> Result<Self> {
@@ -76,6 +81,14 @@ impl Tensor {
     }
 
     /// Copies `i64` values, such as token ids, to the device as `i32`.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let ids = Tensor::from_i64(&device, &[101, 102], [1, 2])?;
+    /// assert_eq!(ids.to_vec::<i32>()?, [101, 102]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If a value does not fit, or as [`from_slice`](Self::from_slice).
@@ -102,29 +115,30 @@ impl Tensor {
         Ok(Self { scalar, ..Self::new(device, array) })
     }
 
-    fn new(device: &Device, array: Array) -> Self {
+    pub(crate) fn new(device: &Device, array: Array) -> Self {
         Self { device: device.clone(), array: Arc::new(array), traced: None, scalar: None }
     }
 
-    /// Waits for the values and returns them row-major. A quantized tensor gives its integers.
-    ///
-    /// # Errors
-    /// If `T` is not the tensor's type, or if the tensor stands for a value in a trace.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        during("to_vec", || {
-            let (held, wanted) = (self.dtype(), T::DTYPE);
-            ensure!(
-                held == wanted,
-                "the tensor holds {held}, not {wanted}; `cast` or `dequantize` converts it"
-            );
-            self.read().map(T::from_stored)
-        })
+    /// The array, for the code that hands it to a host application.
+    pub(crate) fn real_array(&self) -> Result<&Array> {
+        ensure!(self.traced.is_none(), "{self:?} stands for a value in a trace, and holds no data");
+        Ok(&self.array)
     }
 
-    /// The values as `T`: the tensor's own type, or bytes.
-    pub(crate) fn read<T: bytemuck::Pod>(&self) -> Result<Vec<T>> {
-        let stream = Stream::new(&self.device.gpu, Mode::Now);
-        relayout(&stream, &self.array, Layout::Dense)?.read(&stream)
+    /// `[1, channels, height, width]`, from that shape or its last three or two axes.
+    pub(crate) fn as_image(&self) -> Result<Self> {
+        let (channels, height, width) = match *self.shape() {
+            [height, width] => (1, height, width),
+            [channels @ (1 | 3 | 4), height, width] | [1, channels @ (1 | 3 | 4), height, width] => {
+                (channels, height, width)
+            }
+            _ => bail!(
+                InvalidArgument,
+                "expected an image of [1, channels, height, width] with 1, 3 or 4 channels, got {:?}",
+                self.shape()
+            ),
+        };
+        self.with_one_scale()?.reshape([1, channels, height, width])
     }
 
     /// The size of each axis.

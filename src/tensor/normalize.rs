@@ -75,11 +75,29 @@ impl Tensor {
     }
 
     /// The logarithm of [`softmax`](Self::softmax), which stays finite where that underflows.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[0.0f32, -200.0], [2])?;
+    /// let y = x.log_softmax(0)?.to_vec::<f32>()?;
+    /// approx::assert_abs_diff_eq!(y[..], [0.0, -200.0], epsilon = 1e-3);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn log_softmax(&self, axis: isize) -> Result<Self> {
         self.normalize_axis("log_softmax", Normalization::LogSoftmax, axis, 0.0)
     }
 
     /// `x / max(sqrt(SUM x^2), epsilon)` along `axis`. PyTorch's epsilon is `1e-12`.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[3.0f32, -4.0], [2])?;
+    /// let y = x.l2_normalize(0, 1e-12)?.to_vec::<f32>()?;
+    /// approx::assert_abs_diff_eq!(y[..], [0.6, -0.8], epsilon = 1e-3);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the axis does not exist, or epsilon is negative or not finite.
@@ -106,6 +124,15 @@ impl Tensor {
     }
 
     /// `x / sqrt(mean(x^2) + epsilon) * weight + bias`, otherwise as [`layer_norm`](Self::layer_norm).
+    ///
+    /// ```
+    /// # use tensor8::{Device, Norm, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[3.0f32, -4.0], [2])?;
+    /// let y = x.rms_norm(&Norm::new())?.to_vec::<f32>()?;
+    /// approx::assert_abs_diff_eq!(y[..], [0.8485, -1.1314], epsilon = 1e-3);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn rms_norm(&self, norm: &Norm) -> Result<Self> {
         self.normalize_last("rms_norm", Normalization::Rms, norm)
     }

@@ -79,27 +79,67 @@ impl Tensor {
     }
 
     /// As [`max_pool2d`](Self::max_pool2d), for `[batch, channels, length]`.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Pool1d, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1.0f32, 3.0, 8.0, 4.0], [1, 1, 4])?;
+    /// assert_eq!(x.max_pool1d(&Pool1d::new(2))?.to_vec::<f32>()?, [3.0, 8.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn max_pool1d(&self, pool: &Pool1d) -> Result<Self> {
         self.pool("max_pool1d", pool, Pooling::Max)
     }
 
     /// As [`max_pool2d`](Self::max_pool2d), for `[batch, channels, depth, height, width]`.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Pool3d, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1.0f32, 3.0, 8.0, 4.0], [1, 1, 4, 1, 1])?;
+    /// assert_eq!(x.max_pool3d(&Pool3d::new([2, 1, 1]))?.to_vec::<f32>()?, [3.0, 8.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn max_pool3d(&self, pool: &Pool3d) -> Result<Self> {
         self.pool("max_pool3d", pool, Pooling::Max)
     }
 
     /// The mean of each window, with the shapes, types and errors of [`max_pool2d`](Self::max_pool2d).
     /// From Q8 to Q8 it is exactly `clamp(round_half_even(f32(SUM (x - zx)) * (sx / sy / count)) + zy)`.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Pool2d, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1.0f32, 3.0, 8.0, 4.0], [1, 1, 1, 4])?;
+    /// assert_eq!(x.avg_pool2d(&Pool2d::new([1, 2]))?.to_vec::<f32>()?, [2.0, 6.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn avg_pool2d(&self, pool: &Pool2d) -> Result<Self> {
         self.pool("avg_pool2d", pool, pool.average)
     }
 
     /// As [`avg_pool2d`](Self::avg_pool2d), for `[batch, channels, length]`.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Pool1d, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1.0f32, 3.0, 8.0, 4.0], [1, 1, 4])?;
+    /// assert_eq!(x.avg_pool1d(&Pool1d::new(2))?.to_vec::<f32>()?, [2.0, 6.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn avg_pool1d(&self, pool: &Pool1d) -> Result<Self> {
         self.pool("avg_pool1d", pool, pool.average)
     }
 
     /// As [`avg_pool2d`](Self::avg_pool2d), for `[batch, channels, depth, height, width]`.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Pool3d, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1.0f32, 3.0, 8.0, 4.0], [1, 1, 4, 1, 1])?;
+    /// assert_eq!(x.avg_pool3d(&Pool3d::new([2, 1, 1]))?.to_vec::<f32>()?, [2.0, 6.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn avg_pool3d(&self, pool: &Pool3d) -> Result<Self> {
         self.pool("avg_pool3d", pool, pool.average)
     }

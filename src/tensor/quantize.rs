@@ -36,6 +36,14 @@ impl Tensor {
     /// Quantizes weights to `i8` with zero point 0, scaling each position on axis 0 so that its largest
     /// magnitude becomes 127. This is the form that convolutions run fastest.
     ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1.0f32, -4.0, 0.5, 2.0], [2, 2])?;
+    /// assert_eq!(x.quantize_per_channel()?.to_vec::<i8>()?, [32, -127, 32, 127]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the tensor is a scalar.
     pub fn quantize_per_channel(&self) -> Result<Self> {
@@ -44,6 +52,14 @@ impl Tensor {
 
     /// As [`quantize_per_channel`](Self::quantize_per_channel), along any axis. The output channels of a
     /// transposed convolution's weights are on axis 1.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1.0f32, -4.0, 0.25, 1.0], [2, 2])?;
+    /// assert_eq!(x.quantize_per_axis(1)?.to_vec::<i8>()?, [127, -127, 32, 32]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the axis does not exist.
@@ -57,6 +73,14 @@ impl Tensor {
 
     /// As [`quantize_per_channel`](Self::quantize_per_channel), with a scale for every `size` neighbours along
     /// `axis`, and for each position on the other axes. The last block may be shorter. See [`Quant::blocks`].
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1.0f32, -4.0, 0.5], [3])?;
+    /// assert_eq!(x.quantize_blocks(0, 2)?.to_vec::<i8>()?, [32, -127, 127]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the axis does not exist, or `size` is 0.
@@ -83,6 +107,14 @@ impl Tensor {
 
     /// Quantizes with [`Quant::from_range`] of the tensor's own minimum and maximum, without waiting for them.
     ///
+    /// ```
+    /// # use tensor8::{DType, Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[-1.0f32, 0.0, 4.0], [3])?;
+    /// assert_eq!(x.quantize_dynamic(DType::U8)?.to_vec::<u8>()?, [0, 51, 255]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `dtype` is not `i8` or `u8`.
     pub fn quantize_dynamic(&self, dtype: DType) -> Result<Self> {
@@ -94,11 +126,27 @@ impl Tensor {
 
     /// The `f32` values that the tensor stands for: `(q - zero_point) * scale`, or without a quantization
     /// the values themselves.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Quant, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1i8, 5], [2])?.with_quant(Quant::i8(0.5, 1))?;
+    /// assert_eq!(x.dequantize()?.to_vec::<f32>()?, [0.0, 2.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn dequantize(&self) -> Result<Self> {
         during("dequantize", || self.cast(DType::F32))
     }
 
     /// Declares that these integers are already quantized by `quant`. The integers do not change.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Quant, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1i8, 5], [2])?.with_quant(Quant::i8(0.5, 1))?;
+    /// assert_eq!(x.sum(0)?.to_vec::<f32>()?, [2.0]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the types differ, if `quant` is not valid, or if its scales do not match its axis.
@@ -116,6 +164,14 @@ impl Tensor {
     }
 
     /// The same integers, standing for themselves.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Quant, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1i8, 5], [2])?.with_quant(Quant::i8(0.5, 1))?;
+    /// assert_eq!(x.without_quant()?.sum(0)?.to_vec::<i32>()?, [6]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     pub fn without_quant(&self) -> Result<Self> {
         during("without_quant", || Self::apply(Op::Declare(Spread::default()), &[Some(self), None]))
     }
@@ -127,6 +183,15 @@ impl Tensor {
 
     /// The `f32` scales and the zero points, as two lists that stay on the GPU. Unlike [`Quant::scales`], this
     /// does not wait for them, and works in a trace.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Quant, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1i8, 5], [2])?.with_quant(Quant::i8(0.5, 1))?;
+    /// let (scales, zero_points) = x.quant_tensors()?;
+    /// assert_eq!((scales.to_vec::<f32>()?, zero_points.to_vec::<i8>()?), (vec![0.5], vec![1]));
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the tensor is not quantized.

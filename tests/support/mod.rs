@@ -1,5 +1,6 @@
 //! Devices, random data and comparisons.
 
+pub mod application;
 pub mod conv_case;
 mod host;
 #[cfg(feature = "onnx")]
@@ -39,7 +40,8 @@ pub fn builder() -> DeviceBuilder {
     Device::builder().no_cache()
 }
 
-/// A new device for each path that the adapter has, lowest first. Buffers are poisoned and guarded.
+/// A new device for each path that the adapter has and `TENSOR8_TEST_PATHS` lists, lowest first.
+/// Buffers are poisoned and guarded.
 pub fn open_all(configure: impl Fn(DeviceBuilder) -> DeviceBuilder) -> Vec<Device> {
     let open = |path| {
         let device = configure(internals::poisoned(builder().max_path(path))).open().unwrap();
@@ -48,7 +50,8 @@ pub fn open_all(configure: impl Fn(DeviceBuilder) -> DeviceBuilder) -> Vec<Devic
         }
         (device.path() == path).then_some(device)
     };
-    [Path::Portable, Path::Wgsl, Path::Native].into_iter().filter_map(open).collect()
+    let wanted = std::env::var("TENSOR8_TEST_PATHS").unwrap_or_else(|_| "portable,wgsl,native".to_owned());
+    wanted.split(',').map(|name| name.parse::<Path>().unwrap()).filter_map(open).collect()
 }
 
 static GENERIC: LazyLock<Vec<Device>> = LazyLock::new(|| {
@@ -82,7 +85,7 @@ pub fn specialized_on_every_path(test: impl Fn(&Device)) {
 
 /// Runs a test on the paths that differ outside Q8 convolutions: the lowest and the highest.
 pub fn on_both_wgsl_paths(test: impl Fn(&Device)) {
-    if full() {
+    if full() || GENERIC.len() == 1 {
         return on_every_path(test);
     }
     run_on(&[GENERIC[0].clone(), device().clone()], test);

@@ -114,6 +114,16 @@ impl Graph {
         lines.iter().fold(self, |graph, line| graph.node(line, &[]))
     }
 
+    #[cfg(feature = "ort")]
+    /// A file that names its producer, and has one custom property.
+    pub fn described_file(&self, producer: &str, (key, value): (&str, &str)) -> Vec<u8> {
+        Message(self.file(17))
+            .bytes(2, producer)
+            .int(5, 3)
+            .bytes(14, Message::default().bytes(1, key).bytes(2, value).0)
+            .0
+    }
+
     pub fn file(&self, opset: i64) -> Vec<u8> {
         Message::default().bytes(7, &self.0.0).bytes(8, Message::default().int(2, opset).0).0
     }

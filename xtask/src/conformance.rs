@@ -57,5 +57,9 @@ pub fn run(args: &Args) -> Result<()> {
     if !args.only.is_empty() {
         return check(&[vec![nodes], models].concat(), "0");
     }
-    check(&[nodes], "0").and(check(&models, if args.full { "20" } else { "0" }))
+    check(&[nodes], "0").and(check(&models, if args.full { "20" } else { "0" }))?;
+    let through_ort = |only: &&str| {
+        process::run(Command::new(&runner).args(&models).args(["--through-ort", "--only", only]))
+    };
+    if args.full { &[""][..] } else { &["minilm_f32", "resnet18_qdq"] }.iter().try_for_each(through_ort)
 }

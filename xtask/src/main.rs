@@ -4,6 +4,7 @@ mod bench;
 mod conformance;
 mod demo;
 mod driver;
+mod package;
 mod process;
 mod shaders;
 mod test;
@@ -23,6 +24,8 @@ enum Task {
     Shaders(shaders::Args),
     /// Run ONNX's node tests, and whole models against ONNX Runtime
     Conformance(conformance::Args),
+    /// Use the crate as others will: from its archive and from git
+    Package(package::Args),
     /// Time the operations with GPU timestamps
     #[command(disable_help_flag = true)]
     Bench(bench::Args),
@@ -34,6 +37,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test(args) => test::run(&args),
         Task::Shaders(args) => shaders::run(&args),
         Task::Conformance(args) => conformance::run(&args),
+        Task::Package(args) => package::run(&args),
         Task::Bench(args) => bench::run(&args),
     }
 }

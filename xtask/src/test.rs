@@ -8,16 +8,25 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 
-use crate::{driver::ensure_adapter, process, tools};
+use crate::{driver::ensure_adapter, package, process, tools};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run every kernel variant, ten times the seeds and the largest shapes
+    /// Run every kernel variant, ten times the seeds and the largest shapes, and then `cargo xtask package`
     #[arg(long)]
     full: bool,
     /// Run on conda-forge's lavapipe, which has int8 matrices, and install it if need be
     #[arg(long)]
     mesa_26: bool,
+    /// Run on wgpu's OpenGL backend, which has only the portable path
+    #[arg(long, conflicts_with_all = ["mesa_26", "validate"])]
+    gl: bool,
+    /// Run the kernel tests on these paths only, lowest first
+    #[arg(long, value_delimiter = ',', value_parser = ["portable", "wgsl", "native"])]
+    paths: Vec<String>,
+    /// Leave out the examples in the docs
+    #[arg(long)]
+    no_doc: bool,
     /// Run under the Vulkan validation layer, and fail on any error that it reports
     #[arg(long)]
     validate: bool,
@@ -32,7 +41,13 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     ensure_adapter()?;
     let mut test = process::cargo("test");
-    test.args(process::EVERYTHING).args(["--no-fail-fast", "--"]).args(&args.harness);
+    test.args(process::EVERYTHING).args(args.no_doc.then_some("--tests"));
+    test.args(["--no-fail-fast", "--"]).args(&args.harness);
+    if args.gl {
+        test.env("WGPU_BACKEND", "gl").env("TENSOR8_TEST_PATHS", "portable");
+    } else if !args.paths.is_empty() {
+        test.env("TENSOR8_TEST_PATHS", args.paths.join(","));
+    }
     if args.full {
         test.env("TENSOR8_TEST_FULL", "1");
     }
@@ -44,7 +59,11 @@ pub fn run(args: &Args) -> Result<()> {
         let driver = tools::conda(tools::MESA)?.join(manifest);
         test.env("WGPU_BACKEND", "vulkan").env("VK_DRIVER_FILES", &driver).env("VK_ICD_FILENAMES", &driver);
     }
-    if args.validate { validated(&mut test) } else { process::run(&mut test) }
+    if args.validate { validated(&mut test) } else { process::run(&mut test) }?;
+    if args.full && args.harness.is_empty() {
+        package::run(&package::Args { quick: false })?;
+    }
+    Ok(())
 }
 
 /// The layer reports on standard output and fails nothing, so this reads along.

@@ -5,7 +5,7 @@ pub(crate) mod spirv;
 mod vulkan;
 
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
-pub(super) use vulkan::probe;
+pub(super) use vulkan::{probe_adapter, probe_device};
 
 use super::MatrixUnits;
 
@@ -19,6 +19,11 @@ pub(super) struct Hardware {
 }
 
 #[cfg(not(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd")))]
-pub(super) fn probe(_: &wgpu::Adapter) -> Hardware {
+pub(super) fn probe_adapter(_: &wgpu::Adapter) -> Hardware {
+    Hardware::default()
+}
+
+#[cfg(not(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd")))]
+pub(super) fn probe_device(_: &wgpu::Device) -> Hardware {
     Hardware::default()
 }

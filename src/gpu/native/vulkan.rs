@@ -1,21 +1,40 @@
 //! Asks Vulkan for what wgpu enables but does not report.
 
+use std::ffi::CStr;
+
 use ash::{amd, khr, nv, vk};
+use wgpu::hal::{api::Vulkan, vulkan::InstanceShared};
 
 use super::{Hardware, MatrixUnits};
 
-pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Hardware {
+pub(in crate::gpu) fn probe_adapter(adapter: &wgpu::Adapter) -> Hardware {
     // SAFETY: the handle is only queried, never destroyed, and the guard ends with this function.
-    let Some(hal) = (unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }) else {
-        return Hardware::default();
+    let Some(hal) = (unsafe { adapter.as_hal::<Vulkan>() }) else { return Hardware::default() };
+    probe(hal.shared_instance(), hal.raw_physical_device(), &adapter.get_info())
+}
+
+pub(in crate::gpu) fn probe_device(device: &wgpu::Device) -> Hardware {
+    let info = device.adapter_info();
+    // SAFETY: as for an adapter.
+    let Some(hal) = (unsafe { device.as_hal::<Vulkan>() }) else { return Hardware::default() };
+    probe(hal.shared_instance(), hal.raw_physical_device(), &info)
+}
+
+fn probe(shared: &InstanceShared, physical: vk::PhysicalDevice, info: &wgpu::AdapterInfo) -> Hardware {
+    // SAFETY: both callers take `physical` and the instance from one wgpu object, which keeps them alive.
+    let (basics, extensions) = unsafe {
+        let instance = shared.raw_instance();
+        (
+            instance.get_physical_device_properties(physical),
+            instance.enumerate_device_extension_properties(physical),
+        )
     };
-    let (shared, physical) = (hal.shared_instance(), hal.raw_physical_device());
-    let capabilities = hal.physical_device_capabilities();
-    let version = capabilities.properties().api_version.min(shared.instance_api_version());
+    let extensions = extensions.unwrap_or_default();
+    let offers =
+        |name: &CStr| extensions.iter().any(|known| known.extension_name_as_c_str().ok() == Some(name));
+    let version = basics.api_version.min(shared.instance_api_version());
     let vulkan_1_3 = version >= vk::API_VERSION_1_3;
-    if version < vk::API_VERSION_1_2
-        || !(vulkan_1_3 || capabilities.supports_extension(khr::shader_integer_dot_product::NAME))
-    {
+    if version < vk::API_VERSION_1_2 || !(vulkan_1_3 || offers(khr::shader_integer_dot_product::NAME)) {
         return Hardware::default();
     }
 
@@ -26,9 +45,7 @@ pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Hardware {
     unsafe { shared.raw_instance().get_physical_device_features2(physical, &mut features) };
 
     // The matrix kernel is SPIR-V 1.6, which guarantees it full subgroups.
-    let has_matrices = vulkan_1_3
-        && small.shader_int8 == vk::TRUE
-        && capabilities.supports_extension(khr::cooperative_matrix::NAME);
+    let has_matrices = vulkan_1_3 && small.shader_int8 == vk::TRUE && offers(khr::cooperative_matrix::NAME);
     let extension = khr::cooperative_matrix::Instance::new(shared.entry(), shared.raw_instance());
     let shapes = if has_matrices {
         // SAFETY: the device offers the extension, and `physical` belongs to this instance.
@@ -39,16 +56,15 @@ pub(in crate::gpu) fn probe(adapter: &wgpu::Adapter) -> Hardware {
     let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
     let mut radeon = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
     let mut properties = vk::PhysicalDeviceProperties2::default();
-    if capabilities.supports_extension(nv::shader_sm_builtins::NAME) {
+    if offers(nv::shader_sm_builtins::NAME) {
         properties = properties.push_next(&mut nvidia);
     }
-    if capabilities.supports_extension(amd::shader_core_properties2::NAME) {
+    if offers(amd::shader_core_properties2::NAME) {
         properties = properties.push_next(&mut radeon);
     }
     // SAFETY: as above; the chain holds only structures of extensions that the device offers.
     unsafe { shared.raw_instance().get_physical_device_properties2(physical, &mut properties) };
 
-    let info = adapter.get_info();
     let largest = |element: vk::ComponentTypeKHR, sum: vk::ComponentTypeKHR, bytes: u32| {
         let units = shapes.iter().filter(|shape| is_usable(shape, element, sum)).map(|shape| MatrixUnits {
             m: shape.m_size,

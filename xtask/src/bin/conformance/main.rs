@@ -2,9 +2,10 @@
 //!
 //! A case holds `case.json`, `input_N.npy` for each input, and `output_N.npy` for the outputs that it checks.
 
-#[path = "../../../src/bin/tensor8/npy.rs"]
+#[path = "../../../../src/bin/tensor8/npy.rs"]
 #[expect(dead_code, reason = "no array is written here")]
 mod npy;
+mod through_ort;
 
 use std::{
     collections::BTreeMap,
@@ -17,7 +18,7 @@ use clap::Parser;
 use npy::Array;
 use tensor8::{Device, Specialization, Tensor, internals, onnx::Model};
 
-const KNOWN_FAILURES: &str = include_str!("../../onnx/known_failures.txt");
+const KNOWN_FAILURES: &str = include_str!("../../../onnx/known_failures.txt");
 
 #[derive(Parser)]
 struct Args {
@@ -29,6 +30,9 @@ struct Args {
     /// If not 0, let a model's pipelines settle, and then expect the same bits from this many runs
     #[arg(long, default_value_t = 0)]
     repeats: usize,
+    /// Run each model as a program would that knows only the `ort` crate
+    #[arg(long)]
+    through_ort: bool,
 }
 
 #[derive(serde::Deserialize)]
@@ -72,6 +76,8 @@ fn main() -> Result<()> {
         .open()?;
     eprintln!("{device:?}");
 
+    let mut sessions = args.through_ort.then(|| through_ort::Sessions::new(&device)).transpose()?;
+
     let (mut surprises, mut total) = (0, 0);
     for folder in &args.folders {
         let mut cases = fs::read_dir(folder)?
@@ -81,7 +87,10 @@ fn main() -> Result<()> {
         cases.sort();
         let mut passed = 0;
         for name in &cases {
-            let outcome = run(&device, &folder.join(name), args.repeats);
+            let outcome = match &mut sessions {
+                Some(sessions) => run_through_ort(sessions, &folder.join(name)),
+                None => run(&device, &folder.join(name), args.repeats),
+            };
             passed += usize::from(outcome.is_ok());
             surprises += usize::from(outcome.is_ok() == known.contains_key(name.as_str()));
             match (outcome, known.get(name.as_str())) {
@@ -99,16 +108,27 @@ fn main() -> Result<()> {
     Ok(())
 }
 
+/// `side` is `input` or `output`.
+fn arrays(folder: &Path, side: &str) -> Result<Vec<Array>> {
+    let files =
+        (0..).map(|index| folder.join(format!("{side}_{index}.npy"))).take_while(|file| file.exists());
+    files.map(|file| Array::read(&file)).collect()
+}
+
+fn run_through_ort(sessions: &mut through_ort::Sessions, folder: &Path) -> Result<String> {
+    let case: Case = serde_json::from_slice(&fs::read(folder.join("case.json"))?)?;
+    let found = sessions.run(&folder.join(&case.model), &arrays(folder, "input")?)?;
+    Ok(case.check.apply(&found, &Array::read(&folder.join("output_0.npy"))?)? + " through ort")
+}
+
 fn run(device: &Device, folder: &Path, repeats: usize) -> Result<String> {
     let case: Case = serde_json::from_slice(&fs::read(folder.join("case.json"))?)?;
     let model = Model::load(device, folder.join(&case.model))?;
-    let upload = |index: usize| Array::read(&folder.join(format!("input_{index}.npy")))?.upload(device);
-    let tensors = (0..model.inputs().len()).map(upload).collect::<Result<Vec<_>>>()?;
+    let tensors =
+        arrays(folder, "input")?.iter().map(|array| array.upload(device)).collect::<Result<Vec<_>>>()?;
     let inputs: Vec<(&str, &Tensor)> =
         model.inputs().iter().map(|port| port.name.as_str()).zip(&tensors).collect();
-    let files =
-        (0..).map(|index| folder.join(format!("output_{index}.npy"))).take_while(|file| file.exists());
-    let expected = files.map(|file| Array::read(&file)).collect::<Result<Vec<_>>>()?;
+    let expected = arrays(folder, "output")?;
     ensure!((1..=model.outputs().len()).contains(&expected.len()), "the case has {} outputs", expected.len());
 
     let run = || -> Result<Vec<Array>> {

@@ -1,0 +1,131 @@
+//! What to ask of an adapter, and what a device that is open can then do.
+
+use wgpu::{Backend, DeviceType, Features, Limits};
+
+use super::{Caps, Options, Path, native};
+use crate::error::{Result, bail};
+
+const MATRIX_FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SUBGROUP);
+
+/// The best that an adapter or a device can run.
+pub(super) struct Tier {
+    pub path: Path,
+    pub hardware: native::Hardware,
+}
+
+impl Tier {
+    pub fn of_adapter(adapter: &wgpu::Adapter, cap: Path) -> Self {
+        Self::new(adapter.get_info().backend, adapter.features(), native::probe_adapter(adapter), cap)
+    }
+
+    fn new(backend: Backend, features: Features, mut hardware: native::Hardware, cap: Path) -> Self {
+        let best = if backend == Backend::Gl || !features.contains(Features::IMMEDIATES) {
+            Path::Portable
+        } else if hardware.packed_dot && features.contains(Features::PASSTHROUGH_SHADERS) {
+            Path::Native
+        } else {
+            Path::Wgsl
+        };
+        let path = best.min(cap);
+        let matrix = hardware.matrix.filter(|_| path == Path::Native && features.contains(MATRIX_FEATURES));
+        hardware.half_matrix.take_if(|_| matrix.is_none() || !features.contains(Features::SHADER_F16));
+        Self { path, hardware: native::Hardware { matrix, ..hardware } }
+    }
+}
+
+/// Adds to `descriptor` what the adapter's best path under `cap` uses. Nothing in it is lowered.
+pub(crate) fn request<'a>(
+    adapter: &wgpu::Adapter,
+    cap: Path,
+    mut descriptor: wgpu::DeviceDescriptor<'a>,
+) -> wgpu::DeviceDescriptor<'a> {
+    let (Tier { path, hardware }, offered) = (Tier::of_adapter(adapter, cap), adapter.features());
+    // Asking for these two changes no kernel.
+    let mut features = offered & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
+    features.set(Features::IMMEDIATES, path >= Path::Wgsl);
+    features.set(Features::PASSTHROUGH_SHADERS, path == Path::Native);
+    features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, hardware.matrix.is_some());
+    features.set(Features::SUBGROUP, path >= Path::Wgsl && offered.contains(Features::SUBGROUP));
+    features.set(Features::SHADER_F16, hardware.half_matrix.is_some());
+    descriptor.required_features |= features;
+    if hardware.matrix.is_some() {
+        // SAFETY: the one experimental feature only switches on the Vulkan extension for our own SPIR-V;
+        // none of wgpu's experimental API is called.
+        descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+    }
+    descriptor.required_limits =
+        descriptor.required_limits.or_better_values_from(&limits(&adapter.limits(), path));
+    descriptor
+}
+
+/// The portable path asks for WebGPU's defaults, so that wgpu holds it to them. Only buffers may be larger.
+fn limits(offered: &Limits, path: Path) -> Limits {
+    let portable = Limits {
+        max_buffer_size: offered.max_buffer_size,
+        max_storage_buffer_binding_size: offered.max_storage_buffer_binding_size,
+        ..Limits::defaults().or_worse_values_from(offered)
+    };
+    if path == Path::Portable {
+        return portable;
+    }
+    Limits {
+        max_immediate_size: offered.max_immediate_size,
+        max_compute_invocations_per_workgroup: offered.max_compute_invocations_per_workgroup,
+        max_compute_workgroup_size_x: offered.max_compute_workgroup_size_x,
+        max_compute_workgroup_storage_size: offered.max_compute_workgroup_storage_size,
+        max_compute_workgroups_per_dimension: offered.max_compute_workgroups_per_dimension,
+        ..portable
+    }
+}
+
+/// Whoever opened the device, only what it was opened with counts.
+pub(super) fn caps(device: &wgpu::Device, options: &Options) -> Result<Caps> {
+    let (info, features, limits) = (device.adapter_info(), device.features(), device.limits());
+    check_limits(&info.name, &limits)?;
+    let Tier { path, hardware } =
+        Tier::new(info.backend, features, native::probe_device(device), options.path_cap()?);
+    let push_constant_bytes = if path == Path::Portable { 0 } else { limits.max_immediate_size };
+    Ok(Caps {
+        path,
+        matrix: hardware.matrix,
+        half_matrix: hardware.half_matrix,
+        subgroups: path >= Path::Wgsl && features.contains(Features::SUBGROUP),
+        software: info.device_type == DeviceType::Cpu,
+        multiprocessors: hardware.multiprocessors.unwrap_or(match info.device_type {
+            DeviceType::DiscreteGpu => 48,
+            DeviceType::Cpu => 4,
+            _ => 12,
+        }),
+        push_constant_bytes: push_constant_bytes.min(options.push_constant_bytes.unwrap_or(u32::MAX)),
+        workgroup_threads: limits
+            .max_compute_invocations_per_workgroup
+            .min(limits.max_compute_workgroup_size_x),
+        workgroup_bytes: limits.max_compute_workgroup_storage_size,
+        workgroups_per_axis: limits.max_compute_workgroups_per_dimension,
+        // Byte offsets within a binding stay clear of the sign bit.
+        binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) & !255,
+    })
+}
+
+/// The kernels take WebGPU's defaults for granted.
+fn check_limits(adapter: &str, limits: &Limits) -> Result<()> {
+    macro_rules! too_low {
+        ($($limit:ident),+) => {
+            [$((stringify!($limit), limits.$limit, Limits::defaults().$limit)),+]
+                .into_iter()
+                .filter(|(_, has, needs)| has < needs)
+                .map(|(name, has, needs)| format!("{name} is {has}, and must be {needs}"))
+        };
+    }
+    let problems = Vec::from_iter(too_low!(
+        max_storage_buffers_per_shader_stage,
+        max_compute_invocations_per_workgroup,
+        max_compute_workgroup_size_x,
+        max_compute_workgroup_storage_size,
+        max_compute_workgroups_per_dimension
+    ));
+    if !problems.is_empty() {
+        bail!(Limit, "the device on {adapter} is under WebGPU's default limits: {}", problems.join("; "));
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! Reading a tensor's values: blocking, polled or awaited.
+
+use std::{
+    fmt,
+    marker::PhantomData,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use super::{Tensor, device::Device};
+use crate::{
+    dtype::Element,
+    error::{Result, during, ensure},
+    gpu::{Download, Mode, Stream},
+    kernel::{array::Array, transfer::readable},
+};
+
+impl Tensor {
+    /// Waits for the values and returns them row-major. A quantized tensor gives its integers.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let x = Tensor::from_slice(&device, &[1, 2, 3, 4], [2, 2])?;
+    /// assert_eq!(x.transpose(0, 1)?.to_vec::<i32>()?, [1, 3, 2, 4]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `T` is not the tensor's type, or if the tensor stands for a value in a trace.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        during("to_vec", || self.read()?.wait())
+    }
+
+    /// Starts to read what [`to_vec`](Self::to_vec) would return, with its errors, and does not wait.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let y = Tensor::from_slice(&device, &[1, 2, 3], [3])?.mul(2)?;
+    ///
+    /// // Under any executor:
+    /// assert_eq!(pollster::block_on(y.read::<i32>()?)?, [2, 4, 6]);
+    ///
+    /// // Or once a frame:
+    /// let readback = y.read::<i32>()?;
+    /// while !readback.is_ready() { /* draw */ }
+    /// assert_eq!(readback.wait()?, [2, 4, 6]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
+    pub fn read<T: Element>(&self) -> Result<Readback<T>> {
+        during("read", || {
+            let (held, wanted) = (self.dtype(), T::DTYPE);
+            ensure!(
+                held == wanted,
+                "the tensor holds {held}, not {wanted}; `cast` or `dequantize` converts it"
+            );
+            let (array, download) = self.download()?;
+            Ok(Readback { array, download, element: PhantomData, device: self.device.clone() })
+        })
+    }
+
+    /// Waits for the values, row-major and little-endian.
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+        let (array, download) = self.download()?;
+        array.collect(&self.device.gpu, &download)
+    }
+
+    fn download(&self) -> Result<(Array, Download)> {
+        let array = readable(&Stream::new(&self.device.gpu, Mode::Now), &self.array)?;
+        let download = self.device.gpu.start_read(&array.buffer)?;
+        Ok((array, download))
+    }
+}
+
+/// A tensor's values on their way to the host, from [`Tensor::read`]. Dropping it cancels nothing else.
+///
+/// It is a [`Future`] that needs no particular executor: while one is awaited, a thread of this crate polls
+/// the device.
+#[must_use]
+pub struct Readback<T> {
+    array: Array,
+    download: Download,
+    element: PhantomData<fn() -> T>,
+    /// Last, so that it outlives the download's buffer.
+    device: Device,
+}
+
+impl<T: Element> Readback<T> {
+    /// Whether [`wait`](Self::wait) would return at once, with the values or with an error. Never blocks.
+    pub fn is_ready(&self) -> bool {
+        self.device.gpu.has_arrived(&self.download)
+    }
+
+    /// Blocks until the values are here.
+    ///
+    /// # Errors
+    /// If the device is lost.
+    pub fn wait(self) -> Result<Vec<T>> {
+        self.values()
+    }
+
+    fn values(&self) -> Result<Vec<T>> {
+        during("read", || self.array.collect(&self.device.gpu, &self.download).map(T::from_stored))
+    }
+}
+
+impl<T: Element> Future for Readback<T> {
+    type Output = Result<Vec<T>>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.is_ready() {
+            return Poll::Ready(self.values());
+        }
+        self.device.gpu.wake_on_arrival(&self.download, context.waker());
+        Poll::Pending
+    }
+}
+
+impl<T> Drop for Readback<T> {
+    fn drop(&mut self) {
+        self.device.gpu.forget(&self.download);
+    }
+}
+
+impl<T> fmt::Debug for Readback<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Readback({} {:?})", self.array.dtype, self.array.shape)
+    }
+}
