@@ -42,7 +42,8 @@ impl Analyser {
             // A class activation map: the last layer's weights for the best class, applied at each place.
             let weights = model.get("fc.weight")?.gather(0, &logits.argmax(1)?)?;
             let evidence = features.mul(&weights.reshape([1, weights.shape()[1], 1, 1])?)?.sum(1)?;
-            let smooth = evidence.resize([1, INPUT, INPUT], &Resize::new(Interpolation::Cubic(-0.5)))?.relu()?;
+            let smooth =
+                evidence.resize([1, INPUT, INPUT], &Resize::new(Interpolation::Cubic(-0.5)))?.relu()?;
             Ok([logits.softmax(-1)?, colours(&smooth.div(&smooth.max(..)?.maximum(1e-6)?)?)?])
         })?;
         let analyser = Self { device: device.clone(), program };
@@ -53,13 +54,15 @@ impl Analyser {
 
     pub fn analyse(&self, pixels: &RgbaImage) -> Result<Analysis> {
         let (host, queue) = wgpu30::handles(&self.device)?;
-        let photo = host.create_texture_with_data(&queue, &describe(pixels.dimensions()), Default::default(), pixels);
+        let photo =
+            host.create_texture_with_data(&queue, &describe(pixels.dimensions()), Default::default(), pixels);
         let heat = host.create_texture(&describe((SIDE, SIDE)));
 
         let (start, height, width) = (Instant::now(), pixels.height() as usize, pixels.width() as usize);
         let side = height.min(width);
         let square = TextureOptions::new().region([(height - side) / 2, (width - side) / 2], [side; 2]);
-        let x = wgpu30::from_texture(&self.device, &photo, &square.size([INPUT; 2]).normalize(MEAN, DEVIATION))?;
+        let x =
+            wgpu30::from_texture(&self.device, &photo, &square.size([INPUT; 2]).normalize(MEAN, DEVIATION))?;
         let [probabilities, colours] = self.program.run([&x])?;
         wgpu30::to_texture(&colours, &heat, &TextureOptions::new())?;
 

@@ -46,7 +46,16 @@ impl App {
         let (device, egui) = (wgpu30::share(&render.device, &render.queue)?, context.egui_ctx.clone());
         let worker = Worker::start(device.clone(), weights, move || egui.request_repaint());
         photo.into_iter().try_for_each(|photo| worker.photos.send(photo))?;
-        Ok(Self { render, device, worker, busy: None, error: None, shown: None, heat_opacity: 1.0, screenshot })
+        Ok(Self {
+            render,
+            device,
+            worker,
+            busy: None,
+            error: None,
+            shown: None,
+            heat_opacity: 1.0,
+            screenshot,
+        })
     }
 
     fn receive(&mut self, report: Report) {
@@ -115,8 +124,10 @@ impl App {
             ui.centered_and_justified(|ui| ui.heading("Drop a photo here"));
             return;
         };
-        let (room, size) = (ui.max_rect(), Vec2::new(analysis.photo.width() as f32, analysis.photo.height() as f32));
-        let (size, whole) = (size * (room.size() / size).min_elem(), Rect::from_min_max(pos2(0.0, 0.0), pos2(1.0, 1.0)));
+        let (room, size) =
+            (ui.max_rect(), Vec2::new(analysis.photo.width() as f32, analysis.photo.height() as f32));
+        let (size, whole) =
+            (size * (room.size() / size).min_elem(), Rect::from_min_max(pos2(0.0, 0.0), pos2(1.0, 1.0)));
         ui.painter().image(*photo, Rect::from_center_size(room.center(), size), whole, Color32::WHITE);
         let square = Rect::from_center_size(room.center(), Vec2::splat(size.min_elem()));
         ui.painter().image(*heat, square, whole, Color32::WHITE.gamma_multiply(self.heat_opacity));
@@ -127,11 +138,15 @@ impl App {
         if let Some(error) = self.screenshot.as_ref().and(self.error.as_ref()) {
             quit_with(error);
         }
-        let Some((path, (analysis, _))) = self.screenshot.take_if(|_| self.shown.is_some()).zip(self.shown.as_ref())
+        let Some((path, (analysis, _))) =
+            self.screenshot.take_if(|_| self.shown.is_some()).zip(self.shown.as_ref())
         else {
             return;
         };
-        analysis.top.iter().for_each(|(label, probability)| println!("{:>5.1}%  {label}", 100.0 * probability));
+        analysis
+            .top
+            .iter()
+            .for_each(|(label, probability)| println!("{:>5.1}%  {label}", 100.0 * probability));
         let window = context.clone();
         context.request_screenshot(move |picture| {
             save(&picture, &path).unwrap_or_else(|error| quit_with(&format!("{error:#}")));
@@ -141,7 +156,7 @@ impl App {
 }
 
 fn save(picture: &egui::ColorImage, path: &Path) -> Result<()> {
-    let [width, height] = picture.size.map(|size| size as u32);
+    let [width, height] = picture.resolution().map(|size| size as u32);
     image::save_buffer(path, picture.as_raw(), width, height, image::ColorType::Rgba8)
         .with_context(|| format!("cannot write {}", path.display()))
 }
@@ -156,7 +171,9 @@ impl eframe::App for App {
         while let Ok(report) = self.worker.reports.try_recv() {
             self.receive(report);
         }
-        if let Some(path) = ui.input(|input| input.raw.dropped_files.last().map(|file| file.path().to_owned())) {
+        if let Some(path) =
+            ui.input(|input| input.raw.dropped_files.last().map(|file| file.path().to_owned()))
+        {
             _ = self.worker.photos.send(path);
         }
         egui::Panel::right("labels").exact_size(290.0).resizable(false).show(ui, |ui| self.side_panel(ui));

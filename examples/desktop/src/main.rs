@@ -9,6 +9,7 @@ mod app;
 #[path = "../../common/download.rs"]
 mod download;
 #[path = "../../classify/photo.rs"]
+#[expect(dead_code, reason = "the samples go unnamed here")]
 mod photo;
 #[path = "../../classify/prepare.rs"]
 #[expect(dead_code, reason = "the float model is not offered here")]
@@ -44,7 +45,8 @@ fn main() -> Result<()> {
     let mut options = eframe::NativeOptions { viewport, ..Default::default() };
     if let WgpuSetup::CreateNew(setup) = &mut options.wgpu_options.wgpu_setup {
         let for_egui = Arc::clone(&setup.device_descriptor);
-        setup.device_descriptor = Arc::new(move |adapter| wgpu30::device_descriptor(adapter, for_egui(adapter)));
+        setup.device_descriptor =
+            Arc::new(move |adapter| wgpu30::device_descriptor(adapter, for_egui(adapter)));
     }
     let create: eframe::AppCreator<'_> =
         Box::new(|context| Ok(Box::new(app::App::new(context, args.photo, args.weights, args.screenshot)?)));

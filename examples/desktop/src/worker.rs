@@ -62,7 +62,12 @@ impl Worker {
     }
 }
 
-fn load(device: &Device, weights: Option<&Path>, bar: &ProgressBar, report: &impl Fn(Report)) -> Result<Analyser> {
+fn load(
+    device: &Device,
+    weights: Option<&Path>,
+    bar: &ProgressBar,
+    report: &impl Fn(Report),
+) -> Result<Analyser> {
     report(Report::Busy("Fetching the model"));
     bar.reset();
     let is_whole = |file: &Path| Safetensors::open(file).is_ok();
@@ -76,7 +81,10 @@ fn load(device: &Device, weights: Option<&Path>, bar: &ProgressBar, report: &imp
     prepare::int8(&Device::new()?, &weights, None)?.save(&file)?;
 
     report(Report::Busy("Compiling"));
-    Analyser::new(device, &ResNet::from_saved(device, &Safetensors::open(&file)?)?.context("the model is not int8")?)
+    Analyser::new(
+        device,
+        &ResNet::from_saved(device, &Safetensors::open(&file)?)?.context("the model is not int8")?,
+    )
 }
 
 fn decode(path: &Path) -> Result<RgbaImage> {
