@@ -41,7 +41,15 @@ pub enum ErrorKind {
 impl Error {
     /// The public method that the failure surfaces in names the operation, through [`during`].
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, operation: "tensor8", message: message.to_string() }
+        // A message may quote a file, which must not steer the terminal that shows it.
+        let mut plain = String::new();
+        for character in message.to_string().chars() {
+            match character {
+                '\n' | '"' | '\'' | '\\' => plain.push(character),
+                _ => plain.extend(character.escape_debug()),
+            }
+        }
+        Self { kind, operation: "tensor8", message: plain }
     }
 
     /// The class of the failure.
@@ -50,7 +58,6 @@ impl Error {
     }
 
     /// The text without the operation.
-    #[cfg(feature = "onnx")]
     pub(crate) fn message(&self) -> &str {
         &self.message
     }

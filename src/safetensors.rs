@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt, path::Path};
 
 use safetensors::{
     Dtype, SafeTensors,
-    tensor::{Metadata, TensorView},
+    tensor::{Metadata, TensorInfo, TensorView},
 };
 
 use crate::{
@@ -83,7 +83,8 @@ impl Safetensors {
                 bail!(Format, "{origin} is a web page, not safetensors")
             }
             Err(error) => {
-                bail!(Format, "{origin} ({} bytes) is not a whole safetensors file: {error}", bytes.len())
+                let problem = faulty_tensor(&bytes).unwrap_or_else(|| error.to_string());
+                bail!(Format, "{origin} ({} bytes) is not a whole safetensors file: {problem}", bytes.len())
             }
         };
         let file = Self { bytes, data_start: size_of::<u64>() + header_bytes, header, origin };
@@ -117,7 +118,12 @@ impl Safetensors {
     /// If the name is missing, if the type is none of those or of [`DType`], or if an `i64` does not fit.
     pub fn tensor(&self, device: &Device, name: &str) -> Result<Tensor> {
         during("Safetensors::tensor", || {
-            let plain = self.plain_tensor(device, name)?;
+            let plain = self.plain_tensor(device, name).map_err(|error| match error.kind() {
+                ErrorKind::Format => error,
+                kind => {
+                    Error::new(kind, format_args!("tensor {name:?} in {}: {}", self.origin, error.message()))
+                }
+            })?;
             let [axis, block, scales, zero_points] = quant_names(name);
             let axis = match self.metadata(&axis) {
                 None => return Ok(plain),
@@ -217,6 +223,29 @@ impl Safetensors {
             write_atomically(path, &contents.serialize()?).map_err(|error| io_error("write", path, &error))
         })
     }
+}
+
+/// The first tensor of a refused file that is at odds with itself or with the file's length, and how.
+fn faulty_tensor(bytes: &[u8]) -> Option<String> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (header, data) = rest.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;
+    let entries: HashMap<String, serde_json::Value> = serde_json::from_slice(header).ok()?;
+    let fault = |(name, entry): (String, serde_json::Value)| {
+        let TensorInfo { dtype, shape, data_offsets: (start, end) } = match serde_json::from_value(entry) {
+            Ok(info) => info,
+            Err(error) => {
+                return (name != "__metadata__").then(|| (0, format!("tensor {name:?} has {error}")));
+            }
+        };
+        let bits = shape.iter().try_fold(dtype.bitsize(), |bits, &size| bits.checked_mul(size));
+        let problem = if bits.is_none_or(|bits| end.checked_sub(start) != Some(bits / 8)) {
+            format!("is {dtype} {shape:?}, but lies in bytes {start}..{end}")
+        } else {
+            (end > data.len()).then(|| format!("ends at byte {end} of the data, which has {}", data.len()))?
+        };
+        Some((start, format!("tensor {name:?} {problem}")))
+    };
+    entries.into_iter().filter_map(fault).min().map(|(_, problem)| problem)
 }
 
 impl fmt::Debug for Safetensors {

@@ -11,15 +11,11 @@ use crate::support::{
     Host, HostQuant, assert_close, assert_error, assert_same, device, on_both_wgsl_paths, seeds, tensor,
 };
 
-/// The documented fixed-point sum, which must also be the real sum, rounded.
 fn fixed_point_sum(a: &Host, b: &Host, output: &HostQuant, low: f32) -> Vec<f64> {
     let (scale, zero_point) = output.at(&[]);
-    let ratios = [a, b].map(|x| f64::from(x.quant_or_identity().scales[0] / scale));
-    let unit = 2f64.powi(ratios[0].max(ratios[1]).log2().floor() as i32 - 21);
-    let weights = ratios.map(|ratio| (ratio / unit).round_ties_even());
+    let ratios = [a, b].map(|x| x.quant_or_identity().scales[0] / scale);
     let sum = |(a, b): (f64, f64)| {
-        let steps = (f64::from((a * weights[0] + b * weights[1]) as f32) * unit).round_ties_even();
-        assert!((steps - (a * ratios[0] + b * ratios[1])).abs() <= 0.5 + 512.0 * unit);
+        let steps = crate::reference::add::fixed_point(a, b, ratios);
         output.saturate(steps.max(f64::from(low / scale).round_ties_even()), zero_point)
     };
     a.centered().into_iter().zip(b.centered()).map(sum).collect()

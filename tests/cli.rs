@@ -59,6 +59,9 @@ fn workplace() -> tempfile::TempDir {
         ("tall.npy", npy("<f4", "False", "(3, 2)", &columns)),
         ("double.npy", npy("<f8", "False", "(1, 3)", &columns)),
         ("short.npy", npy("<f4", "False", "(99999999999, 3)", &columns)),
+        ("vast.npy", npy("<f4", "False", "(99999999999, 99999999999)", &columns)),
+        ("nested.npy", npy("<f4", "False", &"(".repeat(60), &columns)),
+        ("cut.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff".to_vec()),
         ("n.npy", npy("<i8", "False", "()", &(-7i64).to_le_bytes())),
     ];
     files.into_iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
@@ -95,7 +98,17 @@ fn run_reads_arrays_as_numpy_saves_them() {
 #[test]
 fn failures_name_what_was_expected() {
     let folder = workplace();
-    for file in ["tall.npy", "double.npy", "n.npy", "short.npy", "model.onnx", "absent.npy"] {
+    for file in [
+        "tall.npy",
+        "double.npy",
+        "n.npy",
+        "short.npy",
+        "vast.npy",
+        "nested.npy",
+        "cut.npy",
+        "model.onnx",
+        "absent.npy",
+    ] {
         assert_says(
             folder.path(),
             &format!("run model.onnx -i n=n.npy x={file} -o out"),

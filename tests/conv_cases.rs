@@ -2,7 +2,7 @@
 
 use tensor8::{
     Conv2d, ConvAlgorithm, DType, Device, Element, Quant, Tensor,
-    internals::{self, ConvPlan},
+    internals::{ConvPlan, Trial as _},
 };
 
 use crate::support::{Host, full, on_every_path, open_all, tensor};
@@ -200,7 +200,7 @@ fn columns_larger_than_a_binding() {
 #[test]
 fn parameters_beyond_the_push_constant_limit() {
     for limit in [0, 16] {
-        for device in open_all(|builder| internals::limit_push_constants(builder, limit)) {
+        for device in open_all(|builder| builder.limit_push_constants(limit)) {
             check_padding_is_the_zero_point(&device);
             check_weight_zero_points(&device);
         }

@@ -10,8 +10,13 @@ mod conv_cases;
 mod conv_errors;
 #[cfg(all(feature = "image", feature = "ndarray"))]
 mod conversions;
+mod differential;
 mod elementwise;
+#[cfg(feature = "onnx")]
+mod endurance;
+mod faults;
 mod host;
+mod large;
 mod matmul;
 mod normalize;
 #[cfg(feature = "onnx")]

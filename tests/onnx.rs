@@ -74,8 +74,37 @@ fn broken_files_are_refused() {
     refused(graph.clone().constant("y", FLOAT, &[1 << 30], &[1.0f32]).file(17), &["tensor \"y\"", "4 bytes"]);
     refused(b"<!DOCTYPE html>".to_vec(), &["web page"]);
     refused(b"version https://git-lfs.github.com/spec/v1".to_vec(), &["Git LFS"]);
-    let whole = graph.nodes(&["y = Relu x"]).file(17);
+    refused(graph.clone().scalar("y", 1.0).scalar("y", 2.0).file(17), &["tensor \"y\" is defined twice"]);
+    let whole = graph.nodes(&["y = Relu x"]).constant("w", FLOAT, &[50], &[0.0f32; 50]).file(17);
     (0..whole.len()).for_each(|length| refused(whole[..length].to_vec(), &["the data"]));
+    refused(whole[..whole.len() - 100].to_vec(), &["ends within tensor \"w\""]);
+    refused(whole[..whole.len() - 212].to_vec(), &["ends after node \"y\""]);
+}
+
+#[test]
+fn graphs_past_the_limits_are_refused() {
+    let load = |graph: Graph| Model::from_bytes(device(), graph.file(17));
+    let crowded = (0..=1 << 18).fold(Graph::default(), |graph, _| graph.node(" = ", &[]));
+    assert_error(load(crowded), "Model::from_bytes", &["limit of 262144 nodes"]);
+    let adorned = x_to_y(FLOAT, &[]).node("y = Relu x", &vec![int("a", 0); 65]);
+    assert_error(load(adorned), "Model::from_bytes", &["node \"y\"", "limit of 64 attributes"]);
+}
+
+#[test]
+fn names_from_a_model_stay_text() {
+    let (name, folder) = ("\u{1b}[2J\"}\u{202e}", tempfile::tempdir().unwrap());
+    let is_plain = |text: String| text.contains("[2J") && !text.contains(['\u{1b}', '\u{202e}']);
+    let graph = Graph::default().input("x", FLOAT, &[name]).output(name, FLOAT);
+    let model =
+        Model::from_bytes(device(), graph.clone().nodes(&[&format!("{name} = Relu x")]).file(17)).unwrap();
+    let profile = model.profile([("x", &tensor(device(), &[1.0f32], [1]))]).unwrap();
+    assert!(is_plain(profile.to_string()) && is_plain(model.inputs()[0].to_string()));
+    let trace: serde_json::Value = serde_json::from_str(&profile.to_chrome_trace()).unwrap();
+    assert_eq!(trace["traceEvents"][0]["name"], format!("{name}: relu"));
+
+    let file = folder.path().join("model.onnx");
+    std::fs::write(&file, graph.external(name, &[1], &[("location", name)]).file(17)).unwrap();
+    assert!(is_plain(Model::load(device(), file).unwrap_err().to_string()));
 }
 
 #[test]
@@ -99,7 +128,7 @@ fn external_data_stays_within_the_folder() {
     #[cfg(unix)]
     std::os::unix::fs::symlink(&secret, folder.join("link")).unwrap();
     for location in ["../secret", secret.to_str().unwrap()].into_iter().chain(cfg!(unix).then_some("link")) {
-        assert_error(load(location, "0"), "Model::load", &["within the model's folder"]);
+        assert_error(load(location, "0"), "Model::load", &[location, "within the model's folder"]);
     }
 }
 

@@ -1,6 +1,9 @@
 //! Tracing and running programs.
 
-use tensor8::{Conv2d, DType, Linear, Path, Program, Quant, Spec, Specialization, Tensor, internals};
+use tensor8::{
+    Conv2d, DType, Linear, Path, Program, Quant, Spec, Specialization, Tensor,
+    internals::{self, Trial as _},
+};
 
 use crate::support::{Host, assert_error, builder, device, on_both_wgsl_paths, open_all, tensor};
 
@@ -11,9 +14,7 @@ fn row_sums(x: &Tensor) -> Program {
 
 #[test]
 fn held_outputs_are_never_overwritten() {
-    for device in
-        open_all(|builder| internals::limit_push_constants(builder.specialization(Specialization::Never), 16))
-    {
+    for device in open_all(|builder| builder.specialization(Specialization::Never).limit_push_constants(16)) {
         let input = |value: i32| tensor(&device, &[value; 6], [2, 3]);
         let program = row_sums(&input(0));
         let outputs: Vec<Tensor> = (0..150).map(|value| program.run([&input(value)]).unwrap()).collect();
@@ -150,6 +151,14 @@ fn the_profile_has_a_row_for_each_dispatch() {
         (&trace["traceEvents"][0]["name"], &trace["traceEvents"][1]["ph"]),
         (&(*product.operation).into(), &"X".into())
     );
+}
+
+#[test]
+fn a_trace_has_a_limit() {
+    let x = tensor(device(), &[1.0f32], [1]);
+    let endless =
+        Program::trace([x.spec()], |[x]| (0..).try_fold(x, |x, turn: usize| x.reshape(&[1, 1][turn % 2..])));
+    assert_error(endless, "reshape", &["limit of 262144 operations"]);
 }
 
 #[test]

@@ -126,9 +126,9 @@ fn bad_uploads_and_reads() {
     assert_error(upload(&[5]).unwrap().to_vec::<i8>(), "to_vec", &["f32", "not i8"]);
 
     let byte = tensor(device(), &[1i8], [1; 4]);
-    let huge = byte.conv2d(&byte, &Conv2d::new().padding(10_000));
+    let huge = byte.conv2d(&byte, &Conv2d::new().padding(30_000));
     assert_eq!(huge.as_ref().unwrap_err().kind(), ErrorKind::Limit);
-    assert_error(huge, "conv2d", &["6400640016 bytes"]);
+    assert_error(huge, "conv2d", &["60001", "limit of 2147483647 elements"]);
 }
 
 #[test]

@@ -99,6 +99,9 @@ fn bad_files() {
         assert_error(Safetensors::from_bytes(bytes), "Safetensors::from_bytes", words)
     };
     (0..whole.len()).for_each(|length| open(&whole[..length], &[]));
+    open(&whole[..whole.len() - 1], &["tensor \"w\" ends at byte"]);
+    let header = br#"{"big":{"dtype":"F32","shape":[4000000000,4000000000],"data_offsets":[0,4]}}"#;
+    open(&[&(header.len() as u64).to_le_bytes(), &header[..], &[0; 4]].concat(), &["tensor \"big\"", "0..4"]);
     open(b"\n<!DOCTYPE html><html>", &["web page"]);
     open(b"version https://git-lfs.github.com/spec/v1\n", &["Git LFS"]);
     open(&version_1("2", "0", &[0.5, 2.0]), &["format \"2\""]);

@@ -45,7 +45,8 @@ fn fetch(
     let config = ureq::Agent::config_builder()
         .tls_config(tls)
         .timeout_connect(patience)
-        .timeout_recv_response(patience);
+        .timeout_recv_response(patience)
+        .timeout_recv_body(patience.map(|time| 12 * time));
     let body = config.build().new_agent().get(url).call()?.into_body();
 
     body.content_length().into_iter().for_each(|length| bar.set_length(length));
@@ -54,6 +55,7 @@ fn fetch(
     bar.finish_and_clear();
 
     ensure!(is_whole(file.path()), "what arrived is not the file");
+    file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())
 }

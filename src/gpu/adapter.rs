@@ -5,6 +5,7 @@ use wgpu::{Backend, DeviceType};
 use super::{
     CacheFolder, Path, Specialization, lifecycle,
     request::{Tier, request},
+    trial::Trial,
 };
 use crate::error::{Error, ErrorKind, Result, bail};
 
@@ -15,10 +16,7 @@ pub(crate) struct Options {
     pub adapter_name: Option<String>,
     pub specialization: Specialization,
     pub cache: CacheFolder,
-    /// For tests: a cap on the device's push-constant limit.
-    pub push_constant_bytes: Option<u32>,
-    /// For tests: fill every new buffer with junk, and check on each read that its tail is still junk.
-    pub poison: bool,
+    pub trial: Trial,
 }
 
 impl Options {

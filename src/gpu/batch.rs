@@ -10,6 +10,7 @@ use super::{
     BINDING_ALIGNMENT, Buffer, Gpu, Step,
     buffer::{Span, Writer},
     compile::Pipeline,
+    fault::Faults,
     lock,
     record::Command,
     timer::Stopwatch,
@@ -17,7 +18,7 @@ use super::{
 use crate::error::Result;
 
 /// A batch is submitted, without waiting for it, once it holds this much.
-const MAX_DISPATCHES: usize = 128;
+pub(super) const MAX_DISPATCHES: usize = 128;
 const MAX_UPLOAD_BYTES: usize = 64 << 20;
 /// The room for one parameter block in a uniform buffer.
 pub(super) const PARAMS_SLOT_BYTES: usize = BINDING_ALIGNMENT;
@@ -27,11 +28,12 @@ pub(super) struct Pending {
     pub bindings: Bindings,
     pub params: Arc<[u8]>,
     pub grid: [u32; 2],
+    work: u64,
 }
 
 impl Pending {
     pub fn new(step: &Step, pipeline: Arc<Pipeline>, bindings: Bindings) -> Self {
-        Self { pipeline, bindings, params: Arc::clone(&step.params), grid: step.grid }
+        Self { pipeline, bindings, params: Arc::clone(&step.params), grid: step.grid, work: step.work }
     }
 }
 
@@ -46,8 +48,6 @@ pub(super) enum Bindings {
 pub(super) struct Batch {
     pub dispatches: Vec<Pending>,
     upload_bytes: usize,
-    /// Holds the parameter blocks that are not pushed. Submissions are ordered, so one buffer serves all.
-    uniforms: Option<wgpu::Buffer>,
     pub stopwatch: Option<Stopwatch>,
     /// What each thread that is recording has for its host's encoder.
     pub recordings: HashMap<ThreadId, Vec<Command>>,
@@ -137,23 +137,26 @@ impl Gpu {
         after: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<wgpu::SubmissionIndex> {
         let dispatches = std::mem::take(&mut batch.dispatches);
-        if batch.uniforms.is_none() && dispatches.iter().any(|dispatch| !dispatch.pipeline.pushed) {
-            batch.uniforms = Some(self.create_uniforms(MAX_DISPATCHES)?);
-        }
         let submitted = self.faults.guarded(format_args!("submit work"), || {
-            let (mut encoder, mut blocks) =
-                (self.device.create_command_encoder(&Default::default()), Vec::new());
+            let new_encoder = || self.device.create_command_encoder(&Default::default());
+            let (mut encoder, mut earlier, mut blocks) = (new_encoder(), Vec::new(), Vec::new());
             let per_pass =
                 batch.stopwatch.as_ref().map_or(usize::MAX, |stopwatch| stopwatch.dispatches_per_lap);
-            for dispatches in dispatches.chunks(per_pass) {
-                let lap = batch.stopwatch.as_mut().map(|stopwatch| stopwatch.lap(&self.device));
-                self.encode(&mut encoder, dispatches, lap, batch.uniforms.as_ref(), &mut blocks);
+            for (index, share) in shares(&dispatches, self.caps.work_budget).enumerate() {
+                if index > 0 {
+                    earlier.push(std::mem::replace(&mut encoder, new_encoder()).finish());
+                }
+                for dispatches in share.chunks(per_pass) {
+                    let lap = batch.stopwatch.as_mut().map(|stopwatch| stopwatch.lap(&self.device));
+                    self.encode(&mut encoder, dispatches, lap, Some(&self.uniforms), &mut blocks);
+                }
             }
-            if let Some(buffer) = batch.uniforms.as_ref().filter(|_| !blocks.is_empty()) {
-                self.queue.write_buffer(buffer, 0, &blocks);
+            if !blocks.is_empty() {
+                self.queue.write_buffer(&self.uniforms, 0, &blocks);
             }
             after(&mut encoder);
-            self.queue.submit([encoder.finish()])
+            earlier.into_iter().for_each(|commands| _ = self.progress.submit(&self.queue, commands));
+            self.progress.submit(&self.queue, encoder.finish())
         });
         batch.upload_bytes = 0;
         self.pool.batch.fetch_add(1, Ordering::SeqCst);
@@ -171,7 +174,7 @@ impl Gpu {
     ) {
         let mut pass = encoder
             .begin_compute_pass(&wgpu::ComputePassDescriptor { label: Some("tensor8"), timestamp_writes });
-        for Pending { pipeline, bindings, params, grid } in dispatches {
+        for Pending { pipeline, bindings, params, grid, .. } in dispatches {
             let group = match bindings {
                 Bindings::Grouped(group) => group,
                 Bindings::Loose(texture, spans) => {
@@ -209,13 +212,25 @@ impl Gpu {
             entries: &entries,
         })
     }
+}
 
-    pub(super) fn create_uniforms(&self, slots: usize) -> Result<wgpu::Buffer> {
-        self.create_buffer(
-            (slots * PARAMS_SLOT_BYTES) as u64,
-            wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
-        )
-    }
+/// Runs of dispatches that each stay within the budget, or are a single one. A driver's watchdog times each
+/// submission by itself.
+fn shares(mut rest: &[Pending], budget: u64) -> impl Iterator<Item = &[Pending]> {
+    std::iter::from_fn(move || {
+        let mut work = 0u64;
+        let fitting = rest.iter().take_while(|dispatch| {
+            work = work.saturating_add(dispatch.work);
+            work <= budget
+        });
+        let count = fitting.count().max(1);
+        rest.split_off(..count)
+    })
+}
+
+pub(super) fn create_uniforms(faults: &Faults, slots: usize) -> Result<wgpu::Buffer> {
+    let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
+    faults.create_buffer((slots * PARAMS_SLOT_BYTES) as u64, usage)
 }
 
 /// Adds a parameter block to `blocks`, the future contents of `uniforms`, and returns where it will lie.

@@ -7,8 +7,8 @@ use std::sync::{
 
 use wgpu::BufferUsages;
 
-use super::{Gpu, Memo, lifecycle::KeepOpen, lock};
-use crate::error::{Result, bail};
+use super::{Gpu, Memo, lifecycle::KeepOpen, lock, trial::Trial};
+use crate::error::{ErrorKind, Result, bail};
 
 /// Shaders move up to 16 bytes at once, so every buffer is a whole number of those.
 pub(crate) const ALIGNMENT: u64 = 16;
@@ -30,6 +30,8 @@ pub(crate) struct Buffer {
     shared: Arc<Shared>,
     /// Where a dispatch sees the buffer start.
     offset: u64,
+    /// Whether a dispatch needs no more than one binding from there on.
+    windowed: bool,
 }
 
 struct Shared {
@@ -64,7 +66,11 @@ impl Buffer {
         static IDS: AtomicU64 = AtomicU64::new(0);
         let id = IDS.fetch_add(1, Ordering::Relaxed);
         let (derived, [retired, volatile]) = (Memo::new(DERIVED_KEPT), Default::default());
-        Self { shared: Arc::new(Shared { memory, bytes, id, derived, retired, volatile }), offset: 0 }
+        Self {
+            shared: Arc::new(Shared { memory, bytes, id, derived, retired, volatile }),
+            offset: 0,
+            windowed: false,
+        }
     }
 
     /// Names these contents: a recycled allocation gets a new id.
@@ -111,6 +117,16 @@ impl Buffer {
         Self { offset: self.offset + offset, ..self.clone() }
     }
 
+    /// As [`starting_at`](Self::starting_at), of a buffer that may be too large to bind whole.
+    pub fn window_at(&self, offset: u64) -> Self {
+        Self { windowed: true, ..self.starting_at(offset) }
+    }
+
+    /// What a dispatch may touch.
+    pub(super) fn reach(&self, binding_bytes: u64) -> u64 {
+        (self.bytes() - self.offset).min(if self.windowed { binding_bytes } else { u64::MAX })
+    }
+
     /// The same part of the buffer that takes this placeholder's place.
     pub fn moved_to(&self, real: &Self) -> Self {
         real.starting_at(self.offset)
@@ -121,13 +137,14 @@ impl Buffer {
     }
 
     pub(super) fn span(&self) -> Result<Span> {
-        let Some(Memory { raw, borrowed_at, .. }) = &self.shared.memory else {
+        let Some(Memory { raw, borrowed_at, pool }) = &self.shared.memory else {
             bail!(
                 InvalidArgument,
                 "the tensor stands for a value in a trace, and holds no data; return it from the traced function and run the program"
             )
         };
-        let size = borrowed_at.and(wgpu::BufferSize::new(self.bytes() - self.offset));
+        let rest = if borrowed_at.is_some() { self.bytes() } else { raw.size() } - self.offset;
+        let size = wgpu::BufferSize::new(rest.min(pool.binding_bytes));
         Ok(Span { raw: raw.clone(), offset: borrowed_at.unwrap_or(0) + self.offset, size })
     }
 }
@@ -145,6 +162,8 @@ impl Drop for Shared {
 
 pub(super) struct Pool {
     pub poison: bool,
+    binding_bytes: u64,
+    memory_bytes: u64,
     /// Counts submissions, and so names the batch that is being recorded.
     pub batch: AtomicU64,
     allocated_bytes: AtomicU64,
@@ -163,9 +182,16 @@ pub(super) enum Writer {
 }
 
 impl Pool {
-    pub fn new(poison: bool, open: KeepOpen) -> Self {
-        let zero = || AtomicU64::new(0);
-        Self { poison, batch: zero(), allocated_bytes: zero(), idle: Mutex::default(), _open: open }
+    pub fn new(trial: &Trial, binding_bytes: u64, open: KeepOpen) -> Self {
+        Self {
+            poison: trial.poison,
+            binding_bytes,
+            memory_bytes: trial.memory_bytes.unwrap_or(u64::MAX),
+            batch: AtomicU64::new(0),
+            allocated_bytes: AtomicU64::new(0),
+            idle: Mutex::default(),
+            _open: open,
+        }
     }
 
     fn take(&self, size: u64, writer: Writer) -> Option<wgpu::Buffer> {
@@ -215,7 +241,7 @@ impl Gpu {
 
     /// Part of a host application's buffer. `offset` is a multiple of [`BINDING_ALIGNMENT`], and `bytes` of 4.
     pub fn borrow(&self, raw: &wgpu::Buffer, offset: u64, bytes: u64) -> Result<Buffer> {
-        self.padded(bytes)?;
+        self.check_bindable(bytes)?;
         let memory = Memory { raw: raw.clone(), borrowed_at: Some(offset), pool: Arc::clone(&self.pool) };
         let buffer = Buffer::new(Some(memory), bytes);
         buffer.make_volatile();
@@ -234,16 +260,27 @@ impl Gpu {
         self.pool.allocated_bytes.load(Ordering::Relaxed)
     }
 
-    fn padded(&self, bytes: u64) -> Result<u64> {
+    pub(super) fn check_bindable(&self, bytes: u64) -> Result<()> {
         let limit = self.caps.binding_bytes;
         if bytes > limit {
-            bail!(Limit, "a buffer of {bytes} bytes exceeds the {limit} that this device can bind");
+            bail!(Limit, "a kernel would need {bytes} bytes at once, and this device can bind {limit}");
+        }
+        Ok(())
+    }
+
+    fn padded(&self, bytes: u64) -> Result<u64> {
+        let limit = self.caps.buffer_bytes;
+        if bytes > limit {
+            bail!(
+                Limit,
+                "a tensor of {bytes} bytes exceeds the {limit} that a buffer on this device can hold"
+            );
         }
         Ok(bytes.max(1).next_multiple_of(ALIGNMENT))
     }
 
     pub(super) fn lease(&self, bytes: u64, writer: Writer) -> Result<Buffer> {
-        let (pool, limit, bytes) = (&self.pool, self.caps.binding_bytes, self.padded(bytes)?);
+        let (pool, limit, bytes) = (&self.pool, self.caps.buffer_bytes, self.padded(bytes)?);
         let size = size_class(bytes + if pool.poison { GUARD_BYTES } else { 0 }).min(limit);
         let raw = match pool.take(size, if pool.poison { Writer::Upload } else { writer }) {
             Some(raw) => raw,
@@ -258,18 +295,30 @@ impl Gpu {
     }
 
     fn grow(&self, size: u64) -> Result<wgpu::Buffer> {
-        let create = |idle_bytes: u64| {
-            self.pool.trim(idle_bytes);
-            self.create_buffer(size, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
-        };
-        let raw = create(IDLE_BYTES).or_else(|_| create(0))?;
+        self.pool.trim(IDLE_BYTES);
+        let raw = self
+            .create_buffer(size, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)?;
         self.pool.allocated_bytes.fetch_add(size, Ordering::Relaxed);
         Ok(raw)
     }
 
+    /// May wait for the device, so the batch must not be locked.
     pub(super) fn create_buffer(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
-        let descriptor =
-            wgpu::BufferDescriptor { label: Some("tensor8"), size, usage, mapped_at_creation: false };
-        self.faults.guarded(format_args!("allocate {size} bytes"), || self.device.create_buffer(&descriptor))
+        let create = || {
+            if usage.contains(BufferUsages::STORAGE) && self.allocated_bytes() + size > self.pool.memory_bytes
+            {
+                bail!(OutOfMemory, "cannot allocate {size} bytes: the device is out of memory");
+            }
+            self.faults.create_buffer(size, usage)
+        };
+        match create() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                // Idle buffers are freed only once the work that used them is done.
+                self.pool.trim(0);
+                self.finish()?;
+                create()
+            }
+            outcome => outcome,
+        }
     }
 }

@@ -6,7 +6,7 @@
 use std::{
     env, fs,
     io::Read as _,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering},
@@ -39,13 +39,43 @@ impl CacheFolder {
             (Self::FromEnvironment, None) => Some(dirs::cache_dir()?.join("tensor8")),
         }
     }
+
+    /// A new driver replaces the old one's file. Adapters and versions in use side by side keep their own.
+    pub(super) fn file(
+        &self,
+        kind: &str,
+        extension: &str,
+        format: u32,
+        info: &wgpu::AdapterInfo,
+    ) -> Option<CacheFile> {
+        let version = env!("CARGO_PKG_VERSION");
+        let adapter = format!("{:04x}:{:04x} {}", info.vendor, info.device, info.name);
+        let name = format!("{kind}-{version}-{:08x}.{extension}", crc32fast::hash(adapter.as_bytes()));
+        let heading =
+            format!("tensor8 {kind} {format}; {version}; {adapter}; {} {}\n", info.driver, info.driver_info);
+        Some(CacheFile { path: self.resolve()?.join(name), heading })
+    }
+}
+
+pub(super) struct CacheFile {
+    pub path: PathBuf,
+    pub heading: String,
+}
+
+impl CacheFile {
+    pub fn write(&self, body: &[u8]) {
+        let folder = self.path.parent().map_or(Ok(()), fs::create_dir_all);
+        let contents = [self.heading.as_bytes(), body].concat();
+        if let Err(error) = folder.and_then(|()| write_atomically(&self.path, &contents)) {
+            log::info!("cannot write {}: {error}", self.path.display());
+        }
+    }
 }
 
 pub(super) struct DiskCache {
     raw: wgpu::PipelineCache,
     faults: Faults,
-    path: PathBuf,
-    heading: String,
+    file: CacheFile,
     #[cfg_attr(not(feature = "__internals"), expect(dead_code, reason = "the tests read it"))]
     pub loaded: bool,
     changed: AtomicBool,
@@ -55,33 +85,22 @@ pub(super) struct DiskCache {
 
 impl DiskCache {
     pub fn open(device: &wgpu::Device, faults: &Faults, folder: &CacheFolder) -> Option<Self> {
-        let folder =
-            folder.resolve().filter(|_| device.features().contains(wgpu::Features::PIPELINE_CACHE))?;
-        let (info, version) = (device.adapter_info(), env!("CARGO_PKG_VERSION"));
-        // A new driver replaces the old one's file. Adapters and versions in use side by side keep their own.
-        let adapter = format!("{:04x}:{:04x} {}", info.vendor, info.device, info.name);
-        let path =
-            folder.join(format!("pipelines-{version}-{:08x}.bin", crc32fast::hash(adapter.as_bytes())));
-        let heading = format!(
-            "tensor8 pipelines {FORMAT}; {version}; {adapter}; {} {}\n",
-            info.driver, info.driver_info
-        );
-
-        let data = load(&path, &heading);
+        let file = folder.file("pipelines", "bin", FORMAT, &device.adapter_info());
+        let file = file.filter(|_| device.features().contains(wgpu::Features::PIPELINE_CACHE))?;
+        let data = load(&file);
         let descriptor =
             wgpu::PipelineCacheDescriptor { label: Some("tensor8"), data: data.as_deref(), fallback: true };
         // SAFETY: the heading and the checksum show that `get_data` gave these bytes, on this adapter and driver.
         let create = || unsafe { device.create_pipeline_cache(&descriptor) };
         let raw = faults
-            .guarded(format_args!("load {}", path.display()), create)
+            .guarded(format_args!("load {}", file.path.display()), create)
             .inspect_err(|error| log::warn!("{error}"))
             .ok()?;
         let saved = Mutex::new(data.as_deref().map(crc32fast::hash));
         Some(Self {
             raw,
             faults: faults.clone(),
-            path,
-            heading,
+            file,
             loaded: data.is_some(),
             changed: AtomicBool::new(false),
             saved,
@@ -112,16 +131,12 @@ impl DiskCache {
         };
         let checksum = crc32fast::hash(&data);
         if saved.replace(checksum) != Some(checksum) {
-            let contents = [self.heading.as_bytes(), &checksum.to_le_bytes(), &data].concat();
-            let folder = self.path.parent().map_or(Ok(()), fs::create_dir_all);
-            if let Err(error) = folder.and_then(|()| write_atomically(&self.path, &contents)) {
-                log::info!("cannot write {}: {error}", self.path.display());
-            }
+            self.file.write(&[&checksum.to_le_bytes()[..], &data].concat());
         }
     }
 }
 
-fn load(path: &Path, heading: &str) -> Option<Vec<u8>> {
+fn load(CacheFile { path, heading }: &CacheFile) -> Option<Vec<u8>> {
     let mut contents = Vec::new();
     path.is_file().then(|| fs::File::open(path))?.ok()?.take(MOST_BYTES).read_to_end(&mut contents).ok()?;
     let parts = contents.strip_prefix(heading.as_bytes()).and_then(<[u8]>::split_first_chunk);

@@ -53,6 +53,8 @@ pub(crate) struct MatrixUnits {
 #[derive(Clone, Debug)]
 pub(crate) struct Caps {
     pub path: Path,
+    /// Whether SPIR-V on packed dot products can run.
+    pub packed_dot: bool,
     /// For `i8` into `i32`, and for `f16` into `f32`.
     pub matrix: Option<MatrixUnits>,
     pub half_matrix: Option<MatrixUnits>,
@@ -65,5 +67,9 @@ pub(crate) struct Caps {
     pub workgroup_threads: u32,
     pub workgroup_bytes: u32,
     pub workgroups_per_axis: u32,
+    /// The most that a dispatch sees of a buffer, and the most that one holds.
     pub binding_bytes: u64,
+    pub buffer_bytes: u64,
+    /// The work in one submission, as `Step::work` counts it.
+    pub work_budget: u64,
 }

@@ -7,6 +7,8 @@ use super::{
     fault::Faults,
     lifecycle::KeepOpen,
     shader::{Code, Variant},
+    trial::{Planted, Trial},
+    trust::Trust,
 };
 use crate::error::Result;
 
@@ -24,6 +26,8 @@ pub(super) struct Compiler {
     pub faults: Faults,
     pub push_constant_bytes: u32,
     pub cache: Option<DiskCache>,
+    pub trust: Arc<Trust>,
+    pub trial: Trial,
     pub _open: KeepOpen,
 }
 
@@ -36,10 +40,15 @@ impl Compiler {
         let pushed = block.bytes <= self.push_constant_bytes;
         let mut constants: Vec<(String, u32)> = block.constant_names().zip(fixed.iter().copied()).collect();
 
+        let planted = self.trial.planted.filter(|(kernel, _)| *kernel == variant.kernel.name);
         let module = match variant.kernel.code {
             Code::Wgsl(files) => self.wgsl_module(&name, variant.wgsl(files, pushed))?,
             Code::Spirv(modules) => {
-                self.spirv_module(&name, variant.spirv(modules, pushed, std::mem::take(&mut constants))?)?
+                let mut words = variant.spirv(modules, pushed, std::mem::take(&mut constants))?;
+                if let Some((_, Planted::Edit(edit))) = planted {
+                    edit(&mut words);
+                }
+                self.spirv_module(&name, words)?
             }
         };
         let overrides: Vec<(&str, f64)> =
@@ -56,7 +65,11 @@ impl Compiler {
                 label: Some(&name),
                 layout: Some(&layout),
                 module: &module,
-                entry_point: Some("main"),
+                entry_point: Some(if matches!(planted, Some((_, Planted::Unbuildable))) {
+                    "none"
+                } else {
+                    "main"
+                }),
                 compilation_options: wgpu::PipelineCompilationOptions {
                     constants: &overrides,
                     // Every kernel writes its workgroup memory before it reads it.
@@ -75,13 +88,15 @@ impl Compiler {
             label: Some(name),
             source: wgpu::ShaderSource::Wgsl(source.into()),
         };
+        let checks = match self.trial.naga_checks {
+            true => wgpu::ShaderRuntimeChecks::checked(),
+            false => wgpu::ShaderRuntimeChecks::unchecked(),
+        };
         self.faults.guarded(format_args!("translate {name}"), || {
             // SAFETY: naga's checks cost a convolution 2.2x, and our shaders do without them. Each index,
             // divisor and loop bound follows from sizes that `op` has checked and that also sized the
             // buffers, or is clamped where it comes from a tensor's contents.
-            unsafe {
-                self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
-            }
+            unsafe { self.device.create_shader_module_trusted(descriptor, checks) }
         })
     }
 

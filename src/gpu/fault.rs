@@ -58,6 +58,12 @@ impl Faults {
         Err(Error::new(kind, format_args!("cannot {what}: {}", text.trim_end())))
     }
 
+    pub fn create_buffer(&self, size: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+        let descriptor =
+            wgpu::BufferDescriptor { label: Some("tensor8"), size, usage, mapped_at_creation: false };
+        self.guarded(format_args!("allocate {size} bytes"), || self.device.create_buffer(&descriptor))
+    }
+
     fn scoped<T>(&self, calls: impl FnOnce() -> T) -> Result<(T, Option<wgpu::Error>)> {
         self.check()?;
         let [outer, middle, inner] =

@@ -12,17 +12,25 @@ mod lifecycle;
 pub(crate) mod native;
 pub(crate) mod params;
 mod pipeline;
+mod progress;
 mod read;
 mod record;
 mod replay;
 mod request;
 pub(crate) mod shader;
+#[cfg(any(test, feature = "__internals"))]
+pub(crate) mod simulated;
 mod stream;
 pub(crate) mod texture;
 mod timer;
+pub(crate) mod trial;
+mod trust;
 mod wake;
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 pub use adapter::Adapter;
 pub(crate) use adapter::{Options, adapters};
@@ -47,10 +55,14 @@ pub(crate) struct Gpu {
     device: wgpu::Device,
     queue: wgpu::Queue,
     faults: fault::Faults,
+    progress: progress::Progress,
+    pub trust: Arc<trust::Trust>,
     pool: Arc<buffer::Pool>,
     constants: Memo<Vec<u8>, Buffer>,
     pub pipelines: pipeline::Pipelines,
     batch: Mutex<batch::Batch>,
+    /// Holds a batch's parameter blocks that are not pushed. Submissions are ordered, so one buffer serves all.
+    uniforms: wgpu::Buffer,
     waiters: Arc<Mutex<wake::Waiters>>,
     _open: lifecycle::KeepOpen,
 }
@@ -76,7 +88,12 @@ impl Gpu {
         if !shared {
             faults.watch();
         }
+        let trial = &options.trial;
+        let trust = Arc::new(trust::Trust::new(&adapter, &options.cache, trial.untested));
+        let patience = trial.patience.unwrap_or(Duration::from_secs(if caps.software { 1800 } else { 60 }));
         let compiler = compile::Compiler {
+            trust: Arc::clone(&trust),
+            trial: trial.clone(),
             cache: cache::DiskCache::open(&device, &faults, &options.cache),
             push_constant_bytes: caps.push_constant_bytes,
             faults: faults.clone(),
@@ -84,11 +101,14 @@ impl Gpu {
             _open: open.clone(),
         };
         Ok(Self {
+            pool: Arc::new(buffer::Pool::new(trial, caps.binding_bytes, open.clone())),
+            uniforms: batch::create_uniforms(&faults, batch::MAX_DISPATCHES)?,
             caps,
             adapter,
             shared,
             faults,
-            pool: Arc::new(buffer::Pool::new(options.poison, open.clone())),
+            progress: progress::Progress::new(patience),
+            trust,
             constants: Memo::new(Self::CONSTANTS_KEPT),
             pipelines: pipeline::Pipelines::new(compiler, options.specialization),
             batch: Mutex::default(),
@@ -106,5 +126,10 @@ impl Gpu {
     #[cfg(feature = "__internals")]
     pub fn destroy(&self) {
         self.device.destroy();
+    }
+
+    #[cfg(feature = "__internals")]
+    pub fn submissions(&self) -> u64 {
+        self.progress.submitted.load(std::sync::atomic::Ordering::Relaxed)
     }
 }

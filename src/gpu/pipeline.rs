@@ -12,9 +12,9 @@ use super::{
     cache::DiskCache,
     compile::{Compiler, Pipeline},
     lock,
-    shader::Variant,
+    shader::{Code, Variant},
 };
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 
 /// Past this many pipelines, a new geometry runs on the generic pipeline of its kernel.
 const MAX_SPECIALIZED: usize = 512;
@@ -94,9 +94,12 @@ impl Pipelines {
     pub(super) fn tiers(&self, key: &Key) -> Result<Tiers> {
         let (needed, coming) = self.slots_for(key);
         let ready = needed.compile(&self.compiler);
-        if ready.is_err() {
+        if let Err(error) = &ready {
             // The cause may pass, as a lack of memory does.
             lock(&self.slots).remove(&needed.key);
+            if error.kind() == ErrorKind::Driver && matches!(key.variant.kernel.code, Code::Spirv(_)) {
+                self.compiler.trust.failed_to_build(key.variant.kernel.name, error);
+            }
         }
         Ok(Tiers { ready: ready?, coming })
     }

@@ -50,8 +50,12 @@ impl Gpu {
             let submission = self.submit(&mut lock(&self.batch), |_| {})?;
             return self.block_on(submission);
         }
-        let marker = self.download(4, false, |encoder, staging| encoder.clear_buffer(staging, 0, None))?;
-        self.collect::<u8>(&marker, 0).map(drop)
+        let (done, start) = (Arc::new(OnceLock::new()), Instant::now());
+        let signal = Arc::clone(&done);
+        self.submit(&mut lock(&self.batch), |encoder| {
+            encoder.on_submitted_work_done(move || _ = signal.set(true))
+        })?;
+        self.poll_until(&done, start)
     }
 
     /// Has `fill` copy `size` bytes into a staging buffer after all queued work. If its source is `volatile`,
@@ -91,13 +95,7 @@ impl Gpu {
             self.block_on(submission.clone())?;
         }
         // Even after that, another thread's poll may have taken the callback, and be about to run it.
-        while arrived.get().is_none() {
-            self.poll()?;
-            if arrived.get().is_none() {
-                nap(start);
-            }
-        }
-        self.pipelines.start_background();
+        self.poll_until(arrived, start)?;
 
         let view = (arrived.get() == Some(&true)).then(|| staging.get_mapped_range(..).ok()).flatten();
         self.faults.check()?;
@@ -110,9 +108,31 @@ impl Gpu {
         Ok(bytemuck::pod_collect_to_vec(&view[..count * size_of::<T>()]))
     }
 
-    /// Lets wgpu notice finished work, without waiting for any.
+    fn poll_until(&self, signal: &OnceLock<bool>, start: Instant) -> Result<()> {
+        while signal.get().is_none() {
+            self.poll()?;
+            if signal.get().is_none() {
+                nap(start);
+            }
+        }
+        self.pipelines.start_background();
+        Ok(())
+    }
+
+    /// Lets wgpu notice finished work, without waiting for any. Only for those who wait for some.
     pub(super) fn poll(&self) -> Result<()> {
-        self.faults.guarded(format_args!("poll the device"), || drop(self.device.poll(wgpu::PollType::Poll)))
+        self.faults
+            .guarded(format_args!("poll the device"), || drop(self.device.poll(wgpu::PollType::Poll)))?;
+        self.check_progress()
+    }
+
+    fn check_progress(&self) -> Result<()> {
+        if self.progress.has_stalled() {
+            return Err(self
+                .faults
+                .lose(format_args!("it finished no work in {:?}", self.progress.patience)));
+        }
+        Ok(())
     }
 
     /// A thread that waits inside wgpu holds a lock that presenting a frame needs, and on OpenGL one that
@@ -122,11 +142,17 @@ impl Gpu {
     }
 
     fn block_on(&self, submission: wgpu::SubmissionIndex) -> Result<()> {
-        let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
-        match self.faults.guarded(format_args!("wait for the device"), || self.device.poll(wait))? {
-            Ok(_) => self.pipelines.start_background(),
-            Err(error) => bail!(DeviceLost, "the device did not finish its work: {error}"),
+        let timeout = Some(self.progress.interval());
+        let wait =
+            || self.device.poll(wgpu::PollType::Wait { submission_index: Some(submission.clone()), timeout });
+        loop {
+            match self.faults.guarded(format_args!("wait for the device"), wait)? {
+                Ok(_) => break,
+                Err(wgpu::PollError::Timeout) => self.check_progress()?,
+                Err(error) => return Err(self.faults.lose(error)),
+            }
         }
+        self.pipelines.start_background();
         Ok(())
     }
 }

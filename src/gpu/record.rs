@@ -7,7 +7,7 @@ use std::thread;
 
 use super::{
     Buffer, Gpu,
-    batch::{Bindings, Pending},
+    batch::{Bindings, Pending, create_uniforms},
     lock,
 };
 use crate::error::{Result, ensure};
@@ -71,7 +71,7 @@ impl Recording<'_> {
             Command::Copy(_) => 0,
         };
         let slots: usize = commands.iter().map(slots).sum();
-        let uniforms = (slots > 0).then(|| gpu.create_uniforms(slots)).transpose()?;
+        let uniforms = (slots > 0).then(|| create_uniforms(&gpu.faults, slots)).transpose()?;
         gpu.faults.guarded(format_args!("record work"), || {
             let mut blocks = Vec::new();
             for command in commands {

@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     Buffer, Gpu, Memo, Step,
-    batch::{Bindings, Pending, place_params},
+    batch::{Bindings, Pending, create_uniforms, place_params},
     buffer::Span,
     pipeline::Tiers,
     record::Command,
@@ -40,7 +40,7 @@ impl Gpu {
     pub fn prepare_replay(&self, steps: Vec<Step>, arguments: &[Buffer]) -> Result<Replay> {
         let tiers = steps.iter().map(|step| self.pipelines.tiers(&step.key)).collect::<Result<Vec<_>>>()?;
         let slots = tiers.iter().filter(|tiers| !tiers.best().pushed).count();
-        let uniforms = (slots > 0).then(|| self.create_uniforms(slots)).transpose()?;
+        let uniforms = (slots > 0).then(|| create_uniforms(&self.faults, slots)).transpose()?;
         let mut blocks = Vec::new();
         let stage = |(step, tiers): (Step, Tiers)| {
             let uniform = uniforms

@@ -85,25 +85,34 @@ pub(super) fn caps(device: &wgpu::Device, options: &Options) -> Result<Caps> {
     let Tier { path, hardware } =
         Tier::new(info.backend, features, native::probe_device(device), options.path_cap()?);
     let push_constant_bytes = if path == Path::Portable { 0 } else { limits.max_immediate_size };
+    let multiprocessors = hardware.multiprocessors.unwrap_or(match info.device_type {
+        DeviceType::DiscreteGpu => 48,
+        DeviceType::Cpu => 4,
+        _ => 12,
+    });
+    // A quarter of a second where a multiprocessor manages 8 GOP/s, as the slowest integrated ones do. Those
+    // that have matrix units are far newer.
+    let work_budget = u64::from(multiprocessors) << if hardware.matrix.is_some() { 34 } else { 31 };
+    // Byte offsets within a binding stay clear of the sign bit.
+    let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31);
+    let trial = &options.trial;
     Ok(Caps {
         path,
+        packed_dot: path == Path::Native,
         matrix: hardware.matrix,
         half_matrix: hardware.half_matrix,
         subgroups: path >= Path::Wgsl && features.contains(Features::SUBGROUP),
         software: info.device_type == DeviceType::Cpu,
-        multiprocessors: hardware.multiprocessors.unwrap_or(match info.device_type {
-            DeviceType::DiscreteGpu => 48,
-            DeviceType::Cpu => 4,
-            _ => 12,
-        }),
-        push_constant_bytes: push_constant_bytes.min(options.push_constant_bytes.unwrap_or(u32::MAX)),
+        multiprocessors,
+        push_constant_bytes: push_constant_bytes.min(trial.push_constant_bytes.unwrap_or(u32::MAX)),
         workgroup_threads: limits
             .max_compute_invocations_per_workgroup
             .min(limits.max_compute_workgroup_size_x),
         workgroup_bytes: limits.max_compute_workgroup_storage_size,
         workgroups_per_axis: limits.max_compute_workgroups_per_dimension,
-        // Byte offsets within a binding stay clear of the sign bit.
-        binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) & !255,
+        binding_bytes: binding_bytes.min(trial.binding_bytes.unwrap_or(u64::MAX)) & !255,
+        buffer_bytes: limits.max_buffer_size & !255,
+        work_budget: trial.work_budget.unwrap_or(work_budget),
     })
 }
 

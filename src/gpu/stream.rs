@@ -1,9 +1,16 @@
 //! Where kernels send their dispatches: to the device, or into the recording of a program.
 
-use std::{cell::RefCell, ops::Deref, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    ops::Deref,
+    sync::Arc,
+};
 
 use super::{Buffer, Gpu, buffer::Writer, params::Params, pipeline::Key, shader::Variant, texture::Texture};
 use crate::error::{Result, bail};
+
+/// A slow GPU does about this many operations in the time that it moves a byte.
+const WORK_PER_BYTE: u64 = 8;
 
 /// One run of a kernel.
 pub(crate) struct Dispatch<'a, P> {
@@ -25,6 +32,8 @@ pub(crate) struct Step {
     pub output: Buffer,
     /// Multiplications and additions, where the kernel has said.
     pub operations: u64,
+    /// Those, and the bytes that it may touch: roughly how long it takes.
+    pub(super) work: u64,
 }
 
 impl Step {
@@ -52,15 +61,27 @@ pub(crate) struct Stream {
     gpu: Arc<Gpu>,
     mode: Mode,
     steps: RefCell<Vec<Step>>,
+    announced: Cell<u64>,
 }
 
 impl Stream {
     pub fn new(gpu: &Arc<Gpu>, mode: Mode) -> Self {
-        Self { gpu: Arc::clone(gpu), mode, steps: RefCell::default() }
+        Self { gpu: Arc::clone(gpu), mode, steps: RefCell::default(), announced: Cell::new(0) }
+    }
+
+    /// A stream to the same device that records nothing.
+    pub fn immediate(&self) -> Self {
+        Self::new(&self.gpu, Mode::Now)
     }
 
     /// A buffer for a dispatch to fill. Until then it holds junk.
     pub fn allocate(&self, bytes: u64) -> Result<Buffer> {
+        self.check_bindable(bytes)?;
+        self.allocate_large(bytes)
+    }
+
+    /// The same for dispatches that each fill [a window](Buffer::window_at).
+    pub fn allocate_large(&self, bytes: u64) -> Result<Buffer> {
         if self.mode == Mode::Now { self.lease(bytes, Writer::Dispatch) } else { self.placeholder(bytes) }
     }
 
@@ -68,6 +89,7 @@ impl Stream {
     pub fn dispatch<P: Params>(&self, dispatch: Dispatch<'_, P>) -> Result<Arc<str>> {
         self.faults.check()?;
         if dispatch.workgroups == 0 {
+            self.announced.take();
             return Ok(dispatch.variant.to_string().into());
         }
         let step = self.step(dispatch)?;
@@ -90,6 +112,11 @@ impl Stream {
 
     fn step<P: Params>(&self, dispatch: Dispatch<'_, P>) -> Result<Step> {
         let Dispatch { variant, params, inputs, output, workgroups } = dispatch;
+        let (operations, mut bytes) = (self.announced.take(), 0);
+        for reach in inputs.iter().chain([&output]).map(|buffer| buffer.reach(self.caps.binding_bytes)) {
+            self.check_bindable(reach)?;
+            bytes += reach;
+        }
         let mut fixed = Vec::new();
         params.push_fixed(&mut fixed);
         Ok(Step {
@@ -98,13 +125,14 @@ impl Stream {
             grid: self.fold(workgroups)?,
             inputs: inputs.iter().copied().cloned().collect(),
             output: output.clone(),
-            operations: 0,
+            operations,
+            work: operations.saturating_add(WORK_PER_BYTE * bytes),
         })
     }
 
-    /// Tells the profiler how much arithmetic the last dispatch does.
-    pub fn credit(&self, operations: u64) {
-        self.steps.borrow_mut().last_mut().into_iter().for_each(|step| step.operations = operations);
+    /// Says how much arithmetic the next dispatch does, for the profiler and the budget of a submission.
+    pub fn announce(&self, operations: u64) {
+        self.announced.set(operations);
     }
 
     /// The dispatches that were recorded since the last call.
@@ -127,7 +155,7 @@ impl Stream {
             (Some(placeholder), _) => placeholder.derived().get((what, key), || make(self)),
             (None, _) if sources.iter().any(|source| source.is_volatile()) => make(self),
             (None, Mode::Rehearse) => sources[0].derived().peek(&(what, key)).map_or_else(|| make(self), Ok),
-            (None, _) => sources[0].derived().get((what, key), || make(&Self::new(&self.gpu, Mode::Now))),
+            (None, _) => sources[0].derived().get((what, key), || make(&self.immediate())),
         }
     }
 

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use crate::{
-    Path, Result,
+    Result,
     gpu::{
-        Caps, MatrixUnits,
+        Caps,
         native::spirv::specialize,
         shader::{Code, Variant},
+        simulated,
     },
     kernel,
 };
@@ -50,42 +51,11 @@ impl Shader {
     }
 }
 
-/// WebGPU's default limits, which every kernel but the matrix one keeps to.
-const LEAST: Caps = Caps {
-    path: Path::Native,
-    matrix: None,
-    half_matrix: None,
-    subgroups: true,
-    software: false,
-    multiprocessors: 1,
-    push_constant_bytes: 128,
-    workgroup_threads: 256,
-    workgroup_bytes: 16 << 10,
-    workgroups_per_axis: 65_535,
-    binding_bytes: 128 << 20,
-};
-
-/// Matrix shape with its depth in bytes for `i8` and for `f16`, subgroup sizes and workgroup memory in KiB: NVIDIA, AMD, Intel and lavapipe.
-const MATRIX_DEVICES: [([u32; 4], [u32; 2], u32); 4] = [
-    ([16, 16, 32, 32], [32, 32], 48),
-    ([16, 16, 16, 32], [32, 64], 64),
-    ([8, 8, 32, 32], [8, 32], 32),
-    ([8, 8, 8, 16], [8, 8], 32),
-];
-
-/// All variants, the matrix kernel's for each of several devices.
+/// All variants, each with the limits of the least device that runs it.
 pub fn shaders() -> Result<Vec<Shader>> {
-    let with_matrices =
-        MATRIX_DEVICES.map(|([m, n, k, half_k], [smallest_subgroup, largest_subgroup], kibibytes)| Caps {
-            matrix: Some(MatrixUnits { m, n, k, smallest_subgroup, largest_subgroup }),
-            half_matrix: Some(MatrixUnits { m, n, k: half_k, smallest_subgroup, largest_subgroup }),
-            workgroup_threads: 1024,
-            workgroup_bytes: kibibytes << 10,
-            ..LEAST
-        });
     let mut seen = HashSet::new();
     let mut shaders = Vec::new();
-    for caps in [LEAST].iter().chain(&with_matrices) {
+    for (_, caps) in &simulated::devices() {
         for variant in kernel::variants(caps).into_iter().filter(|variant| seen.insert(variant.clone())) {
             shaders.push(shader(&variant, caps, true)?);
             shaders.push(shader(&variant, caps, false)?);

@@ -1,13 +1,15 @@
 //! Hooks for this repository's tests and tools. None of this is API: it changes without notice.
 
 mod catalogue;
+mod trial;
 
 use std::{collections::HashSet, fmt, sync::atomic::Ordering};
 
 pub use catalogue::{Shader, Source, shaders};
+pub use trial::Trial;
 
 use crate::{
-    Conv, Device, DeviceBuilder, Linear, Program, Result, Tensor,
+    Conv, Device, Linear, Program, Result, Tensor,
     kernel::{
         self,
         conv::choice::{self, Algorithm, Problem},
@@ -18,21 +20,14 @@ use crate::{
     },
 };
 
-/// Fills every new buffer with junk, and makes a read fail if a kernel wrote past the buffer's end.
-pub fn poisoned(mut builder: DeviceBuilder) -> DeviceBuilder {
-    builder.options.poison = true;
-    builder
-}
-
-/// Lowers the device's limit on push constants.
-pub fn limit_push_constants(mut builder: DeviceBuilder, bytes: u32) -> DeviceBuilder {
-    builder.options.push_constant_bytes = Some(bytes);
-    builder
-}
-
 /// Destroys the wgpu device, as if it had been lost.
 pub fn destroy(device: &Device) {
     device.gpu.destroy();
+}
+
+/// How often the device has submitted work.
+pub fn submissions(device: &Device) -> u64 {
+    device.gpu.submissions()
 }
 
 /// How many generic pipelines the device has compiled, and how many specialized ones.

@@ -44,6 +44,15 @@ impl Array {
         Ok(Self { layout, ..Self::dense(buffer, shape, dtype) })
     }
 
+    /// A dense one that may be larger than a binding.
+    pub fn allocate_large(stream: &Stream, shape: Shape, dtype: DType) -> Result<Self> {
+        Ok(Self::dense(
+            stream.allocate_large(shape.elements() as u64 * dtype.size_in_bytes() as u64)?,
+            shape,
+            dtype,
+        ))
+    }
+
     pub fn dense(buffer: Buffer, shape: Shape, dtype: DType) -> Self {
         Self { buffer, shape, dtype, layout: Layout::Dense, encoding: None, kernel: None }
     }

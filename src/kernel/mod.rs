@@ -10,21 +10,22 @@ mod gather;
 mod map;
 mod normalize;
 mod patches;
+mod pieces;
 mod pool;
 mod quant;
 mod reduce;
 pub(crate) mod relayout;
-mod run;
 pub(crate) mod texture;
 pub(crate) mod transfer;
 mod view;
+mod whole;
 mod window;
 
 use crate::{
     dtype::DType,
     gpu::{Caps, shader::Variant},
 };
-pub(crate) use run::run;
+pub(crate) use pieces::run;
 
 /// The workgroup size of every kernel that is not tiled: `WORKGROUP` in the shaders.
 const WORKGROUP: usize = 256;
@@ -45,6 +46,7 @@ pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
         map::variants,
         normalize::variants,
         patches::variants,
+        pieces::variants,
         pool::variants,
         quant::variants,
         reduce::variants,

@@ -12,14 +12,11 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Stream,
+        Buffer, Stream,
         params::{Params as _, params},
         shader::{Code, Kernel, Variant, wgsl},
     },
-    op::{
-        normalize::{Normalization, Rows},
-        reduce::Reduction,
-    },
+    op::normalize::{Normalization, Rows},
 };
 
 static ROWS: Kernel = Kernel {
@@ -40,6 +37,7 @@ params! {
         pushed outer: u32,
         pushed length: u32,
         pushed inner: u32,
+        pushed count: u32,
         pushed epsilon: f32,
         fixed kind: u32,
         fixed has_weight: u32,
@@ -86,57 +84,60 @@ pub(crate) struct Normalize<'a> {
     pub bias: Option<&'a Array>,
 }
 
+impl Normalize<'_> {
+    /// The weight and the bias. The shader does not read what is absent, so `x` stands in.
+    fn affine(&self, stream: &Stream, x: &Array) -> Result<[Buffer; 2]> {
+        let buffer = |array: Option<&Array>| array.map_or(Ok(x.clone()), |array| constant_f32(stream, array));
+        Ok([buffer(self.weight)?.buffer, buffer(self.bias)?.buffer])
+    }
+
+    fn params(&self, count: usize, lanes: usize) -> Params {
+        Params {
+            outer: self.rows.outer as u32,
+            length: self.rows.length as u32,
+            inner: self.rows.inner as u32,
+            count: count as u32,
+            epsilon: self.epsilon,
+            kind: self.kind as u32,
+            has_weight: self.weight.is_some().into(),
+            has_bias: self.bias.is_some().into(),
+            lanes: lanes as u32,
+        }
+    }
+}
+
 pub(crate) fn normalize(stream: &Stream, x: &Array, job: &Normalize<'_>) -> Result<Array> {
     let x = relayout(stream, &to_float(stream, x)?, Layout::Dense)?;
     if x.shape.elements() == 0 {
         return Ok(x);
     }
-    // The shader does not read what is absent, so any buffer stands in.
-    let affine = |array: Option<&Array>| array.map_or(Ok(x.clone()), |array| constant_f32(stream, array));
-    let (weight, bias) = (affine(job.weight)?.buffer, affine(job.bias)?.buffer);
     let Rows { outer, length, inner } = job.rows;
-    let params = Params {
-        outer: outer as u32,
-        length: length as u32,
-        inner: inner as u32,
-        epsilon: job.epsilon,
-        kind: job.kind as u32,
-        has_weight: job.weight.is_some().into(),
-        has_bias: job.bias.is_some().into(),
-        lanes: 1,
+    let Some((lanes, held)) = team_for(length).filter(|_| inner == 1) else {
+        return apply(stream, &x, job, &row_states(stream, &x, job.kind.reduction(), job.rows)?, length);
     };
+    let ([weight, bias], aligned) = (job.affine(stream, &x)?, length.is_multiple_of(4));
+    let y =
+        Array::allocate(stream, x.shape.clone(), if aligned { x.dtype } else { DType::F32 }, Layout::Dense)?;
+    let variant = rows_variant(x.dtype, aligned, held, stream.caps.subgroups);
+    let workgroups = outer.div_ceil(WORKGROUP / lanes);
+    let y = y.fill(stream, variant, job.params(length, lanes), &[&x.buffer, &weight, &bias], workgroups)?;
+    Ok(Array { kernel: y.kernel.clone(), ..cast(stream, &y, x.dtype)? })
+}
 
-    if let Some((lanes, held)) = team_for(length).filter(|_| inner == 1) {
-        let aligned = length.is_multiple_of(4);
-        let y = Array::allocate(
-            stream,
-            x.shape.clone(),
-            if aligned { x.dtype } else { DType::F32 },
-            Layout::Dense,
-        )?;
-        let variant = rows_variant(x.dtype, aligned, held, stream.caps.subgroups);
-        let params = Params { lanes: lanes as u32, ..params };
-        let y =
-            y.fill(stream, variant, params, &[&x.buffer, &weight, &bias], outer.div_ceil(WORKGROUP / lanes))?;
-        return Ok(Array { kernel: y.kernel.clone(), ..cast(stream, &y, x.dtype)? });
-    }
-
-    let reduction = match job.kind {
-        Normalization::Softmax | Normalization::LogSoftmax => Reduction::LogSumExp,
-        Normalization::Layer => Reduction::Variance,
-        Normalization::Rms | Normalization::L2 => Reduction::L2Norm,
-    };
-    let states = row_states(stream, &x, reduction, job.rows)?;
+/// Maps dense floats by the `states` of their rows, each of which is that of `count` elements.
+pub(super) fn apply(
+    stream: &Stream,
+    x: &Array,
+    job: &Normalize<'_>,
+    states: &Buffer,
+    count: usize,
+) -> Result<Array> {
+    let (Rows { outer, length, inner }, [weight, bias]) = (job.rows, job.affine(stream, x)?);
     let y = Array::allocate(stream, x.shape.clone(), x.dtype, Layout::Dense)?;
     let across = inner.is_multiple_of(4);
     let invocations = if across { outer * length.div_ceil(RUN) * inner / 4 } else { y.quads() };
-    y.fill(
-        stream,
-        apply_variant(x.dtype, across),
-        params,
-        &[&x.buffer, &weight, &bias, &states],
-        workgroups_for(invocations),
-    )
+    let inputs = [&x.buffer, &weight, &bias, states];
+    y.fill(stream, apply_variant(x.dtype, across), job.params(count, 1), &inputs, workgroups_for(invocations))
 }
 
 /// The invocations that share a row and the quads that each holds, if a workgroup can hold the row.

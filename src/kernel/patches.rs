@@ -124,11 +124,15 @@ fn gather(
     y.fill(stream, variant, params, &[&x.buffer, &table], workgroups_for(invocations))
 }
 
+pub(super) fn col2im_type(x: &Array) -> DType {
+    if x.dtype.is_float() { x.dtype } else { DType::I32 }
+}
+
 /// The image of patches that have at most one scale. Integers give `i32` in units of that scale.
 pub(crate) fn col2im(stream: &Stream, x: &Array, shape: &PatchShape) -> Result<Array> {
     let x = relayout(stream, x, Layout::Dense)?;
     let encoding = x.encoding.as_ref().map(|encoding| without_zero_point(stream, encoding)).transpose()?;
-    let dtype = if x.dtype.is_float() { x.dtype } else { DType::I32 };
+    let dtype = col2im_type(&x);
     let y = Array::allocate(stream, shape.image.clone(), dtype, Layout::Dense)?.encoded(encoding);
     let elements = shape.image.elements();
     let params = Col2imParams {

@@ -63,6 +63,7 @@ pub(crate) fn pool(
         rescale: (tables[0].id() != tables[1].id()).into(),
     };
     let workgroups = workgroups_for(y.quads());
+    stream.announce(window.operations(x.shape[0] * x.shape[1]));
     y.fill(
         stream,
         POOL.variant().element("x", x.dtype),

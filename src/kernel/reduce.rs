@@ -158,16 +158,15 @@ pub(crate) fn reduce(
         return Ok(Array::dense(stream.upload(&vec![stored as u8; shape.elements()])?, shape, dtype));
     }
 
-    let computed = if dtype.is_float() { DType::F32 } else { DType::I32 };
-    let job = Job { x: &x, reduction, correction, count, computed };
+    let job = Job::new(&x, reduction, correction, count);
     let (buffer, kernel) = job.run(stream, axes, true)?;
-    let y = cast(stream, &Array::dense(buffer, shape, computed), dtype)?;
+    let y = cast(stream, &Array::dense(buffer, shape, job.computed), dtype)?;
     Ok(Array { kernel: Some(kernel), ..y })
 }
 
 /// The unfinished state of each row of dense floats, as the fold of `reduction` defines it.
 pub(super) fn row_states(stream: &Stream, x: &Array, reduction: Reduction, rows: Rows) -> Result<Buffer> {
-    let job = Job { x, reduction, correction: 0.0, count: rows.length, computed: DType::F32 };
+    let job = Job::new(x, reduction, 0.0, rows.length);
     Ok(job.run(stream, vec![(rows.outer, false), (rows.length, true), (rows.inner, false)], false)?.0)
 }
 
@@ -192,22 +191,55 @@ fn physical_axes(
     Ok((relayout(stream, x, Layout::Dense)?, axes))
 }
 
-struct Job<'a> {
-    x: &'a Array,
+pub(super) struct Job<'a> {
+    pub x: &'a Array,
     reduction: Reduction,
     correction: f32,
     /// Elements behind each result.
     count: usize,
-    computed: DType,
+    /// The type that the last pass writes.
+    pub computed: DType,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    pub fn new(x: &'a Array, reduction: Reduction, correction: f32, count: usize) -> Self {
+        let floats = reduction.result_type(x.dtype, x.encoding.is_some()).is_float();
+        Self { x, reduction, correction, count, computed: if floats { DType::F32 } else { DType::I32 } }
+    }
+
+    pub fn state_words(&self) -> usize {
+        Fold::of(self.reduction, self.x.dtype).definition().1 as usize / 4
+    }
+
+    /// The state of all of a dense piece of `x`, as one row of words.
+    pub fn state_of(&self, stream: &Stream, piece: &Array) -> Result<Array> {
+        let (state, _) =
+            Job { x: piece, ..*self }.run(stream, vec![(piece.shape.elements(), true)], false)?;
+        Ok(Array::dense(state, Shape::new([1, self.state_words()])?, DType::I32))
+    }
+
+    /// Merges such rows, of pieces that are `step` elements apart.
+    pub fn merge(&self, stream: &Stream, states: &Array, step: usize, finish: bool) -> Result<Buffer> {
+        let runs = vec![Run { size: states.shape[0], index_step: Some(step) }];
+        Ok(self.passes(stream, Some(&states.buffer), runs, finish)?.0)
+    }
+
     /// Returns the results, or unless `finish` the last states, and the name of the first pass.
     fn run(&self, stream: &Stream, axes: Vec<(usize, bool)>, finish: bool) -> Result<(Buffer, Arc<str>)> {
+        self.passes(stream, None, runs(axes), finish)
+    }
+
+    /// Starts from `states`, or else from the elements.
+    fn passes(
+        &self,
+        stream: &Stream,
+        states: Option<&Buffer>,
+        mut runs: Vec<Run>,
+        finish: bool,
+    ) -> Result<(Buffer, Arc<str>)> {
         let fold = Fold::of(self.reduction, self.x.dtype);
         let table = self.x.encoding_or_identity(stream)?.table;
-        let mut runs = runs(axes);
-        let (mut input, mut first_kernel) = (self.x.buffer.clone(), None);
+        let (mut input, mut first_kernel) = (states.unwrap_or(&self.x.buffer).clone(), None);
         loop {
             // The longest run goes first, since it leaves the least for the others.
             let reduced = (0..runs.len()).filter(|&index| runs[index].index_step.is_some());
@@ -215,7 +247,7 @@ impl Job<'_> {
                 reduced.clone().max_by_key(|&index| runs[index].size).expect("`runs` has a reduced run");
             let sizes: Vec<usize> = runs.iter().map(|run| run.size).collect();
             let rows = Rows::along(&sizes, index..index + 1);
-            let pass = Pass::plan(&stream.caps, rows, first_kernel.is_none());
+            let pass = Pass::plan(&stream.caps, rows, first_kernel.is_none() && states.is_none());
             let last = pass.splits == 1 && reduced.count() == 1;
 
             let outputs = rows.outer as u64 * pass.splits as u64 * rows.inner as u64;

@@ -2,6 +2,7 @@
 
 use super::{
     array::{Array, Layout},
+    encoding::Encoding,
     map::{Strided, evaluate},
     relayout::relayout,
 };
@@ -42,15 +43,16 @@ pub(super) fn reshape(stream: &Stream, x: &Array, shape: &Shape) -> Result<Array
 }
 
 /// If the scales of `x` run along an axis, the view keeps that axis whole.
+pub(super) fn viewed_encoding(x: &Array, view: &View) -> Option<Encoding> {
+    let mut encoding = x.encoding.clone()?;
+    encoding.spread.axis = encoding.spread.axis.and_then(|axis| view.survivor(&x.shape, axis));
+    Some(encoding)
+}
+
 pub(super) fn view(stream: &Stream, x: &Array, view: &View) -> Result<Array> {
-    let mut encoding = x.encoding.clone();
-    if let Some(encoding) = &mut encoding {
-        encoding.spread.axis = encoding.spread.axis.and_then(|axis| view.survivor(&x.shape, axis));
-    }
-    let source = Strided::new(x, view);
-    for layout in
-        [Layout::Dense, Layout::ChannelsLast].into_iter().take(if view.shape.len() > 2 { 2 } else { 1 })
-    {
+    let (encoding, source) = (viewed_encoding(x, view), Strided::new(x, view));
+    let may_be_channels_last = view.shape.len() > 2 && x.buffer.bytes() <= stream.caps.binding_bytes;
+    for layout in [Layout::Dense].into_iter().chain(may_be_channels_last.then_some(Layout::ChannelsLast)) {
         let shared = Array { shape: view.shape.clone(), layout, encoding: encoding.clone(), ..x.clone() };
         if source.lies_as(&shared) {
             return Ok(shared);

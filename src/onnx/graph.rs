@@ -11,6 +11,7 @@ use super::{
     port::{ElementType, Port},
     proto,
     rewrite::{self, Requantize},
+    wire,
 };
 use crate::error::{Error, Result, bail};
 
@@ -111,6 +112,7 @@ impl Graph {
 }
 
 fn decode(bytes: Bytes, origin: &str) -> Result<(proto::Graph, HashMap<String, i64>, Metadata)> {
+    wire::check_size(&bytes, origin)?;
     let decoded = proto::Model::decode(bytes.clone()).map(|mut model| (model.graph.take(), model));
     let (graph, model) = match decoded {
         Ok((Some(graph), model)) if !model.opset_import.is_empty() => (graph, model),
@@ -125,7 +127,11 @@ fn decode(bytes: Bytes, origin: &str) -> Result<(proto::Graph, HashMap<String, i
             "{origin} ({} bytes) is not a whole ONNX model: it lacks a graph or an operator set",
             bytes.len()
         ),
-        Err(error) => bail!(Format, "{origin} ({} bytes) is not a whole ONNX model: {error}", bytes.len()),
+        Err(error) => {
+            let problem =
+                wire::cut_off_at(&bytes).map_or(error.to_string(), |place| format!("it ends {place}"));
+            bail!(Format, "{origin} ({} bytes) is not a whole ONNX model: {problem}", bytes.len())
+        }
     };
     let opsets = model.opset_import.iter().map(|opset| (domain(&opset.domain).to_owned(), opset.version));
     let metadata = Metadata::new(&model, &graph);
@@ -136,16 +142,38 @@ pub(super) fn domain(name: &str) -> &str {
     if name == "ai.onnx" { "" } else { name }
 }
 
+/// A node without a name goes by its result's.
+fn name_of(node: &proto::Node) -> &str {
+    node.output.first().filter(|_| node.name.is_empty()).unwrap_or(&node.name)
+}
+
+fn distinct<'a>(
+    names: impl Iterator<Item = &'a String>,
+    kind: &str,
+    origin: &str,
+) -> Result<HashSet<&'a String>> {
+    let mut seen = HashSet::new();
+    for name in names {
+        if !seen.insert(name) {
+            bail!(Format, "in {origin}, {kind} {name:?} is defined twice");
+        }
+    }
+    Ok(seen)
+}
+
 /// The nodes in an order that can run, which is the file's own if that can.
 fn sorted(graph: &proto::Graph, origin: &str) -> Result<Vec<proto::Node>> {
-    let given =
-        graph.input.iter().map(|info| &info.name).chain(graph.initializer.iter().map(|tensor| &tensor.name));
-    let mut defined: HashSet<&String> = given.collect();
-    let (mut order, mut waiting) = (Vec::new(), HashMap::<&String, Vec<&proto::Node>>::new());
-    let mut ready: Vec<&proto::Node> = graph.node.iter().rev().collect();
-    while let Some(node) = ready.pop() {
-        if let Some(missing) = node.input.iter().find(|name| !name.is_empty() && !defined.contains(name)) {
-            waiting.entry(missing).or_default().push(node);
+    // An input may share its name with a tensor, which is then its default.
+    let mut defined = distinct(graph.input.iter().map(|info| &info.name), "input", origin)?;
+    defined.extend(distinct(graph.initializer.iter().map(|tensor| &tensor.name), "tensor", origin)?);
+    let (mut order, mut waiting) = (Vec::new(), HashMap::<&String, Vec<(&proto::Node, usize)>>::new());
+    // Each with how many of its inputs are known to be defined.
+    let mut ready: Vec<(&proto::Node, usize)> = graph.node.iter().rev().map(|node| (node, 0)).collect();
+    while let Some((node, known)) = ready.pop() {
+        let is_missing =
+            |&position: &usize| !node.input[position].is_empty() && !defined.contains(&node.input[position]);
+        if let Some(missing) = (known..node.input.len()).find(is_missing) {
+            waiting.entry(&node.input[missing]).or_default().push((node, missing));
             continue;
         }
         for output in node.output.iter().filter(|name| !name.is_empty()) {
@@ -154,7 +182,7 @@ fn sorted(graph: &proto::Graph, origin: &str) -> Result<Vec<proto::Node>> {
                     Format,
                     "in {origin}, {} node {:?} defines {output:?} a second time",
                     node.op_type.escape_debug(),
-                    node.name
+                    name_of(node)
                 );
             }
             ready.extend(waiting.remove(output).unwrap_or_default());
@@ -168,8 +196,8 @@ fn sorted(graph: &proto::Graph, origin: &str) -> Result<Vec<proto::Node>> {
         bail!(
             Format,
             "in {origin}, {} node {:?} reads {missing:?}, which is undefined or part of a cycle",
-            nodes[0].op_type.escape_debug(),
-            nodes[0].name
+            nodes[0].0.op_type.escape_debug(),
+            name_of(nodes[0].0)
         );
     }
     match graph.output.iter().find(|info| !defined.contains(&info.name) && waiting.is_empty()) {
@@ -211,13 +239,8 @@ fn build(
         .extend(attributes.unread().map(|name| format!("{full_name}: attribute {}", name.escape_debug())));
     let extra = attributes.outputs.iter().enumerate().skip(operator.outputs).filter(|(_, named)| **named);
     unsupported.extend(extra.map(|(position, _)| format!("{full_name}: output {position}")));
-    let name = if node.name.is_empty() {
-        node.output.first().cloned().unwrap_or_default()
-    } else {
-        node.name.clone()
-    };
     Some(Node {
-        name,
+        name: name_of(node).to_owned(),
         operator,
         kernel,
         inputs: node.input.clone(),

@@ -22,6 +22,7 @@ mod port;
 mod proto;
 mod rewrite;
 mod value;
+mod wire;
 
 pub use metadata::Metadata;
 pub use model::{Model, Outputs, Summary};

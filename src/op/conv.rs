@@ -169,6 +169,11 @@ impl ConvShape {
         self.group_in * self.window.taps()
     }
 
+    /// Multiplications and additions.
+    pub fn operations(&self) -> u64 {
+        2 * self.output.elements() as u64 * self.depth() as u64
+    }
+
     /// The axis of the weights that per-channel scales run along, given how many axes they have.
     pub fn filter_axis(&self, rank: usize) -> usize {
         if self.matrices > 1 { rank - 2 } else { usize::from(self.is_transposed()) }

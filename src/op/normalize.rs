@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::reduce::Reduction;
 use crate::{
     error::{Result, ensure},
     shape::Shape,
@@ -15,6 +16,17 @@ pub(crate) enum Normalization {
     Layer,
     Rms,
     L2,
+}
+
+impl Normalization {
+    /// The reduction whose unfinished state holds a row's statistics.
+    pub fn reduction(self) -> Reduction {
+        match self {
+            Self::Softmax | Self::LogSoftmax => Reduction::LogSumExp,
+            Self::Layer => Reduction::Variance,
+            Self::Rms | Self::L2 => Reduction::L2Norm,
+        }
+    }
 }
 
 /// A tensor seen as `[outer, length, inner]`, with its rows along the middle axis.

@@ -1,5 +1,7 @@
 //! The geometry of a sliding window, shared by convolution and pooling.
 
+use std::ops::Range;
+
 use crate::{
     error::{Result, bail, ensure},
     shape::{MAX_ELEMENTS, Shape},
@@ -108,9 +110,42 @@ impl Window {
         Shape::new([batch, channels].into_iter().chain(spatial).collect::<Vec<_>>())
     }
 
+    /// The taps that it visits over this many planes.
+    pub fn operations(&self, planes: usize) -> u64 {
+        (planes as u64).saturating_mul(self.output_pixels() as u64).saturating_mul(self.taps() as u64)
+    }
+
+    /// The window that gives only a range of one axis, and the input positions that it is to be given.
+    pub fn part(&self, axis: usize, outputs: &Range<usize>) -> (Self, Range<usize>) {
+        let Axis { input, kernel, mut slide, .. } = self.axes[axis];
+        let (stride, pad, span) = (slide.stride, slide.pad_before, (kernel - 1) * slide.dilation + 1);
+        let inputs = if self.mode == Mode::Transposed {
+            let first = ((outputs.start + pad + 1).saturating_sub(span) / stride).min(input - 1);
+            slide.pad_before = outputs.start + pad - first * stride;
+            first..input.min((outputs.end - 1 + pad) / stride + 1)
+        } else {
+            // In positions of the padded input.
+            let (start, end) = (outputs.start * stride, (outputs.end - 1) * stride + span);
+            let (first, last) = (start.max(pad), end.min(pad + input));
+            if first < last {
+                (slide.pad_before, slide.pad_after) = (first - start, slide.pad_after.min(end - last));
+                first - pad..last - pad
+            } else {
+                // Every tap is padding, so any input will do.
+                (slide.pad_before, slide.pad_after) = (end - start, 0);
+                0..1
+            }
+        };
+        let mut window = self.clone();
+        window.axes[axis] = Axis { input: inputs.len(), output: outputs.len(), kernel, slide };
+        (window, inputs)
+    }
+
     /// Whether each output pixel reads the input pixel of the same index, and no other.
     pub fn is_pointwise(&self) -> bool {
-        self.axes.iter().all(|axis| axis.kernel == 1 && axis.slide == Slide::UNIT)
+        self.axes
+            .iter()
+            .all(|axis| axis.kernel == 1 && axis.slide == Slide::UNIT && axis.input == axis.output)
     }
 }
 

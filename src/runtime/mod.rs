@@ -67,6 +67,15 @@ impl Executable {
         constants: &[Arc<Array>],
         make_inputs: impl Fn() -> Result<Vec<Array>>,
     ) -> Result<Self> {
+        gpu.with_fallback(|| Self::try_build(gpu, graph, constants, &make_inputs))
+    }
+
+    fn try_build(
+        gpu: &Arc<Gpu>,
+        graph: &Graph,
+        constants: &[Arc<Array>],
+        make_inputs: impl Fn() -> Result<Vec<Array>>,
+    ) -> Result<Self> {
         // Packing weights would compile its pipelines one by one, so a rehearsal first finds them all.
         let rehearsal = lower(&Stream::new(gpu, Mode::Rehearse), graph, constants, &make_inputs()?)?;
         gpu.pipelines.compile_for(&rehearsal.steps);

@@ -33,7 +33,7 @@ pub struct DispatchProfile {
     pub start: Duration,
     /// How long it took.
     pub time: Duration,
-    /// Multiplications and additions. They are counted for convolutions and matrix products only.
+    /// Multiplications and additions. They are counted for convolutions, matrix products and pooling only.
     pub operations: u64,
     /// The size of the buffers that it reads and writes.
     pub bytes: u64,

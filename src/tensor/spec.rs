@@ -55,11 +55,17 @@ impl Spec {
         let stream = Stream::new(&self.device.gpu, Mode::Rehearse);
         let encoding = match &self.encoding {
             Some(known @ Encoding { constants: Some(_), .. }) => Some(known.clone()),
-            Some(other) => Some(Encoding { table: stream.allocate(other.table.bytes())?, ..other.clone() }),
+            Some(other) => {
+                Some(Encoding { table: stream.allocate_large(other.table.bytes())?, ..other.clone() })
+            }
             None => None,
         };
-        Ok(Array::allocate(&stream, Shape::new(self.shape.clone())?, self.dtype, self.layout)?
-            .encoded(encoding))
+        let shape = Shape::new(self.shape.clone())?;
+        let array = match self.layout {
+            Layout::Dense => Array::allocate_large(&stream, shape, self.dtype),
+            Layout::ChannelsLast => Array::allocate(&stream, shape, self.dtype, self.layout),
+        };
+        Ok(array?.encoded(encoding))
     }
 
     /// Input number `index`, checked and in the layout that the program reads.

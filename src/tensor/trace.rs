@@ -14,6 +14,8 @@ use crate::{
     plan::graph::{Graph, Id, Node, Scales, Source, Value},
 };
 
+const MAX_NODES: usize = 1 << 18;
+
 /// The recording of one trace, until that ends.
 pub(super) struct Tape(Mutex<Option<Recording>>);
 
@@ -76,7 +78,12 @@ impl Tape {
     }
 
     fn push(self: &Arc<Self>, node: impl FnOnce(&mut Recording) -> Result<Node>) -> Result<Traced> {
-        let id = self.edit(|recording| node(recording).map(|node| recording.graph.push(node)))?;
+        let id = self.edit(|recording| {
+            if recording.graph.nodes.len() >= MAX_NODES {
+                bail!(Limit, "the trace exceeds the limit of {MAX_NODES} operations and constants");
+            }
+            node(recording).map(|node| recording.graph.push(node))
+        })?;
         Ok(Traced { tape: Arc::clone(self), id })
     }
 

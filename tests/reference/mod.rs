@@ -1,5 +1,6 @@
 //! Plain CPU versions of the operations, in `f64`. They share no code with the crate.
 
+pub mod add;
 pub mod conv;
 pub mod patches;
 pub mod pool;

@@ -1,7 +1,7 @@
 //! One convolution with random data, and its comparison with the reference.
 
 use fastrand::Rng;
-use tensor8::{Conv, ConvAlgorithm, DType, Device, Result, Tensor, internals::ConvPlan};
+use tensor8::{Conv, ConvAlgorithm, DType, Device, Quant, Result, Tensor, internals::ConvPlan};
 
 use super::{Host, HostQuant, assert_close};
 use crate::reference::{Window, array, conv::Geometry};
@@ -96,6 +96,57 @@ impl ConvCase {
         Self { seed, geometry, x, weights, bias, clamp, result, output, on_gpu: asymmetric && rng.bool() }
     }
 
+    /// The same layer on this input.
+    pub fn on(mut self, x: &Host) -> Self {
+        let ratio = x.quant_or_identity().scales[0] / self.x.quant_or_identity().scales[0];
+        self.output.iter_mut().for_each(|output| output.scales[0] *= ratio / 2.0);
+        Self { x: x.clone(), ..self }
+    }
+
+    pub fn result(&self) -> Host {
+        Host {
+            quant: self.output.clone(),
+            ..Host::new(self.result, &self.geometry.output_shape(), self.expected().0)
+        }
+    }
+
+    pub fn apply_2d(&self, x: &Tensor) -> Result<Tensor> {
+        let method =
+            if self.geometry.transposed.is_some() { Tensor::conv_transpose2d } else { Tensor::conv2d };
+        method(x, &self.upload(x.device(), &self.weights), &self.options(x.device()))
+    }
+
+    fn quant(&self, device: &Device, quant: &HostQuant) -> Quant {
+        if self.on_gpu { quant.tensors(device) } else { quant.constants() }
+    }
+
+    fn upload(&self, device: &Device, host: &Host) -> Tensor {
+        match &host.quant {
+            Some(own) => host.upload(device).with_quant(self.quant(device, own)).unwrap(),
+            None => host.upload(device),
+        }
+    }
+
+    fn options<const N: usize>(&self, device: &Device) -> Conv<N> {
+        let Geometry { window, groups, transposed, .. } = &self.geometry;
+        let mut conv = Conv::<N>::new()
+            .stride(array(&window.stride))
+            .dilation(array(&window.dilation))
+            .padding_sides(array(&window.before), array(&window.after))
+            .output_padding(transposed.as_deref().map_or([0; N], array))
+            .groups(*groups);
+        if let Some(bias) = &self.bias {
+            conv = conv.bias(&bias.upload(device));
+        }
+        if let Some((low, high)) = self.clamp {
+            conv = conv.clamp(low, high);
+        }
+        match &self.output {
+            Some(output) => conv.output(self.quant(device, output)),
+            None => conv.output_dtype(self.result),
+        }
+    }
+
     /// Runs the case, compares it with the reference, and returns the names of the kernels that ran.
     pub fn check(&self, device: &Device, kernels: &Kernels<'_>) -> Vec<String> {
         match self.geometry.sizes.len() {
@@ -111,29 +162,9 @@ impl ConvCase {
         kernels: &Kernels<'_>,
         methods: [Method<N>; 2],
     ) -> Vec<String> {
-        let quant = |quant: &HostQuant| if self.on_gpu { quant.tensors(device) } else { quant.constants() };
-        let [x, weights] = [&self.x, &self.weights].map(|host| match &host.quant {
-            Some(own) => host.upload(device).with_quant(quant(own)).unwrap(),
-            None => host.upload(device),
-        });
-        let Geometry { window, groups, transposed, .. } = &self.geometry;
-        let mut conv = Conv::<N>::new()
-            .stride(array(&window.stride))
-            .dilation(array(&window.dilation))
-            .padding_sides(array(&window.before), array(&window.after))
-            .output_padding(transposed.as_deref().map_or([0; N], array))
-            .groups(*groups);
-        if let Some(bias) = &self.bias {
-            conv = conv.bias(&bias.upload(device));
-        }
-        if let Some((low, high)) = self.clamp {
-            conv = conv.clamp(low, high);
-        }
-        conv = match &self.output {
-            Some(output) => conv.output(quant(output)),
-            None => conv.output_dtype(self.result),
-        };
-
+        let ([x, weights], conv) =
+            ([&self.x, &self.weights].map(|host| self.upload(device, host)), self.options(device));
+        let transposed = &self.geometry.transposed;
         let convs = match kernels {
             Kernels::Default => vec![conv],
             Kernels::Im2col => vec![conv.algorithm(ConvAlgorithm::Im2col)],

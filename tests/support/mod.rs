@@ -5,6 +5,7 @@ pub mod conv_case;
 mod host;
 #[cfg(feature = "onnx")]
 pub mod onnx_file;
+pub mod random_graph;
 
 use std::{
     fmt::{Debug, Display},
@@ -13,7 +14,10 @@ use std::{
 };
 
 pub use host::{Host, HostQuant};
-use tensor8::{Device, DeviceBuilder, Element, Path, Result, Specialization, Tensor, internals};
+use tensor8::{
+    Device, DeviceBuilder, Element, Path, Result, Specialization, Tensor,
+    internals::{self, Trial as _},
+};
 
 /// Whether to run the long forms of the tests, as `cargo xtask test --full` asks.
 pub fn full() -> bool {
@@ -37,14 +41,15 @@ pub fn skip(feature: &str, device: &Device) {
 
 /// Tests leave the user's pipeline cache alone.
 pub fn builder() -> DeviceBuilder {
-    Device::builder().no_cache()
+    let builder = Device::builder().no_cache();
+    if std::env::var_os("TENSOR8_TEST_NAGA_CHECKS").is_some() { builder.with_naga_checks() } else { builder }
 }
 
 /// A new device for each path that the adapter has and `TENSOR8_TEST_PATHS` lists, lowest first.
 /// Buffers are poisoned and guarded.
 pub fn open_all(configure: impl Fn(DeviceBuilder) -> DeviceBuilder) -> Vec<Device> {
     let open = |path| {
-        let device = configure(internals::poisoned(builder().max_path(path))).open().unwrap();
+        let device = configure(builder().max_path(path).poisoned()).open().unwrap();
         if device.path() != path {
             skip(&path.to_string(), &device);
         }
@@ -64,6 +69,20 @@ static GENERIC: LazyLock<Vec<Device>> = LazyLock::new(|| {
 });
 static SPECIALIZED: LazyLock<Vec<Device>> =
     LazyLock::new(|| open_all(|builder| builder.specialization(Specialization::UpFront)));
+
+/// The largest binding of a cramped device.
+pub const CRAMPED_BYTES: u64 = 16 << 10;
+
+static CRAMPED: LazyLock<Vec<Device>> = LazyLock::new(|| {
+    let cramp = |builder: DeviceBuilder| builder.limit_bindings(CRAMPED_BYTES).work_budget(1_000_000);
+    let mut devices = open_all(|builder| cramp(builder.specialization(Specialization::Never)));
+    devices.split_off(if full() { 0 } else { devices.len() - 1 })
+});
+
+/// Runs a test where even small operations must be cut into pieces.
+pub fn on_cramped_devices(test: impl Fn(&Device)) {
+    run_on(&CRAMPED, test);
+}
 
 fn run_on(devices: &[Device], test: impl Fn(&Device)) {
     for device in devices {

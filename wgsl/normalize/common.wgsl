@@ -11,6 +11,8 @@ struct Params {
     outer: u32,
     length: u32,
     inner: u32,
+    // The elements behind a row's statistics: `length`, unless this is a piece of one long row.
+    count: u32,
     epsilon: f32,
     // As `Normalization` in src/op/normalize.rs.
     kind: u32,
@@ -44,7 +46,7 @@ fn row_factor(center: f32, total: f32) -> f32 {
         case SOFTMAX { return 1.0 / total; }
         case LOG_SOFTMAX { return log_one_plus(total); }
         case L2_NORMALIZE { return 1.0 / max(sqrt(total), params.epsilon); }
-        default { return inverseSqrt(total / f32(params.length) + params.epsilon); }
+        default { return inverseSqrt(total / f32(params.count) + params.epsilon); }
     }
 }
 

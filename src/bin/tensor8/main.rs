@@ -47,7 +47,11 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            // It may quote a file.
+            eprintln!(
+                "error: {}",
+                format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+            );
             ExitCode::FAILURE
         }
     }

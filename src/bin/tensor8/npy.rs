@@ -13,10 +13,34 @@ pub struct Array {
     pub values: Vec<f64>,
 }
 
+/// The parser allocates what a header claims, recurses into its brackets, and multiplies its sizes unchecked.
+fn check_header(bytes: &[u8]) -> Result<()> {
+    const MOST_BYTES: usize = 10_000;
+    let (length, rest) = match bytes[6..] {
+        [1, _, low, high, ref rest @ ..] => (u16::from_le_bytes([low, high]).into(), rest),
+        [_, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, rest),
+        _ => bail!("it ends within its header"),
+    };
+    ensure!(length <= MOST_BYTES, "its header claims {length} bytes, and the limit is {MOST_BYTES}");
+    let header = rest.get(..length).context("it ends within its header")?;
+    // A plain array has a dictionary and a shape.
+    ensure!(
+        header.iter().filter(|byte| b"{[(".contains(byte)).count() <= 2,
+        "it holds records, or its header is damaged"
+    );
+    let text = String::from_utf8_lossy(header);
+    let shape = text.split(['(', ')']).nth(1).unwrap_or_default();
+    let mut sizes = shape.split(',').filter_map(|size| size.trim().parse::<u64>().ok());
+    let count = sizes.try_fold(1u64, |count, size| count.checked_mul(size.max(1)));
+    ensure!(count.is_some(), "its {} bytes are too few for shape [{shape}]", bytes.len());
+    Ok(())
+}
+
 impl Array {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = fs::read(path)?;
         ensure!(bytes.starts_with(b"\x93NUMPY"), "it is not a .npy file");
+        check_header(&bytes)?;
         let file = NpyFile::new(&bytes[..]).context("its header is damaged")?;
         let (shape, order) = (
             file.shape().iter().map(|&size| size.try_into()).collect::<Result<Vec<usize>, _>>()?,
@@ -113,6 +137,7 @@ impl Array {
             .begin_nd()?;
         writer.extend(self.values.iter().copied().map(convert))?;
         writer.finish()?;
+        file.as_file().sync_all()?;
         file.persist(path)?;
         Ok(())
     }

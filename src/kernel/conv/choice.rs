@@ -10,7 +10,7 @@ use super::{
 use crate::{
     dtype::DType,
     error::Result,
-    gpu::{BINDING_ALIGNMENT, Caps, Path},
+    gpu::{BINDING_ALIGNMENT, Caps},
     kernel::{array::pitch, workgroups_for},
     op::conv::{Choice, ConvAlgorithm, ConvShape},
 };
@@ -187,17 +187,10 @@ impl fmt::Display for Algorithm {
 /// Every kernel that can run the problem on the device's path.
 pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
     let tiles = DotTile::ALL.iter().copied().filter(|tile| tile.threads() <= caps.workgroup_threads);
-    let mut all: Vec<_> = match (problem.bytes, caps.path) {
-        (true, Path::Native) => MatrixTile::all(caps, caps.matrix)
-            .map(Algorithm::Matrix)
-            .chain(tiles.map(Algorithm::Dot))
-            .collect(),
-        _ => {
-            let units =
-                caps.half_matrix.filter(|_| problem.halves && problem.shape.group_in.is_multiple_of(8));
-            MatrixTile::all(caps, units).map(Algorithm::Matrix).chain(tiles.map(Algorithm::Tiled)).collect()
-        }
-    };
+    let half_units = caps.half_matrix.filter(|_| problem.halves && problem.shape.group_in.is_multiple_of(8));
+    let on_matrices = MatrixTile::all(caps, if problem.bytes { caps.matrix } else { half_units });
+    let tiled = if problem.bytes && caps.packed_dot { Algorithm::Dot } else { Algorithm::Tiled };
+    let mut all: Vec<_> = on_matrices.map(Algorithm::Matrix).chain(tiles.map(tiled)).collect();
     all.push(Algorithm::Vector);
     all.retain(|algorithm| algorithm.blocks(problem).is_some());
     all.extend(RUNS.map(|run| Algorithm::Direct { run }).into_iter().filter(|_| problem.shape.matrices == 1));

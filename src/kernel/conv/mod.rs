@@ -1,10 +1,13 @@
 //! Convolution: choose a kernel, pack the weights and the channels' constants once, and dispatch.
 
+pub(crate) mod audit;
 pub(crate) mod choice;
 mod cost;
 mod explicit;
 mod filter;
 mod shaders;
+#[cfg(test)]
+mod simulated;
 mod table;
 mod tile;
 
@@ -110,7 +113,7 @@ fn convolve(stream: &Stream, conv: &Convolution<'_>) -> Result<Array> {
     if shape.batch == 0 {
         return Ok(y);
     }
-    let plan = Plan::choose(&stream.caps, conv.problem(), conv.choice)?;
+    let plan = audit::trusted_plan(stream, conv)?;
     if plan.explicit { explicit::convolve(stream, conv, plan, y) } else { multiply(stream, conv, plan, y) }
 }
 
@@ -157,9 +160,8 @@ fn multiply(
         tail: conv.tail,
     };
     let sum_into = |y: Array, operands| {
-        let y = y.fill(stream, shaders::main(algorithm, operands), params, &inputs, workgroups);
-        stream.credit(2 * shape.output.elements() as u64 * shape.depth() as u64);
-        y
+        stream.announce(shape.operations());
+        y.fill(stream, shaders::main(algorithm, operands), params, &inputs, workgroups)
     };
     if splits == 1 {
         return sum_into(y, operands);

@@ -49,9 +49,9 @@ macro_rules! with_common {
     };
 }
 
-static MATRIX: Kernel = kernel("conv_matrix", spirv!("conv_matrix"));
-static MATRIX_F16: Kernel = kernel("conv_matrix_f16", spirv!("conv_matrix_f16"));
-static DOT: Kernel = kernel("conv_dot", spirv!("conv_dot"));
+pub(super) static MATRIX: Kernel = kernel("conv_matrix", spirv!("conv_matrix"));
+pub(super) static MATRIX_F16: Kernel = kernel("conv_matrix_f16", spirv!("conv_matrix_f16"));
+pub(super) static DOT: Kernel = kernel("conv_dot", spirv!("conv_dot"));
 static TILED: Kernel = kernel("conv_tiled", with_common!("conv/tiled"));
 static VECTOR: Kernel = kernel("conv_vector", with_common!("reduce/team", "conv/vector"));
 static DIRECT: Kernel = kernel("conv_direct", with_common!("conv/direct"));

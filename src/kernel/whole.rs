@@ -1,4 +1,4 @@
-//! Hands each operation to its kernels.
+//! Hands each operation to its kernels, in one piece.
 
 use super::{
     add::{add_q8, clamp_q8},
@@ -18,8 +18,7 @@ use super::{
 };
 use crate::{error::Result, gpu::Stream, op::Op, shape::Shape};
 
-/// The operands are those that [`Op`] lists, and the tensor methods have checked them.
-pub(crate) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
+pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
     let optional = |position: usize| operands.get(position).copied().flatten();
     let operand = |position: usize| optional(position).expect("the operation has this operand");
     let carried = |position: usize| {

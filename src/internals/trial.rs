@@ -1,0 +1,79 @@
+//! Devices that behave as a test needs them to.
+
+use std::time::Duration;
+
+use crate::{
+    DeviceBuilder,
+    gpu::trial::{self, Planted},
+};
+
+/// More options for a [`DeviceBuilder`].
+pub trait Trial: Sized {
+    /// Fills every new buffer with junk, and makes a read fail if a kernel wrote past the buffer's end.
+    fn poisoned(self) -> Self;
+    /// Keeps naga's run-time checks in the WGSL kernels.
+    fn with_naga_checks(self) -> Self;
+    /// Treats the driver as one that has not been tested.
+    fn untested(self) -> Self;
+    /// Passes the module of a SPIR-V kernel through `edit`.
+    fn edit_kernel(self, kernel: &'static str, edit: fn(&mut [u32])) -> Self;
+    /// Makes the pipelines of a kernel fail to build.
+    fn break_kernel(self, kernel: &'static str) -> Self;
+    /// Lowers the limit on push constants.
+    fn limit_push_constants(self, bytes: u32) -> Self;
+    /// Lowers the limit on a binding.
+    fn limit_bindings(self, bytes: u64) -> Self;
+    /// Runs out of memory once the tensors take this much.
+    fn limit_memory(self, bytes: u64) -> Self;
+    /// Sets the work in one submission.
+    fn work_budget(self, operations: u64) -> Self;
+    /// Gives up on a device that finishes nothing for this long.
+    fn patience(self, time: Duration) -> Self;
+}
+
+fn with(mut builder: DeviceBuilder, change: impl FnOnce(&mut trial::Trial)) -> DeviceBuilder {
+    change(&mut builder.options.trial);
+    builder
+}
+
+impl Trial for DeviceBuilder {
+    fn poisoned(self) -> Self {
+        with(self, |trial| trial.poison = true)
+    }
+
+    fn with_naga_checks(self) -> Self {
+        with(self, |trial| trial.naga_checks = true)
+    }
+
+    fn untested(self) -> Self {
+        with(self, |trial| trial.untested = true)
+    }
+
+    fn edit_kernel(self, kernel: &'static str, edit: fn(&mut [u32])) -> Self {
+        with(self, |trial| trial.planted = Some((kernel, Planted::Edit(edit))))
+    }
+
+    fn break_kernel(self, kernel: &'static str) -> Self {
+        with(self, |trial| trial.planted = Some((kernel, Planted::Unbuildable)))
+    }
+
+    fn limit_push_constants(self, bytes: u32) -> Self {
+        with(self, |trial| trial.push_constant_bytes = Some(bytes))
+    }
+
+    fn limit_bindings(self, bytes: u64) -> Self {
+        with(self, |trial| trial.binding_bytes = Some(bytes))
+    }
+
+    fn limit_memory(self, bytes: u64) -> Self {
+        with(self, |trial| trial.memory_bytes = Some(bytes))
+    }
+
+    fn work_budget(self, operations: u64) -> Self {
+        with(self, |trial| trial.work_budget = Some(operations))
+    }
+
+    fn patience(self, time: Duration) -> Self {
+        with(self, |trial| trial.patience = Some(time))
+    }
+}

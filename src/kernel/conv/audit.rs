@@ -1,0 +1,94 @@
+//! Keeps SPIR-V kernels away from the drivers that get them wrong.
+
+use super::{
+    Convolution,
+    choice::{Algorithm, Plan},
+    multiply,
+    shaders::{DOT, MATRIX, MATRIX_F16},
+};
+use crate::{
+    dtype::DType,
+    error::Result,
+    gpu::{Caps, Gpu, Stream},
+    kernel::{
+        array::{Array, Layout},
+        encoding::Encoding,
+        relayout::relayout,
+    },
+    op::{
+        activation::Clamp,
+        conv::{Choice, ConvShape, Tail},
+        window::{Mode, Slide},
+    },
+    shape::Shape,
+};
+
+/// The device's capabilities, less those whose kernels have been rejected.
+pub(crate) fn trusted_caps(gpu: &Gpu) -> Caps {
+    let Caps { packed_dot, matrix, half_matrix, .. } = gpu.caps;
+    Caps {
+        packed_dot: packed_dot && !gpu.trust.rejects(DOT.name),
+        matrix: matrix.filter(|_| !gpu.trust.rejects(MATRIX.name)),
+        half_matrix: half_matrix.filter(|_| !gpu.trust.rejects(MATRIX_F16.name)),
+        ..gpu.caps
+    }
+}
+
+/// The best plan whose kernel is right on this driver.
+pub(super) fn trusted_plan(stream: &Stream, conv: &Convolution<'_>) -> Result<Plan> {
+    loop {
+        let plan = Plan::choose(&trusted_caps(stream), conv.problem(), conv.choice)?;
+        let (kernel, dtype) = match plan.algorithm {
+            Algorithm::Matrix(_) if conv.problem().bytes => (&MATRIX, DType::I8),
+            Algorithm::Matrix(_) => (&MATRIX_F16, DType::F16),
+            Algorithm::Dot(_) => (&DOT, DType::I8),
+            Algorithm::Tiled(_) | Algorithm::Vector | Algorithm::Direct { .. } => return Ok(plan),
+        };
+        if stream.trust.admits(kernel.name, || agrees(&stream.immediate(), plan.algorithm, dtype))? {
+            return Ok(plan);
+        }
+    }
+}
+
+/// Whether `algorithm` gives the bytes that the plainest WGSL kernel does, on a layer that has padding, zero
+/// points, both signs, and tiles that are partly empty. Its floats are small integers, whose sums are exact.
+fn agrees(stream: &Stream, algorithm: Algorithm, dtype: DType) -> Result<bool> {
+    let operand = |sizes: [usize; 4], seed: u32| {
+        let shape = Shape::new(sizes)?;
+        let noise =
+            (0..shape.elements() as u32).map(|index| crc32fast::hash(&(index ^ seed).to_le_bytes()) as i8);
+        let bytes: Vec<u8> = match dtype {
+            DType::F16 => noise.flat_map(|value| half::f16::from(value / 32).to_le_bytes()).collect(),
+            _ => noise.map(|value| value as u8).collect(),
+        };
+        Array::upload(stream, &bytes, shape, dtype)
+    };
+    let encoding = |scale: f32, zero_point: i32| {
+        dtype.is_byte().then(|| Encoding::constant(stream, dtype, &[scale], &[zero_point])).transpose()
+    };
+    let x = operand([1, 40, 13, 11], 0)?.encoded(encoding(0.7, -9)?);
+    let weights = operand([24, 40, 3, 3], 1 << 20)?;
+    let padded = Slide { pad_before: 1, pad_after: 1, ..Slide::UNIT };
+    let conv = Convolution {
+        shape: &ConvShape::new(&x.shape, &weights.shape, &[padded; 2], 1, Mode::Floor)?,
+        x: &x,
+        weights: &weights,
+        bias: None,
+        clamp: Clamp::NONE,
+        dtype,
+        encoding: encoding(1500.0, 5)?,
+        tail: Tail::None,
+        residual: None,
+        last: None,
+        choice: Choice::default(),
+    };
+    let run = |algorithm: Algorithm| {
+        let y = Array::allocate(stream, conv.shape.output.clone(), dtype, Layout::ChannelsLast)?;
+        let y = multiply(stream, &conv, Plan { algorithm, splits: 1, explicit: false }, y)?;
+        relayout(stream, &y, Layout::Dense)
+    };
+    // The suspect goes first, so that it cannot find the right answer in a recycled buffer.
+    let (found, expected) = (run(algorithm)?, run(Algorithm::Direct { run: 1 })?);
+    let read = |y: &Array| stream.read::<u8>(&y.buffer, y.shape.elements() * dtype.size_in_bytes());
+    Ok(read(&found)? == read(&expected)?)
+}

@@ -1,0 +1,126 @@
+//! Cuts the operations that move or map single elements.
+
+use super::cutter::{Cut, Cutter};
+use crate::{
+    dtype::DType,
+    error::Result,
+    kernel::{array::Array, encoding::Encoding, view::viewed_encoding},
+    op::{Op, formula::Map, quant::Spread, view::View},
+    shape::Shape,
+};
+
+impl Cutter<'_> {
+    /// A cast, or with a carrier a quantization.
+    pub fn convert(&self, x: &Array, dtype: DType, target: Option<Encoding>) -> Result<Option<Array>> {
+        let blocked = |encoding: &&Encoding| encoding.spread.block.is_some();
+        let x =
+            if target.iter().any(|target| blocked(&target)) { self.with_one_scale(x)? } else { x.clone() };
+        let Spread { axis: along, block } = target
+            .iter()
+            .chain(&x.encoding)
+            .find(blocked)
+            .map(|encoding| encoding.spread)
+            .unwrap_or_default();
+        let cut = |axis: usize| Cut {
+            granule: block.filter(|_| along == Some(axis)).unwrap_or(1),
+            ..Cut::along(&x.shape, dtype, axis)
+        };
+        let Some(cut) = (0..x.shape.len()).map(cut).find(Cut::divides) else { return Ok(None) };
+        let y = self.assemble(&cut, |range| {
+            let piece = self.take(&x, cut.axis, &range)?;
+            let Some(target) = &target else { return self.run(&Op::Cast(dtype), [&piece]) };
+            let carrier = Array::carrier(dtype, &self.take_scales(target, &x.shape, cut.axis, &range)?)?;
+            self.run(&Op::Quantize(target.spread), [&piece, &carrier])
+        })?;
+        Ok(Some(y.encoded(target)))
+    }
+
+    /// An operation whose first `cut` operands have the shape of its result, and one scale each.
+    pub fn alike(&self, op: &Op, operands: &[&Array], cut: usize, dtype: DType) -> Result<Option<Array>> {
+        let (values, carriers) = operands.split_at(cut);
+        let Some(cut) = Cut::outermost(&values[0].shape, dtype) else { return Ok(None) };
+        let piece = |range| {
+            let pieces = values.iter().map(|x| self.take(x, cut.axis, &range)).collect::<Result<Vec<_>>>()?;
+            let operands = Vec::from_iter(pieces.iter().chain(carriers.iter().copied()).map(Some));
+            (self.runner)(self.stream, op, &operands)
+        };
+        self.assemble(&cut, piece).map(Some)
+    }
+
+    pub fn map(&self, map: &Map, operands: &[&Array]) -> Result<Option<Array>> {
+        let Some(cut) = Cut::outermost(&map.shape, map.formula.dtype()) else { return Ok(None) };
+        let piece = |range: std::ops::Range<usize>| {
+            let part = |x: &&Array| match (cut.axis + x.shape.len()).checked_sub(map.shape.len()) {
+                // A formula reads the stored values.
+                Some(own) if x.shape[own] > 1 => self.take(&Array::clone(x).encoded(None), own, &range),
+                _ => Ok(Array::clone(x)),
+            };
+            let pieces = operands.iter().map(part).collect::<Result<Vec<_>>>()?;
+            let map =
+                Map { shape: map.shape.with(cut.axis, range.len())?, channels_last: false, ..map.clone() };
+            (self.runner)(self.stream, &Op::Map(map), &Vec::from_iter(pieces.iter().map(Some)))
+        };
+        self.assemble(&cut, piece).map(Some)
+    }
+
+    /// First crops the source to what the view reaches, and only then cuts the view.
+    pub fn view(&self, x: &Array, view: &View) -> Result<Option<Array>> {
+        let (plain, encoding) = (x.clone().encoded(None), viewed_encoding(x, view));
+        let reach = |axis: usize| {
+            let walks = view.axes.iter().zip(view.shape.iter());
+            let distance = |(walk, size): (&Option<(usize, isize)>, &usize)| {
+                walk.filter(|(source, _)| *source == axis).map(|(_, step)| step * (*size as isize - 1))
+            };
+            let first = view.start[axis];
+            let last = first.saturating_add_signed(walks.filter_map(distance).sum());
+            (axis, first.min(last)..first.max(last) + 1)
+        };
+        let y = if let Some((axis, range)) =
+            (0..x.shape.len()).map(reach).find(|(axis, range)| range.len() < x.shape[*axis])
+        {
+            let mut view = view.clone();
+            view.start[axis] -= range.start;
+            self.run(&Op::View(view), [&self.take(&plain, axis, &range)?])?
+        } else if let Some(cut) = Cut::outermost(&view.shape, x.dtype) {
+            self.assemble(&cut, |range| {
+                let part =
+                    View::slice(&view.shape, cut.axis, &(range.start as isize..range.end as isize), 1)?;
+                self.run(&Op::View(view.then(&part)), [&plain])
+            })?
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(y.encoded(encoding)))
+    }
+
+    /// A gather or an interpolation, which `op` gives for the shape of a piece. `lists` hold its positions along
+    /// `axis` of `x`, and their leading axes take that one's place.
+    pub fn gather(
+        &self,
+        x: &Array,
+        lists: &[&Array],
+        axis: usize,
+        shape: &Shape,
+        op: impl Fn(Shape) -> Op,
+    ) -> Result<Option<Array>> {
+        let listed = axis..axis + shape.len() + 1 - x.shape.len();
+        let mut axes = Vec::from_iter((0..shape.len()).filter(|&own| shape[own] > 1));
+        axes.sort_by_key(|own| listed.contains(own) == (x.shape.elements() > lists[0].shape.elements()));
+        let Some(&own) = axes.first() else { return Ok(None) };
+        let piece = |range| {
+            let operands = if listed.contains(&own) {
+                let lists = lists.iter().map(|list| self.take(list, own - axis, &range));
+                [Ok(x.clone())].into_iter().chain(lists).collect::<Result<Vec<_>>>()?
+            } else {
+                let source = if own < axis { own } else { own + 1 - listed.len() };
+                [self.take(x, source, &range)?].into_iter().chain(lists.iter().copied().cloned()).collect()
+            };
+            (self.runner)(
+                self.stream,
+                &op(shape.with(own, range.len())?),
+                &Vec::from_iter(operands.iter().map(Some)),
+            )
+        };
+        self.assemble(&Cut::along(shape, x.dtype, own), piece).map(Some)
+    }
+}

@@ -1,0 +1,92 @@
+//! Runs an operation in pieces when it is too large for a binding, or too long for a driver's watchdog.
+//!
+//! An array that is larger than a binding is always dense. Each rule cuts one axis, copies the pieces of the
+//! operands out, and runs the same operation on them, which may cut another axis.
+
+mod copy;
+mod cutter;
+mod elements;
+mod rows;
+mod windows;
+
+pub(super) use copy::variants;
+use cutter::Cutter;
+
+use super::{array::Array, encoding::Encoding, normalize::Normalize, patches::col2im_type, whole};
+use crate::{
+    error::{ErrorKind, Result},
+    gpu::Stream,
+    op::Op,
+};
+
+/// The operands are those that [`Op`] lists, and the tensor methods have checked them.
+pub(crate) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
+    let overwork = operations(op, operands) as f64 / stream.caps.work_budget as f64;
+    let in_pieces = || {
+        let elements = operands.iter().flatten().map(|x| x.shape.elements()).max().unwrap_or(0);
+        cut(&Cutter { stream, runner: run, elements, overwork }, op, operands)
+    };
+    if overwork > 1.0
+        && let Some(y) = in_pieces()?
+    {
+        return Ok(y);
+    }
+    match stream.with_fallback(|| whole::run(stream, op, operands)) {
+        Err(error) if error.kind() == ErrorKind::Limit => in_pieces()?.ok_or(error),
+        outcome => outcome,
+    }
+}
+
+/// The arithmetic of the operations that can do much for each byte.
+fn operations(op: &Op, operands: &[Option<&Array>]) -> u64 {
+    match (op, operands) {
+        (Op::Conv(op), _) => op.shape.operations(),
+        (Op::Pool { window, .. }, [Some(x), ..]) => window.operations(x.shape[0] * x.shape[1]),
+        _ => 0,
+    }
+}
+
+/// `None` if the operation cannot be made any smaller.
+fn cut(cutter: &Cutter<'_>, op: &Op, operands: &[Option<&Array>]) -> Result<Option<Array>> {
+    let optional = |position: usize| operands.get(position).copied().flatten();
+    let all = &Vec::from_iter(operands.iter().copied().flatten());
+    let x = all[0];
+    let on_extremes = |reduced: &[bool]| {
+        let run = |extremes: Array| run(cutter.stream, op, &[Some(&extremes), optional(1)]);
+        cutter.extremes(x, reduced)?.map(run).transpose()
+    };
+    match op {
+        &Op::Cast(dtype) => cutter.convert(x, dtype, None),
+        &Op::Quantize(spread) => cutter.convert(
+            x,
+            all[1].dtype,
+            all[1].encoding.clone().map(|encoding| Encoding { spread, ..encoding }),
+        ),
+        Op::Declare(_) | Op::CarrierOf | Op::Table(_) | Op::Pair | Op::Reshape(_) => Ok(None),
+        Op::Fit { reduced, .. } => on_extremes(reduced),
+        Op::Range => on_extremes(&vec![true; x.shape.len()]),
+        Op::View(view) => cutter.view(x, view),
+        Op::Concat { axis, shape } => {
+            cutter.join(shape, x.dtype, *axis, all.iter().copied().cloned().map(Ok)).map(Some)
+        }
+        &Op::Gather { axis, ref shape } => {
+            cutter.gather(x, &all[1..], axis, shape, |shape| Op::Gather { axis, shape })
+        }
+        &Op::Interpolate { axis, ref shape, fill } => {
+            cutter.gather(x, &all[1..], axis, shape, |shape| Op::Interpolate { axis, shape, fill })
+        }
+        Op::Map(map) => cutter.map(map, all),
+        Op::AddQ8(_) => cutter.alike(op, all, 2, all[2].dtype),
+        Op::ClampQ8(_) => cutter.alike(op, all, 1, x.dtype),
+        Op::Conv(op) => cutter.conv(op, operands),
+        Op::Pool { window, pooling } => cutter.pool(x, window, *pooling, optional(1)),
+        Op::Im2col(shape) => cutter.patches(shape, true, x, optional(1), optional(1).unwrap_or(x).dtype),
+        Op::Col2im(shape) => cutter.patches(shape, false, x, None, col2im_type(x)),
+        Op::Reduce { reduction, correction, reduced, shape } => {
+            cutter.reduce(x, (*reduction, *correction), reduced, shape)
+        }
+        &Op::Normalize { kind, rows, epsilon } => {
+            cutter.normalize(x, &Normalize { kind, rows, epsilon, weight: optional(1), bias: optional(2) })
+        }
+    }
+}

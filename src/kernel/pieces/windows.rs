@@ -1,0 +1,188 @@
+//! Cuts convolutions, matrix products, pooling and patches. A sum is never cut, so no result changes.
+
+use std::ops::Range;
+
+use super::cutter::{Cut, Cutter};
+use crate::{
+    dtype::DType,
+    error::Result,
+    kernel::{
+        array::{Array, Layout},
+        relayout::relayout,
+    },
+    op::{
+        Op,
+        conv::{ConvOp, ConvShape},
+        patches::PatchShape,
+        pool::Pooling,
+        window::Window,
+    },
+    shape::Shape,
+};
+
+impl Cutter<'_> {
+    pub fn conv(&self, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Option<Array>> {
+        let shape = &op.shape;
+        let dtype = operands[ConvOp::LAST].map_or(op.dtype, |carrier| carrier.dtype);
+        let cut = |axis: usize| Cut {
+            granule: match axis {
+                0 if shape.matrices > 1 => shape.batch / shape.matrices,
+                1 if shape.groups > 1 => shape.group_out,
+                _ => 1,
+            },
+            ..Cut::along(&shape.output, dtype, axis)
+        };
+        // Only a cut between channels, or between the matrices of a batch, makes the weights smaller.
+        let weights = shape.out_channels() * shape.depth();
+        let channels_first = shape.matrices == 1 && weights >= self.elements.max(shape.output.elements());
+        let mut axes = Vec::from_iter(0..shape.output.len());
+        axes.sort_by_key(|&axis| (axis == 1) != channels_first);
+        let Some(cut) = axes.into_iter().map(cut).find(Cut::divides) else { return Ok(None) };
+
+        let operands = self.as_convolution(op, operands)?;
+        let y = self.assemble(&cut, |range| {
+            let mut operands = operands.clone();
+            let shape = self.conv_piece(shape, &mut operands, cut.axis, &range)?;
+            let op = Op::Conv(Box::new(ConvOp { shape, rows: None, ..op.clone() }));
+            (self.runner)(self.stream, &op, &Vec::from_iter(operands.iter().map(Option::as_ref)))
+        })?;
+        Ok(Some(Array { shape: op.rows.clone().unwrap_or(y.shape.clone()), ..y }))
+    }
+
+    /// The operands with the axes of a convolution, and with scales that any cut can follow.
+    fn as_convolution(&self, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Vec<Option<Array>>> {
+        let shape = &op.shape;
+        let prepare = |position: usize, x: &Array| match position {
+            ConvOp::INPUT if op.rows.is_some() => {
+                self.reshape(&self.with_one_scale(x)?, &[shape.batch, shape.group_in, 1])
+            }
+            ConvOp::INPUT => self.with_one_scale(x),
+            ConvOp::WEIGHTS => {
+                let spread = x.encoding.as_ref().map(|encoding| encoding.spread).unwrap_or_default();
+                let x = if shape.keeps_integers(spread, x.shape.len()) {
+                    x.clone()
+                } else {
+                    self.with_one_scale(x)?
+                };
+                if shape.matrices > 1 { self.as_matrices(&x, shape, shape.matrices) } else { Ok(x) }
+            }
+            ConvOp::RESIDUAL => self.reshape(x, &shape.output),
+            _ => Ok(x.clone()),
+        };
+        operands.iter().enumerate().map(|(position, x)| x.map(|x| prepare(position, x)).transpose()).collect()
+    }
+
+    /// Weights as `[matrices, outputs, inputs]`, without the first axis if there is one matrix.
+    fn as_matrices(&self, weights: &Array, shape: &ConvShape, matrices: usize) -> Result<Array> {
+        let sizes = [matrices, shape.group_out, shape.group_in];
+        let shape = Shape::new(&sizes[usize::from(matrices == 1)..])?;
+        let mut weights = Array { shape, ..relayout(self.stream, weights, Layout::Dense)? };
+        if let Some(axis) = weights.encoding.as_mut().and_then(|encoding| encoding.spread.axis.as_mut()) {
+            *axis = weights.shape.len() - 2;
+        }
+        Ok(weights)
+    }
+
+    /// Narrows the operands to those of a range of the output, and returns that convolution's shape.
+    fn conv_piece(
+        &self,
+        whole: &ConvShape,
+        operands: &mut [Option<Array>],
+        axis: usize,
+        range: &Range<usize>,
+    ) -> Result<ConvShape> {
+        let mut narrow = |position: usize, piece: &dyn Fn(&Array) -> Result<Array>| -> Result<()> {
+            operands[position] = operands[position].as_ref().map(piece).transpose()?;
+            Ok(())
+        };
+        let scaled = |from: usize, to: usize| range.start / from * to..range.end / from * to;
+        let mut shape = ConvShape { output: whole.output.with(axis, range.len())?, ..whole.clone() };
+        narrow(ConvOp::RESIDUAL, &|residual| self.take(residual, axis, range))?;
+        match axis {
+            0 => {
+                shape.batch = range.len();
+                narrow(ConvOp::INPUT, &|x| self.take(x, 0, range))?;
+                if whole.matrices > 1 {
+                    let matrices = scaled(whole.batch / whole.matrices, 1);
+                    shape.matrices = matrices.len();
+                    narrow(ConvOp::WEIGHTS, &|w| {
+                        self.as_matrices(&self.take(w, 0, &matrices)?, whole, matrices.len())
+                    })?;
+                }
+            }
+            1 if whole.groups > 1 => {
+                let inputs = scaled(whole.group_out, whole.group_in);
+                shape.groups = range.len() / whole.group_out;
+                narrow(ConvOp::INPUT, &|x| self.take(x, 1, &inputs))?;
+                let filters = if whole.is_transposed() { &inputs } else { range };
+                narrow(ConvOp::WEIGHTS, &|w| self.take_weights(w, 0, filters))?;
+                narrow(ConvOp::BIAS, &|bias| self.take(bias, 0, range))?;
+            }
+            1 => {
+                shape.group_out = range.len();
+                narrow(ConvOp::WEIGHTS, &|w| self.take_weights(w, whole.filter_axis(w.shape.len()), range))?;
+                narrow(ConvOp::BIAS, &|bias| self.take(bias, 0, range))?;
+            }
+            _ => {
+                let (window, inputs) = whole.window.part(axis - 2, range);
+                shape.window = window;
+                narrow(ConvOp::INPUT, &|x| self.take(x, axis, &inputs))?;
+            }
+        }
+        Ok(shape)
+    }
+
+    pub fn pool(
+        &self,
+        x: &Array,
+        window: &Window,
+        pooling: Pooling,
+        carrier: Option<&Array>,
+    ) -> Result<Option<Array>> {
+        let shape = window.output_shape(x.shape[0], x.shape[1])?;
+        // Channels go last, since a piece pads them to 4 or 16.
+        let Some(axis) = [0].into_iter().chain(2..shape.len()).chain([1]).find(|&axis| shape[axis] > 1)
+        else {
+            return Ok(None);
+        };
+        let piece = |range| {
+            let (window, inputs) =
+                if axis < 2 { (window.clone(), range) } else { window.part(axis - 2, &range) };
+            (self.runner)(
+                self.stream,
+                &Op::Pool { window, pooling },
+                &[Some(&self.take(x, axis, &inputs)?), carrier],
+            )
+        };
+        self.assemble(&Cut::along(&shape, carrier.unwrap_or(x).dtype, axis), piece).map(Some)
+    }
+
+    /// im2col or col2im, between images and then between channels.
+    pub fn patches(
+        &self,
+        whole: &PatchShape,
+        to_matrix: bool,
+        x: &Array,
+        carrier: Option<&Array>,
+        dtype: DType,
+    ) -> Result<Option<Array>> {
+        let Some(axis) = [0, 1].into_iter().find(|&axis| whole.image[axis] > 1) else { return Ok(None) };
+        // Each side's axis, and its positions for one of the image's.
+        let image = (axis, 1);
+        let matrix = if axis == 0 { image } else { (1 + usize::from(whole.rows), whole.window.taps()) };
+        let (from, to, shape) =
+            if to_matrix { (image, matrix, &whole.matrix) } else { (matrix, image, &whole.image) };
+        let piece = |range: Range<usize>| {
+            let part = range.start / to.1..range.end / to.1;
+            let shape = PatchShape {
+                image: whole.image.with(axis, part.len())?,
+                matrix: whole.matrix.with(matrix.0, part.len() * matrix.1)?,
+                ..whole.clone()
+            };
+            let piece = self.take(x, from.0, &(part.start * from.1..part.end * from.1))?;
+            let op = if to_matrix { Op::Im2col(shape) } else { Op::Col2im(shape) };
+            (self.runner)(self.stream, &op, &[Some(&piece), carrier])
+        };
+        self.assemble(&Cut { shape, dtype, axis: to.0, granule: to.1 }, piece).map(Some)
+    }
+}

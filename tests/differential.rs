@@ -1,0 +1,62 @@
+//! Random graphs: called directly and planned, on every path and in pieces, against the CPU.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    thread,
+};
+
+use tensor8::{Device, Program, Tensor};
+
+use crate::support::{
+    Host, assert_close, on_cramped_devices, on_every_path, random_graph::Graph, seeds,
+    specialized_on_every_path,
+};
+
+fn check(graph: &Graph, seed: u64, device: &Device) {
+    let names = Vec::from_iter(graph.nodes.iter().map(|node| node.name));
+    let compare = |how: &str, index: usize, found: &Tensor| {
+        let (node, context) =
+            (&graph.nodes[index], format!("seed {seed}, {how}, node {index} of {names:?}, {device:?}"));
+        let expected = &node.expected;
+        assert_eq!((found.shape(), found.dtype()), (&expected.shape[..], expected.dtype), "{context}");
+        let tolerance = |at: usize| node.tolerance * expected.values[at].abs().max(1.0);
+        assert_close(&Host::read(found), &expected.values, tolerance, context);
+    };
+    let fail = |error| -> ! { panic!("seed {seed}, {names:?}, {device:?}: {error}") };
+
+    let input = graph.nodes[0].expected.upload(device);
+    let direct = graph.evaluate(&input).unwrap_or_else(|error| fail(error));
+    direct.iter().enumerate().for_each(|(index, found)| compare("direct", index, found));
+
+    let outputs =
+        |values: Vec<Tensor>| Vec::from_iter(graph.outputs.iter().map(|&index| values[index].clone()));
+    let program = Program::trace([input.spec()], |[x]| graph.evaluate(&x).map(outputs));
+    // The second run finds the first one's values in its scratch.
+    let planned = program.and_then(|program| program.run([&input]).and(program.run([&input])));
+    let planned = planned.unwrap_or_else(|error| fail(error));
+    graph.outputs.iter().zip(&planned).for_each(|(&index, found)| compare("planned", index, found));
+}
+
+/// `TENSOR8_TEST_GRAPHS` sets how many.
+#[test]
+fn random_graphs_agree_everywhere() {
+    let count = std::env::var("TENSOR8_TEST_GRAPHS").map_or(seeds(30).end, |count| count.parse().unwrap());
+    let run = |device: &Device| {
+        let next = AtomicU64::new(0);
+        let seeds = || {
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < count)
+        };
+        let work = || seeds().for_each(|seed| check(&Graph::random(seed), seed, device));
+        let threads = thread::available_parallelism().unwrap().get();
+        thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    };
+    on_every_path(run);
+    on_cramped_devices(run);
+}
+
+#[test]
+fn specialized_pipelines_agree_too() {
+    for seed in seeds(1) {
+        specialized_on_every_path(|device| check(&Graph::random(seed), seed, device));
+    }
+}
