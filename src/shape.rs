@@ -8,6 +8,15 @@ use crate::error::{Result, bail, ensure};
 pub(crate) const MAX_ELEMENTS: usize = i32::MAX as usize;
 const MAX_RANK: usize = 16;
 
+/// Checks the length of a list of positions along one axis, before the host makes it.
+pub(crate) fn check_listed(positions: usize) -> Result<()> {
+    const MOST: usize = 1 << 25;
+    if positions > MOST {
+        bail!(Limit, "one axis would read {positions} listed positions, and the limit is {MOST}");
+    }
+    Ok(())
+}
+
 /// The sizes of a tensor's axes. The product of any of them is at most [`MAX_ELEMENTS`].
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Shape(Vec<usize>);

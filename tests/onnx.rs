@@ -87,6 +87,14 @@ fn graphs_past_the_limits_are_refused() {
     let crowded = (0..=1 << 18).fold(Graph::default(), |graph, _| graph.node(" = ", &[]));
     assert_error(load(crowded), "Model::from_bytes", &["limit of 262144 nodes"]);
     let adorned = x_to_y(FLOAT, &[]).node("y = Relu x", &vec![int("a", 0); 65]);
+    let vast = |line: &str, sizes: &[i64], attributes: &[_]| {
+        let graph = Graph::default().output("y", FLOAT).constant("x", FLOAT, &[1], &[0.0f32]);
+        load(graph.constant("n", INT64, &[sizes.len() as i64], sizes).node(line, attributes))
+    };
+    let too_long = ["node \"y\"", "limit is 33554432"];
+    assert_error(vast("y = Resize x   n", &[1 << 30], &[]), "Model::from_bytes", &too_long);
+    assert_error(vast("y = Pad x n", &[0, 1 << 30], &[text("mode", "edge")]), "Model::from_bytes", &too_long);
+    assert_error(vast("y = Split x n", &[0, 0, 1], &[]), "Model::from_bytes", &["in 1 outputs"]);
     assert_error(load(adorned), "Model::from_bytes", &["node \"y\"", "limit of 64 attributes"]);
 }
 

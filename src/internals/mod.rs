@@ -157,3 +157,8 @@ impl fmt::Display for ConvPlan {
         if self.splits > 1 { write!(f, " split {}", self.splits) } else { Ok(()) }
     }
 }
+
+/// A copy of a SPIR-V module with one specialization constant set.
+pub fn specialize_spirv(module: &[u8], name: &str, value: u32) -> Result<Vec<u32>> {
+    crate::gpu::native::spirv::specialize(module, &[(name.to_owned(), value)])
+}

@@ -7,6 +7,7 @@ use super::{
     array::{Array, Layout},
     convert::cast,
     relayout::relayout,
+    view::view,
 };
 use crate::{
     dtype::DType,
@@ -16,7 +17,7 @@ use crate::{
         params::{Params as _, params},
         shader::{Code, File, Kernel, Variant, wgsl},
     },
-    op::{normalize::Rows, reduce::Reduction},
+    op::{normalize::Rows, reduce::Reduction, view::View},
     shape::Shape,
 };
 
@@ -155,7 +156,8 @@ pub(crate) fn reduce(
         // The shader's answer for nothing is the end of an i32's range.
         let (least, most) = if dtype == DType::Bool { (0, 1) } else { (i8::MIN, i8::MAX) };
         let stored = if reduction == Reduction::Min { most } else { least };
-        return Ok(Array::dense(stream.upload(&vec![stored as u8; shape.elements()])?, shape, dtype));
+        let one = Array::dense(stream.constant(&[stored as u8])?, Shape::new([])?, dtype);
+        return view(stream, &one, &View::broadcast(&one.shape, &shape)?);
     }
 
     let job = Job::new(&x, reduction, correction, count);

@@ -158,7 +158,7 @@ impl Value {
     }
 
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        match self.known() {
+        match self.known().filter(|_| is_small(shape)) {
             _ if shape == self.shape() => Ok(self.clone()),
             Some(numbers) => Self::host(self.device(), self.ty, shape, numbers.iter().copied()),
             None => self.like(self.movable()?.reshape(shape).or_else(|_| self.plain()?.reshape(shape))?),

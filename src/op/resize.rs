@@ -2,7 +2,7 @@
 
 use crate::{
     error::{Result, ensure},
-    shape::Shape,
+    shape::check_listed,
 };
 
 /// How [`Tensor::resize`](crate::Tensor::resize) reads between the source's positions.
@@ -96,7 +96,7 @@ impl Sampling {
             Self::MAX_TAPS
         );
         let count = (2.0 * reach) as usize;
-        Shape::new([self.output, count])?;
+        check_listed(self.output.saturating_mul(count))?;
 
         let (mut taps, last) =
             (Taps { count, indices: Vec::new(), weights: Vec::new() }, (self.input - 1) as f64);

@@ -7,7 +7,7 @@ use crate::{
     dtype::DType,
     error::{Result, bail, during, ensure},
     op::{Op, view::View},
-    shape::Shape,
+    shape::{Shape, check_listed},
 };
 
 /// What [`Tensor::pad`] puts beyond the edges of `1 2 3`.
@@ -261,6 +261,7 @@ impl Tensor {
             Padding::Wrap => i64::rem_euclid,
         };
         ensure!(size > 0, "axis {axis} of shape {:?} is empty, and has no edge to continue", self.shape());
+        check_listed(before + size as usize + after)?;
         let indices: Vec<i32> =
             (-(before as i64)..size + after as i64).map(|at| source(at, size) as i32).collect();
         self.gather(axis as isize, &Self::from_slice(&self.device, &indices, [indices.len()])?)

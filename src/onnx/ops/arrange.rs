@@ -10,7 +10,7 @@ use crate::{
     error::{Result, bail, ensure},
     onnx::{
         attributes::Attributes,
-        value::{Value, flatten, is_small, positions},
+        value::{HOST_ELEMENTS, Value, flatten, is_small, positions},
     },
     op::view::broadcast_shape,
 };
@@ -100,8 +100,8 @@ fn split(attributes: &mut Attributes) -> Result<Kernel> {
         let even = || Ok((0..parts).map(|part| size.saturating_sub(part * each).min(each)).collect());
         let lengths = call.integers(stated.as_ref(), 1)?.map_or_else(even, |lengths| sizes(&lengths))?;
         ensure!(
-            lengths.iter().copied().fold(0, usize::saturating_add) == size,
-            "parts {lengths:?} do not make up axis {along} of shape {:?}",
+            lengths.len() == parts && lengths.iter().copied().fold(0, usize::saturating_add) == size,
+            "parts {lengths:?} do not make up axis {along} of shape {:?} in {parts} outputs",
             x.shape()
         );
         let ends = lengths
@@ -124,15 +124,16 @@ fn concat(attributes: &mut Attributes) -> Result<Kernel> {
             let parts = parts.iter().map(|part| output.finish(part)?.held()).collect::<Result<Vec<_>>>()?;
             return Value::new(output.ty, Tensor::concat(&parts, along as isize)?);
         }
+        let elements: usize = parts.iter().map(|part| part.shape().iter().product::<usize>()).sum();
         match parts
             .iter()
-            .map(|part| part.known().filter(|_| lines_up(part) && is_small(part.shape())))
+            .map(|part| part.known().filter(|_| lines_up(part) && elements <= HOST_ELEMENTS))
             .collect::<Option<Vec<_>>>()
         {
             Some(known) => {
                 let shape =
                     spliced(first.shape(), along, &[parts.iter().map(|part| part.shape()[along]).sum()]);
-                let rows = shape[..along].iter().product();
+                let rows = if elements == 0 { 0 } else { shape[..along].iter().product() };
                 let row = |row: usize| {
                     known.iter().flat_map(move |numbers| {
                         &numbers[row * numbers.len() / rows..(row + 1) * numbers.len() / rows]

@@ -7,7 +7,12 @@ use super::{
 };
 use crate::{
     error::{Result, bail, ensure},
-    onnx::{attributes::Attributes, data, port::ElementType, value::Value},
+    onnx::{
+        attributes::Attributes,
+        data,
+        port::ElementType,
+        value::{Value, is_small},
+    },
     shape::Shape,
 };
 
@@ -48,12 +53,10 @@ fn range(attributes: &mut Attributes) -> Result<Kernel> {
             [call.input(0)?.scalar()?, call.input(1)?.scalar()?, call.input(2)?.scalar()?];
         let count = ((limit - start) / delta).ceil();
         ensure!(count.is_finite(), "the range from {start} to {limit} by {delta} has no end");
-        Value::host(
-            call.device,
-            call.input(0)?.ty,
-            &[count as usize],
-            (0..count as usize).map(|index| start + index as f64 * delta),
-        )
+        let numbers = (0..count as usize).map(|index| start + index as f64 * delta);
+        let range = Value::host(call.device, call.input(0)?.ty, &[count as usize], numbers)?;
+        // A few bytes of a file must not tie up much of the host's memory.
+        if is_small(range.shape()) { Ok(range) } else { range.like(range.held()?) }
     })
 }
 
