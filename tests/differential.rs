@@ -1,18 +1,21 @@
 //! Random graphs: called directly and planned, on every path and in pieces, against the CPU.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
     thread,
 };
 
 use tensor8::{Device, Program, Tensor};
 
 use crate::support::{
-    Host, assert_close, on_cramped_devices, on_every_path, random_graph::Graph, seeds,
-    specialized_on_every_path,
+    Host, assert_close, assert_variants_are_listed, on_cramped_devices, on_every_path, random_graph::Graph,
+    seeds, specialized_on_every_path,
 };
 
-fn check(graph: &Graph, seed: u64, device: &Device) {
+pub fn check(graph: &Graph, seed: u64, device: &Device) {
     let names = Vec::from_iter(graph.nodes.iter().map(|node| node.name));
     let compare = |how: &str, index: usize, found: &Tensor| {
         let (node, context) =
@@ -41,17 +44,24 @@ fn check(graph: &Graph, seed: u64, device: &Device) {
 #[test]
 fn random_graphs_agree_everywhere() {
     let count = std::env::var("TENSOR8_TEST_GRAPHS").map_or(seeds(30).end, |count| count.parse().unwrap());
-    let run = |device: &Device| {
-        let next = AtomicU64::new(0);
-        let seeds = || {
+    let (devices, next) = (Mutex::new(Vec::new()), AtomicU64::new(0));
+    on_every_path(|device| devices.lock().unwrap().push(device.clone()));
+    on_cramped_devices(|device| devices.lock().unwrap().push(device.clone()));
+    let devices = devices.into_inner().unwrap();
+    let work = || {
+        for seed in
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < count)
-        };
-        let work = || seeds().for_each(|seed| check(&Graph::random(seed), seed, device));
-        let threads = thread::available_parallelism().unwrap().get();
-        thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+        {
+            let graph = Graph::random(seed);
+            devices.iter().for_each(|device| check(&graph, seed, device));
+            if seed % 1000 == 999 {
+                println!("graph {} is right on {} devices", seed + 1, devices.len());
+            }
+        }
     };
-    on_every_path(run);
-    on_cramped_devices(run);
+    let threads = thread::available_parallelism().unwrap().get();
+    thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    devices.iter().for_each(assert_variants_are_listed);
 }
 
 #[test]

@@ -36,3 +36,4 @@ mod safetensors;
 mod specialization;
 mod support;
 mod texture;
+mod tuning;

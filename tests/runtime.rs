@@ -147,6 +147,7 @@ fn the_environment_steers_the_choice() {
     let cases = [
         ("TENSOR8_PATH", " Portable", "path: Portable"),
         ("TENSOR8_PATH", "fast", "choose portable, wgsl or native"),
+        ("TENSOR8_AUTOTUNE", "maybe", "choose on or off"),
         ("WGPU_ADAPTER_NAME", "abacus", "no adapter"),
         ("WGPU_BACKEND", "noop", "found no adapter for WGPU_BACKEND=noop"),
     ];

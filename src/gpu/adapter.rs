@@ -16,6 +16,7 @@ pub(crate) struct Options {
     pub adapter_name: Option<String>,
     pub specialization: Specialization,
     pub cache: CacheFolder,
+    pub autotune: Option<bool>,
     pub trial: Trial,
 }
 
@@ -23,6 +24,16 @@ impl Options {
     /// The lower of the option and `TENSOR8_PATH`.
     pub(super) fn path_cap(&self) -> Result<Path> {
         Ok([self.max_path, path_from_env()?].into_iter().flatten().min().unwrap_or(Path::Native))
+    }
+
+    /// The option, or else `TENSOR8_AUTOTUNE`.
+    pub(super) fn autotunes(&self) -> Result<bool> {
+        match (self.autotune, env("TENSOR8_AUTOTUNE").map(|value| value.to_lowercase()).as_deref()) {
+            (Some(wanted), _) => Ok(wanted),
+            (None, None | Some("off" | "0")) => Ok(false),
+            (None, Some("on" | "1")) => Ok(true),
+            (None, Some(value)) => bail!(InvalidArgument, "TENSOR8_AUTOTUNE is {value:?}; choose on or off"),
+        }
     }
 }
 

@@ -10,9 +10,11 @@ mod compile;
 mod fault;
 mod lifecycle;
 pub(crate) mod native;
+mod notes;
 pub(crate) mod params;
 mod pipeline;
 mod progress;
+mod race;
 mod read;
 mod record;
 mod replay;
@@ -57,6 +59,8 @@ pub(crate) struct Gpu {
     faults: fault::Faults,
     progress: progress::Progress,
     pub trust: Arc<trust::Trust>,
+    /// The autotuner's choices, if it is on.
+    pub winners: Option<notes::Notes>,
     pool: Arc<buffer::Pool>,
     constants: Memo<Vec<u8>, Buffer>,
     pub pipelines: pipeline::Pipelines,
@@ -70,6 +74,7 @@ pub(crate) struct Gpu {
 impl Gpu {
     /// Quantization tables that stay on the device after their tensors are gone.
     const CONSTANTS_KEPT: usize = 1024;
+    const TUNING_FORMAT: u32 = 1;
 
     pub fn open(options: &Options) -> Result<Self> {
         let (device, queue) = adapter::open(options)?;
@@ -91,6 +96,13 @@ impl Gpu {
         let trial = &options.trial;
         let trust = Arc::new(trust::Trust::new(&adapter, &options.cache, trial.untested));
         let patience = trial.patience.unwrap_or(Duration::from_secs(if caps.software { 1800 } else { 60 }));
+        let (autotune, has_clock) =
+            (options.autotunes()?, device.features().contains(wgpu::Features::TIMESTAMP_QUERY));
+        if autotune && !has_clock {
+            log::warn!("{} has no timestamp queries, so nothing is tuned", adapter.name);
+        }
+        let winners = (autotune && has_clock)
+            .then(|| notes::Notes::open(options.cache.file("tuning", "txt", Self::TUNING_FORMAT, &adapter)));
         let compiler = compile::Compiler {
             trust: Arc::clone(&trust),
             trial: trial.clone(),
@@ -109,6 +121,7 @@ impl Gpu {
             faults,
             progress: progress::Progress::new(patience),
             trust,
+            winners,
             constants: Memo::new(Self::CONSTANTS_KEPT),
             pipelines: pipeline::Pipelines::new(compiler, options.specialization),
             batch: Mutex::default(),

@@ -98,7 +98,7 @@ impl Pipelines {
             // The cause may pass, as a lack of memory does.
             lock(&self.slots).remove(&needed.key);
             if error.kind() == ErrorKind::Driver && matches!(key.variant.kernel.code, Code::Spirv(_)) {
-                self.compiler.trust.failed_to_build(key.variant.kernel.name, error);
+                self.compiler.trust.reject(key.variant.kernel.name, error);
             }
         }
         Ok(Tiers { ready: ready?, coming })
@@ -109,7 +109,29 @@ impl Pipelines {
         let mut seen = HashSet::new();
         let mut needed: Vec<Arc<Slot>> = steps.iter().map(|step| self.slots_for(&step.key).0).collect();
         needed.retain(|slot| slot.pipeline.get().is_none() && seen.insert(Arc::as_ptr(slot)));
-        let (helpers, remaining) = (cores().min(needed.len()).saturating_sub(1), Mutex::new(needed.iter()));
+        self.compile_all(&needed);
+    }
+
+    /// The pipeline that each dispatch would end up on. None is kept.
+    pub(super) fn compile_apart(&self, steps: &[&Step]) -> Vec<Result<Arc<Pipeline>>> {
+        let slot = |step: &&Step| {
+            let fixed = if self.specializes() { step.key.fixed.clone() } else { Vec::new() };
+            Arc::new(Slot {
+                key: Key { variant: step.key.variant.clone(), fixed },
+                pipeline: OnceLock::new(),
+            })
+        };
+        let slots = Vec::from_iter(steps.iter().map(slot));
+        self.compile_all(&slots);
+        slots.iter().map(|slot| slot.compile(&self.compiler)).collect()
+    }
+
+    pub fn specializes(&self) -> bool {
+        self.specialization != Specialization::Never
+    }
+
+    fn compile_all(&self, slots: &[Arc<Slot>]) {
+        let (helpers, remaining) = (cores().min(slots.len()).saturating_sub(1), Mutex::new(slots.iter()));
         let work = || {
             std::iter::from_fn(|| lock(&remaining).next()).for_each(|slot| drop(slot.compile(&self.compiler)))
         };

@@ -76,7 +76,7 @@ impl Gpu {
 
     /// Runs once and waits, for when each dispatch began and ended by the device's clock.
     pub fn replay_timed(&self, replay: &Replay, arguments: &[Buffer]) -> Result<Vec<Range<Duration>>> {
-        self.time_each(self.pending(replay, arguments)?)
+        self.time_apart(self.pending(replay, arguments)?, 1)
     }
 
     fn pending(&self, replay: &Replay, arguments: &[Buffer]) -> Result<Vec<Pending>> {

@@ -44,6 +44,10 @@ impl Step {
     pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
         self.inputs.iter().chain([&self.output])
     }
+
+    pub fn buffers_mut(&mut self) -> impl Iterator<Item = &mut Buffer> {
+        self.inputs.iter_mut().chain([&mut self.output])
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,6 +76,11 @@ impl Stream {
     /// A stream to the same device that records nothing.
     pub fn immediate(&self) -> Self {
         Self::new(&self.gpu, Mode::Now)
+    }
+
+    /// One that has recorded nothing yet.
+    pub fn recording(&self) -> Self {
+        Self::new(&self.gpu, Mode::Record)
     }
 
     /// A buffer for a dispatch to fill. Until then it holds junk.

@@ -40,7 +40,9 @@ impl Gpu {
     /// How long the device spends on the dispatches that are queued while `work` runs.
     pub fn time(&self, work: impl FnOnce()) -> Result<Duration> {
         let _running = {
-            self.start(&mut lock(&self.batch), usize::MAX)?;
+            let batch = &mut lock(&self.batch);
+            ensure!(batch.stopwatch.is_none(), "this device is already being timed");
+            self.start(batch, usize::MAX)?;
             Running(self)
         };
         work();
@@ -48,27 +50,30 @@ impl Gpu {
         Ok(self.read_laps(&laps)?.into_iter().map(|lap| lap.end.saturating_sub(lap.start)).sum())
     }
 
-    /// Runs the dispatches, each in a pass of its own. Times count from the start of the first.
-    pub(super) fn time_each(&self, dispatches: Vec<Pending>) -> Result<Vec<Range<Duration>>> {
+    /// Runs the dispatches in passes of `per_lap`, unseen by any other timing. Times count from the start of the first.
+    pub(super) fn time_apart(
+        &self,
+        dispatches: Vec<Pending>,
+        per_lap: usize,
+    ) -> Result<Vec<Range<Duration>>> {
         let laps = {
             let batch = &mut lock(&self.batch);
-            self.start(batch, 1)?;
+            let interrupted = self.start(batch, per_lap)?;
             batch.dispatches.extend(dispatches);
             let laps = self.stop(batch);
-            batch.stopwatch = None;
+            batch.stopwatch = interrupted;
             laps?
         };
         self.read_laps(&laps)
     }
 
-    fn start(&self, batch: &mut Batch, dispatches_per_lap: usize) -> Result<()> {
+    /// Returns the stopwatch that was running.
+    fn start(&self, batch: &mut Batch, dispatches_per_lap: usize) -> Result<Option<Stopwatch>> {
         if !self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             bail!(Driver, "{} has no timestamp queries", self.adapter.name);
         }
-        ensure!(batch.stopwatch.is_none(), "this device is already being timed");
         self.submit(batch, |_| {})?;
-        batch.stopwatch = Some(Stopwatch { dispatches_per_lap, laps: Vec::new() });
-        Ok(())
+        Ok(batch.stopwatch.replace(Stopwatch { dispatches_per_lap, laps: Vec::new() }))
     }
 
     fn stop(&self, batch: &mut Batch) -> Result<Vec<wgpu::QuerySet>> {

@@ -1,36 +1,23 @@
 //! Which SPIR-V kernels this driver runs correctly.
-//!
-//! Verdicts are kept beside the pipeline cache, as a heading like its own and then one line for each kernel: its
-//! name, and `right` or `wrong`. A kernel that failed to build is tried again by the next process.
 
-use std::{collections::BTreeMap, fmt::Display, fs, sync::Mutex};
+use std::{collections::HashSet, fmt::Display, sync::Mutex};
 
-use super::{
-    Gpu,
-    cache::{CacheFile, CacheFolder},
-    lock,
-};
+use super::{Gpu, cache::CacheFolder, lock, notes::Notes};
 use crate::error::Result;
 
 const FORMAT: u32 = 1;
+const RIGHT: &str = "right";
+const WRONG: &str = "wrong";
 
 /// The drivers that the whole test suite has run on: a part of the adapter's name, and the driver's version.
 const TESTED: [(&str, &str); 3] =
     [("NVIDIA H100", "580.178.04"), ("llvmpipe", "Mesa 22.3.6"), ("llvmpipe", "Mesa 26.2.3")];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
-    Right,
-    Wrong,
-    Unbuildable,
-}
-
 pub(crate) struct Trust {
-    tested: bool,
-    file: Option<CacheFile>,
-    verdicts: Mutex<BTreeMap<String, Verdict>>,
-    /// Held during a comparison, so that each is made once.
-    comparing: Mutex<()>,
+    /// `None` on a tested driver. Locked during a comparison, so that each is made once.
+    verdicts: Option<Mutex<Notes>>,
+    /// A kernel that failed to build is here and not among the verdicts, so the next process tries it again.
+    rejected: Mutex<HashSet<&'static str>>,
 }
 
 impl Trust {
@@ -39,64 +26,37 @@ impl Trust {
             let rest = info.driver_info.strip_prefix(version);
             info.name.contains(name) && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
         };
-        let tested = TESTED.iter().any(is_this) && !as_untested;
-        let file = folder.file("verdicts", "txt", FORMAT, info).filter(|_| !tested);
-        let verdicts = Mutex::new(file.as_ref().and_then(load).unwrap_or_default());
-        Self { tested, file, verdicts, comparing: Mutex::default() }
+        let untested = as_untested || !TESTED.iter().any(is_this);
+        let verdicts = untested.then(|| Notes::open(folder.file("verdicts", "txt", FORMAT, info)).into());
+        Self { verdicts, rejected: Mutex::default() }
     }
 
     pub fn rejects(&self, kernel: &str) -> bool {
-        self.verdict(kernel).is_some_and(|verdict| verdict != Verdict::Right)
+        lock(&self.rejected).contains(kernel)
     }
 
     /// Whether the kernel may run. On an untested driver, `agrees` is asked once.
-    pub fn admits(&self, kernel: &str, agrees: impl FnOnce() -> Result<bool>) -> Result<bool> {
-        if !self.tested && self.verdict(kernel).is_none() {
-            let _turn = lock(&self.comparing);
-            if self.verdict(kernel).is_none() {
-                self.judge(kernel, agrees()?);
+    pub fn admits(&self, kernel: &'static str, agrees: impl FnOnce() -> Result<bool>) -> Result<bool> {
+        if let Some(verdicts) = self.verdicts.as_ref().filter(|_| !self.rejects(kernel)) {
+            let verdicts = lock(verdicts);
+            if !matches!(verdicts.get(kernel).as_deref(), Some(RIGHT | WRONG)) {
+                verdicts.insert(kernel, if agrees()? { RIGHT } else { WRONG });
+            }
+            if verdicts.get(kernel).as_deref() == Some(WRONG) {
+                self.reject(kernel, "on this driver its results differ from WGSL's");
             }
         }
         Ok(!self.rejects(kernel))
     }
 
-    pub(super) fn failed_to_build(&self, kernel: &str, reason: impl Display) {
+    pub(super) fn reject(&self, kernel: &'static str, reason: impl Display) {
         log::warn!("{kernel} gives way to another kernel: {reason}");
-        lock(&self.verdicts).insert(kernel.to_owned(), Verdict::Unbuildable);
-    }
-
-    fn verdict(&self, kernel: &str) -> Option<Verdict> {
-        lock(&self.verdicts).get(kernel).copied()
+        lock(&self.rejected).insert(kernel);
     }
 
     fn rejections(&self) -> usize {
-        lock(&self.verdicts).values().filter(|&&verdict| verdict != Verdict::Right).count()
+        lock(&self.rejected).len()
     }
-
-    fn judge(&self, kernel: &str, right: bool) {
-        if !right {
-            log::warn!("{kernel} gives way to another kernel: on this driver its results differ from WGSL's");
-        }
-        let verdicts = &mut *lock(&self.verdicts);
-        verdicts.entry(kernel.to_owned()).or_insert(if right { Verdict::Right } else { Verdict::Wrong });
-        let line = |(kernel, verdict): (&String, &Verdict)| match verdict {
-            Verdict::Right => Some(format!("{kernel} right\n")),
-            Verdict::Wrong => Some(format!("{kernel} wrong\n")),
-            Verdict::Unbuildable => None,
-        };
-        let lines: String = verdicts.iter().filter_map(line).collect();
-        self.file.iter().for_each(|file| file.write(lines.as_bytes()));
-    }
-}
-
-fn load(file: &CacheFile) -> Option<BTreeMap<String, Verdict>> {
-    let text = file.path.is_file().then(|| fs::read_to_string(&file.path))?.ok()?;
-    let verdict = |line: &str| match line.split_once(' ')? {
-        (kernel, "right") => Some((kernel.to_owned(), Verdict::Right)),
-        (kernel, "wrong") => Some((kernel.to_owned(), Verdict::Wrong)),
-        _ => None,
-    };
-    text.strip_prefix(&file.heading)?.lines().map(verdict).collect()
 }
 
 impl Gpu {

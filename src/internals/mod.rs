@@ -12,7 +12,7 @@ use crate::{
     Conv, Device, Linear, Program, Result, Tensor,
     kernel::{
         self,
-        conv::choice::{self, Algorithm, Problem},
+        conv::choice::{self, Algorithm, Plan, Problem},
     },
     op::{
         conv::{Choice, ConvShape},
@@ -153,8 +153,7 @@ impl ConvPlan {
 
 impl fmt::Display for ConvPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.algorithm)?;
-        if self.splits > 1 { write!(f, " split {}", self.splits) } else { Ok(()) }
+        Plan { algorithm: self.algorithm, splits: self.splits, explicit: false }.fmt(f)
     }
 }
 

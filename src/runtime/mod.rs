@@ -198,7 +198,7 @@ fn place_activations(gpu: &Gpu, steps: &mut [Step], arguments: &[u64]) -> Result
 }
 
 fn substitute(step: &mut Step, real: &HashMap<u64, Buffer>) {
-    for buffer in step.inputs.iter_mut().chain([&mut step.output]) {
+    for buffer in step.buffers_mut() {
         if let Some(real) = real.get(&buffer.id()) {
             *buffer = buffer.moved_to(real);
         }

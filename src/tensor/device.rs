@@ -183,15 +183,26 @@ impl DeviceBuilder {
         self
     }
 
-    /// Keeps the driver's compiled pipelines in this folder, in place of `TENSOR8_CACHE` or the default:
-    /// `tensor8` in the platform's cache folder. Only Vulkan has such a cache. One that is damaged, another
-    /// driver's or read-only is never an error.
+    /// Chooses the kernel of each convolution and matrix product by timing the likely ones, in place of
+    /// `TENSOR8_AUTOTUNE` or the default, which is not to.
+    ///
+    /// The first use of each shape then waits for the compiler and the GPU. The winners are kept in the
+    /// [cache folder](Self::cache_folder). Integer results do not change, and floats may in their last bits.
+    /// A device without timestamp queries is not tuned.
+    pub fn autotune(mut self, autotune: bool) -> Self {
+        self.options.autotune = Some(autotune);
+        self
+    }
+
+    /// Keeps compiled pipelines and what is known of the driver in this folder, in place of `TENSOR8_CACHE` or the
+    /// default: `tensor8` in the platform's cache folder. A file that is damaged, another driver's or read-only
+    /// is never an error.
     pub fn cache_folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.options.cache = CacheFolder::At(folder.into());
         self
     }
 
-    /// Neither reads nor writes a pipeline cache.
+    /// Neither reads nor writes a cache folder.
     pub fn no_cache(mut self) -> Self {
         self.options.cache = CacheFolder::None;
         self

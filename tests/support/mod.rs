@@ -88,8 +88,12 @@ fn run_on(devices: &[Device], test: impl Fn(&Device)) {
     for device in devices {
         println!("on {device:?}");
         test(device);
-        assert_eq!(internals::unlisted_variants(device), [""; 0], "the static checks miss these variants");
+        assert_variants_are_listed(device);
     }
+}
+
+pub fn assert_variants_are_listed(device: &Device) {
+    assert_eq!(internals::unlisted_variants(device), [""; 0], "the static checks miss these variants");
 }
 
 /// Runs a test on every path with generic pipelines, which many geometries can share.

@@ -17,7 +17,7 @@ pub struct Args {
     /// Also run the cases that `xtask/onnx/model_cases.py` has written here
     #[arg(long, value_name = "DIR")]
     cases: Vec<PathBuf>,
-    /// Run ruff and mypy on the scripts first
+    /// Run ruff and mypy on all the scripts first
     #[arg(long)]
     lint: bool,
 }
@@ -31,9 +31,18 @@ pub fn run(args: &Args) -> Result<()> {
     };
     if args.lint {
         let caches = process::root().join("target/mypy");
-        process::run(python().args(["-m", "ruff", "check", "--no-cache"]))?;
-        process::run(python().args(["-m", "ruff", "format", "--no-cache", "--check"]))?;
-        process::run(python().args(["-m", "mypy", ".", "--cache-dir"]).arg(caches))?;
+        let lint = |tool: &[&str]| {
+            process::run(
+                python()
+                    .current_dir(process::root().join("xtask"))
+                    .arg("-m")
+                    .args(tool)
+                    .env("MYPY_CACHE_DIR", &caches),
+            )
+        };
+        lint(&["ruff", "check", "--no-cache"])?;
+        lint(&["ruff", "format", "--no-cache", "--check"])?;
+        lint(&["mypy", "onnx", "bench/peers"])?;
     }
 
     let sources = ["requirements.txt", "cases.py", "node_cases.py", "model_cases.py", "resnet.py"]

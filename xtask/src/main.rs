@@ -6,6 +6,7 @@ mod demo;
 mod driver;
 mod package;
 mod process;
+mod ratios;
 mod shaders;
 mod test;
 mod tools;
@@ -29,6 +30,8 @@ enum Task {
     /// Time the operations with GPU timestamps
     #[command(disable_help_flag = true)]
     Bench(bench::Args),
+    /// Compare the times in CSV files of tensor8 and its peers
+    Ratios(ratios::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -39,5 +42,6 @@ fn main() -> anyhow::Result<()> {
         Task::Conformance(args) => conformance::run(&args),
         Task::Package(args) => package::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Ratios(args) => ratios::run(&args),
     }
 }

@@ -30,6 +30,12 @@ pub struct Args {
     /// Run under the Vulkan validation layer, and fail on any error that it reports
     #[arg(long)]
     validate: bool,
+    /// The same, with the layer checking each access of the shaders
+    #[arg(long, conflicts_with_all = ["gl", "validate"])]
+    gpu_assisted: bool,
+    /// Keep naga's run-time checks in the WGSL kernels
+    #[arg(long)]
+    naga_checks: bool,
     /// Fail instead of skipping where the adapter lacks one of these
     #[arg(long, value_delimiter = ',', value_parser = ["wgsl", "native", "matrix"])]
     require: Vec<String>,
@@ -51,6 +57,9 @@ pub fn run(args: &Args) -> Result<()> {
     if args.full {
         test.env("TENSOR8_TEST_FULL", "1");
     }
+    if args.naga_checks {
+        test.env("TENSOR8_TEST_NAGA_CHECKS", "1");
+    }
     if !args.require.is_empty() {
         test.env("TENSOR8_TEST_REQUIRE", args.require.join(","));
     }
@@ -59,7 +68,15 @@ pub fn run(args: &Args) -> Result<()> {
         let driver = tools::conda(tools::MESA)?.join(manifest);
         test.env("WGPU_BACKEND", "vulkan").env("VK_DRIVER_FILES", &driver).env("VK_ICD_FILENAMES", &driver);
     }
-    if args.validate { validated(&mut test) } else { process::run(&mut test) }?;
+    if args.gpu_assisted {
+        // The layer would otherwise trust wgpu's robust buffer access, and check nothing.
+        test.env("VK_KHRONOS_VALIDATION_GPUAV_FORCE_ON_ROBUSTNESS", "0");
+        validated(test.env("VK_KHRONOS_VALIDATION_GPUAV_ENABLE", "1"))?;
+    } else if args.validate {
+        validated(test.env("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "1"))?;
+    } else {
+        process::run(&mut test)?;
+    }
     if args.full && args.harness.is_empty() {
         package::run(&package::Args { quick: false })?;
     }
@@ -79,8 +96,7 @@ fn validated(test: &mut Command) -> Result<()> {
         manifest.replace(library, &prefix.join("lib").join(library).to_string_lossy()),
     )?;
     test.env("VK_LAYER_PATH", layers.path()).env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
-    test.env("VK_KHRONOS_VALIDATION_REPORT_FLAGS", "error,info")
-        .env("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "1");
+    test.env("VK_KHRONOS_VALIDATION_REPORT_FLAGS", "error,info");
 
     // naga gives local structs and arrays the layout decorations of buffers, which drivers ignore and which wgpu's
     // own messenger hides. Our SPIR-V is still held to this rule, by spirv-val.

@@ -18,7 +18,8 @@ use clap::Parser;
   WGPU_ADAPTER_NAME  Use the adapter whose name contains this
   WGPU_BACKEND       Use only vulkan, metal, dx12 or gl
   TENSOR8_PATH       Cap the shaders at portable, wgsl or native
-  TENSOR8_CACHE      The folder of the pipeline cache, or off"
+  TENSOR8_CACHE      The folder of the pipeline cache, or off
+  TENSOR8_AUTOTUNE   Choose kernels by timing them: on or off"
 )]
 enum Command {
     /// List the adapters, and a model's inputs, outputs and unsupported operators

@@ -38,16 +38,20 @@ pub(crate) fn trusted_caps(gpu: &Gpu) -> Caps {
 pub(super) fn trusted_plan(stream: &Stream, conv: &Convolution<'_>) -> Result<Plan> {
     loop {
         let plan = Plan::choose(&trusted_caps(stream), conv.problem(), conv.choice)?;
-        let (kernel, dtype) = match plan.algorithm {
-            Algorithm::Matrix(_) if conv.problem().bytes => (&MATRIX, DType::I8),
-            Algorithm::Matrix(_) => (&MATRIX_F16, DType::F16),
-            Algorithm::Dot(_) => (&DOT, DType::I8),
-            Algorithm::Tiled(_) | Algorithm::Vector | Algorithm::Direct { .. } => return Ok(plan),
-        };
-        if stream.trust.admits(kernel.name, || agrees(&stream.immediate(), plan.algorithm, dtype))? {
+        if admits(stream, conv, plan.algorithm)? {
             return Ok(plan);
         }
     }
+}
+
+pub(super) fn admits(stream: &Stream, conv: &Convolution<'_>, algorithm: Algorithm) -> Result<bool> {
+    let (kernel, dtype) = match algorithm {
+        Algorithm::Matrix(_) if conv.problem().bytes => (&MATRIX, DType::I8),
+        Algorithm::Matrix(_) => (&MATRIX_F16, DType::F16),
+        Algorithm::Dot(_) => (&DOT, DType::I8),
+        Algorithm::Tiled(_) | Algorithm::Vector | Algorithm::Direct { .. } => return Ok(true),
+    };
+    stream.trust.admits(kernel.name, || agrees(&stream.immediate(), algorithm, dtype))
 }
 
 /// Whether `algorithm` gives the bytes that the plainest WGSL kernel does, on a layer that has padding, zero

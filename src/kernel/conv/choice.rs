@@ -184,6 +184,13 @@ impl fmt::Display for Algorithm {
     }
 }
 
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.algorithm)?;
+        if self.splits > 1 { write!(f, " split {}", self.splits) } else { Ok(()) }
+    }
+}
+
 /// Every kernel that can run the problem on the device's path.
 pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
     let tiles = DotTile::ALL.iter().copied().filter(|tile| tile.threads() <= caps.workgroup_threads);
@@ -197,8 +204,13 @@ pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
     all
 }
 
-/// The best plan without an explicit im2col, and its estimated time.
 fn fastest(caps: &Caps, problem: Problem<'_>) -> (f64, Plan) {
+    // The direct kernel runs any convolution, and a tiled one any product.
+    ranked(caps, problem)[0]
+}
+
+/// The plans without an explicit im2col, each after its estimated time, fastest first.
+pub(super) fn ranked(caps: &Caps, problem: Problem<'_>) -> Vec<(f64, Plan)> {
     let mut algorithms = candidates(caps, problem);
     if problem.shape.groups > 1 && problem.shape.group_in == 1 {
         // A tile would be nearly all zeros.
@@ -212,8 +224,7 @@ fn fastest(caps: &Caps, problem: Problem<'_>) -> (f64, Plan) {
         let least = algorithm.least_splits(caps, problem);
         splits.iter().map(move |&splits| Plan { algorithm, splits: splits.max(least), explicit: false })
     });
-    let costs = plans.map(|plan| (cost::nanoseconds(caps, problem, plan), plan));
+    let mut costs = Vec::from_iter(plans.map(|plan| (cost::nanoseconds(caps, problem, plan), plan)));
+    costs.sort_by(|a, b| a.0.total_cmp(&b.0));
     costs
-        .min_by(|a, b| a.0.total_cmp(&b.0))
-        .expect("the direct kernel runs any convolution, and a tiled one any product")
 }

@@ -10,6 +10,7 @@ mod shaders;
 mod simulated;
 mod table;
 mod tile;
+mod tune;
 
 use choice::{Algorithm, Plan, Problem};
 use filter::Filter;
@@ -113,7 +114,7 @@ fn convolve(stream: &Stream, conv: &Convolution<'_>) -> Result<Array> {
     if shape.batch == 0 {
         return Ok(y);
     }
-    let plan = audit::trusted_plan(stream, conv)?;
+    let plan = tune::tuned(stream, conv, audit::trusted_plan(stream, conv)?)?;
     if plan.explicit { explicit::convolve(stream, conv, plan, y) } else { multiply(stream, conv, plan, y) }
 }
 

@@ -48,6 +48,9 @@ struct Args {
     /// Give the weights zero points too
     #[arg(long)]
     weight_zero_points: bool,
+    /// Choose kernels with the autotuner, starting from nothing
+    #[arg(long, conflicts_with_all = ["kernels", "im2col"])]
+    autotune: bool,
     /// Use generic pipelines
     #[arg(long)]
     generic: bool,
@@ -157,9 +160,10 @@ fn main() -> Result<()> {
     let specialization = if args.generic { Specialization::Never } else { Specialization::UpFront };
     let caps: Vec<Option<Path>> =
         if args.paths.is_empty() { vec![None] } else { args.paths.iter().copied().map(Some).collect() };
-    let mut report = Report::new(args.milliseconds)?;
+    let mut report = Report::new(args.milliseconds, args.autotune)?;
     for cap in caps {
         let builder = Device::builder().max_path(cap.unwrap_or(Path::Native)).specialization(specialization);
+        let builder = if args.autotune { builder.no_cache() } else { builder }.autotune(args.autotune);
         let device = builder.open()?;
         ensure!(
             cap.is_none_or(|path| path == device.path()),

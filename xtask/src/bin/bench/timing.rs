@@ -32,6 +32,8 @@ pub struct Row<'a> {
 
 pub struct Report {
     output: csv::Writer<Stdout>,
+    /// The start of each peer's name.
+    prefix: &'static str,
     duration: Duration,
     warmed: Option<Instant>,
     timed: usize,
@@ -39,10 +41,18 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(milliseconds: u64) -> Result<Self> {
+    pub fn new(milliseconds: u64, tuned: bool) -> Result<Self> {
         let mut output = csv::Writer::from_writer(std::io::stdout());
         output.write_record(["peer", "case", "batch", "dtype", "median_us"])?;
-        Ok(Self { output, duration: Duration::from_millis(milliseconds), warmed: None, timed: 0, failed: 0 })
+        let prefix = if tuned { "tuned-tensor8" } else { "tensor8" };
+        Ok(Self {
+            output,
+            prefix,
+            duration: Duration::from_millis(milliseconds),
+            warmed: None,
+            timed: 0,
+            failed: 0,
+        })
     }
 
     /// Times `run` and prints its row.
@@ -97,7 +107,7 @@ impl Report {
         let kernel = row.kernel.as_ref().map_or(String::new(), |name| format!(" {name}"));
         let time = format!("{microseconds:.1}");
         self.output.write_record([
-            &format!("tensor8-{path}{kernel}"),
+            &format!("{}-{path}{kernel}", self.prefix),
             row.case,
             &row.batch.to_string(),
             row.dtype,

@@ -1,6 +1,8 @@
 //! Loads any bytes as a model, and runs it if it loads. The worst allowed is an error that blames the model.
 #![no_main]
 
+mod mutate;
+
 use std::sync::LazyLock;
 
 use fastrand::Rng;
@@ -42,4 +44,21 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Err(error) = load_and_run(bytes) {
         assert!(!matches!(error.kind(), ErrorKind::Driver | ErrorKind::DeviceLost), "{error}");
     }
+});
+
+/// Writes `bytes` to the start of `room`, and returns their length.
+fn deliver(bytes: &[u8], room: &mut [u8]) -> Option<usize> {
+    room.get_mut(..bytes.len())?.copy_from_slice(bytes);
+    Some(bytes.len())
+}
+
+libfuzzer_sys::fuzz_mutator!(|bytes: &mut [u8], size: usize, most: usize, seed: u32| {
+    let rng = &mut Rng::with_seed(seed.into());
+    let changed = (rng.usize(..8) > 0).then(|| mutate::mutate(&bytes[..size], rng)).flatten();
+    let size_now = changed.and_then(|changed| deliver(&changed, &mut bytes[..most]));
+    size_now.unwrap_or_else(|| libfuzzer_sys::fuzzer_mutate(bytes, size, most))
+});
+
+libfuzzer_sys::fuzz_crossover!(|first: &[u8], second: &[u8], room: &mut [u8], _seed: u32| {
+    mutate::chain(first, second).and_then(|chained| deliver(&chained, room)).unwrap_or(0)
 });
