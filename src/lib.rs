@@ -24,7 +24,7 @@
 //! - The `onnx` module, a default feature, runs ONNX files as such programs.
 //! - [`wgpu30`] shares a device, buffers, textures and command encoders with a host application.
 //! - The features `ort`, `ndarray` and `image` add a module each, for the crate of that name.
-//! - Integer results are the same bytes on every device and [`Path`]. Float results may differ in their
+//! - Integer results are the same bytes on every device and [`ShaderPath`]. Float results may differ in their
 //!   last bits.
 
 mod dtype;
@@ -58,7 +58,7 @@ pub use half::f16;
 pub use crate::{
     dtype::{DType, Element},
     error::{Error, ErrorKind, Result},
-    gpu::{Adapter, Path, Specialization},
+    gpu::{Adapter, ShaderPath, Specialization},
     op::{
         conv::ConvAlgorithm,
         reduce::Axes,
@@ -66,13 +66,13 @@ pub use crate::{
         window::PerAxis,
     },
     runtime::{
-        Memory,
+        ProgramMemory,
         profile::{DispatchProfile, Profile},
     },
     safetensors::Safetensors,
     tensor::{
         Tensor,
-        add::Add,
+        add::Addition,
         arrange::Padding,
         calibrate::Calibrator,
         conv::{Conv, Conv1d, Conv2d, Conv3d},
@@ -82,7 +82,7 @@ pub use crate::{
         normalize::Norm,
         patches::{Patches, Patches1d, Patches2d, Patches3d},
         pool::{Pool, Pool1d, Pool2d, Pool3d},
-        program::{Outputs, Program, ProgramBuilder},
+        program::{Program, ProgramBuilder, ProgramOutputs},
         quant::Quant,
         read::Readback,
         resize::Resize,

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tensor8::{
-    Add,
+    Addition,
     DType::{F16, F32, I8, I32, U8},
     Quant,
 };
@@ -32,7 +32,7 @@ fn q8_sums_are_exact() {
             a.quant.as_mut().unwrap().scales[0] *= [1.0, 1.0, 1e-4, 300.0][rng.usize(..4)];
             let output = HostQuant::random(rng, y, None, 1, 0.02);
             let (options, low) =
-                if rng.bool() { (Add::new().relu(), 0.0) } else { (Add::new(), f32::NEG_INFINITY) };
+                if rng.bool() { (Addition::new().relu(), 0.0) } else { (Addition::new(), f32::NEG_INFINITY) };
 
             let options =
                 options.output(if rng.bool() { output.constants() } else { output.tensors(device) });
@@ -52,7 +52,7 @@ fn other_types_add_as_reals() {
             let [a, b] = [a, b].map(|dtype| Host::random(rng, dtype, &[2, 7, 5]).quantized(rng, Some(1)));
             let y = a
                 .upload_channels_last(device)
-                .add_with(&b.upload(device), &Add::new().clamp(-1.0, 2.0))
+                .add_with(&b.upload(device), &Addition::new().clamp(-1.0, 2.0))
                 .unwrap();
             let expected: Vec<f64> =
                 a.reals().iter().zip(b.reals()).map(|(a, b)| (a + b).clamp(-1.0, 2.0)).collect();
@@ -71,9 +71,13 @@ fn other_types_add_as_reals() {
             (I32, vec![-2, -14])
         );
         let x = tensor(device, &[f32::NAN, -1.0, 1.0], [3]);
-        assert_same(&Host::read(&x.add_with(&x, &Add::new().relu()).unwrap()), &[f64::NAN, 0.0, 2.0], "ReLU");
+        assert_same(
+            &Host::read(&x.add_with(&x, &Addition::new().relu()).unwrap()),
+            &[f64::NAN, 0.0, 2.0],
+            "ReLU",
+        );
         assert_eq!(
-            x.add_with(&x, &Add::new().output(Quant::u8(0.5, 9))).unwrap().to_vec::<u8>().unwrap(),
+            x.add_with(&x, &Addition::new().output(Quant::u8(0.5, 9))).unwrap().to_vec::<u8>().unwrap(),
             [9, 5, 13]
         );
     });
@@ -83,5 +87,5 @@ fn other_types_add_as_reals() {
 fn bad_arguments() {
     let (a, b) = (tensor(device(), &[0i8; 6], [2, 3]), tensor(device(), &[0i8; 6], [3, 2]));
     assert_error(a.add(&b), "add", &["[2, 3]", "[3, 2]"]);
-    assert_error(a.add_with(&a, &Add::new().output(Quant::i8(f32::NAN, 0))), "add", &["scale NaN"]);
+    assert_error(a.add_with(&a, &Addition::new().output(Quant::i8(f32::NAN, 0))), "add", &["scale NaN"]);
 }

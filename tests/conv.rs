@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tensor8::{
     Conv2d,
     DType::{self, F16, F32, I8, I32, U8},
-    Device, Linear, Path,
+    Device, Linear, ShaderPath,
     internals::ConvPlan,
 };
 
@@ -211,8 +211,8 @@ fn shapes_get_the_kernels_that_suit_them() {
         };
         let dense = kernel(&[3, 3], [1, 32, 32]);
         let family = match device.path() {
-            Path::Native if device.has_matrix_units() => "conv_matrix",
-            Path::Native => "conv_dot",
+            ShaderPath::Native if device.has_matrix_units() => "conv_matrix",
+            ShaderPath::Native => "conv_dot",
             _ => "conv_tiled",
         };
         assert!(dense.starts_with(family), "{dense}");

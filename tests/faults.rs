@@ -8,7 +8,7 @@ use std::{
 use tensor8::{
     Conv2d,
     DType::{F16, I8},
-    Device, DeviceBuilder, ErrorKind, Path, Program, Quant, Specialization, Tensor,
+    Device, DeviceBuilder, ErrorKind, Program, Quant, ShaderPath, Specialization, Tensor,
     internals::{self, Trial as _},
 };
 
@@ -49,11 +49,14 @@ fn no_read_waits_for_ever() {
     }
     for blocking in [true, false] {
         let device = builder().patience(Duration::from_micros(20)).open().unwrap();
+        let (raw, _queue) = tensor8::wgpu30::handles(&device).unwrap();
         let x = tensor(&device, &[1.0f32], [1]).broadcast_to([1 << 22]).unwrap();
         let y = (0..8).try_fold(x, |x, _| x.sin()).unwrap().slice(0, ..1).unwrap();
         let outcome = if blocking { y.to_vec::<f32>() } else { pollster::block_on(y.read().unwrap()) };
         assert_eq!(outcome.as_ref().unwrap_err().kind(), ErrorKind::DeviceLost);
         assert_error(device.synchronize(), "synchronize", &["finished no work in 20µs"]);
+        // This device was only slow, and must not be at work when the process ends.
+        raw.poll(wgpu::PollType::wait_indefinitely()).unwrap();
     }
 }
 
@@ -83,7 +86,7 @@ fn native_kernels() -> Vec<(&'static str, tensor8::DType)> {
     LISTEN.call_once(|| {
         log::set_logger(&Listener).map(|()| log::set_max_level(log::LevelFilter::Warn)).unwrap()
     });
-    if device().path() != Path::Native {
+    if device().path() != ShaderPath::Native {
         skip("native", device());
     }
     let kernels = [("conv_matrix", I8), ("conv_dot", I8), ("conv_matrix_f16", F16)];

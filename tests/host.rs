@@ -8,7 +8,7 @@ use std::{
 };
 
 use tensor8::{
-    Conv2d, DType, ErrorKind, Path, Program, Quant, Spec, Tensor,
+    Conv2d, DType, ErrorKind, Program, Quant, ShaderPath, Spec, Tensor,
     wgpu30::{self, from_buffer, record, to_buffer, wgpu},
 };
 
@@ -26,13 +26,14 @@ fn layer(x: &Tensor) -> tensor8::Result<Tensor> {
 #[test]
 fn the_descriptor_decides_the_path() {
     let (plain, tuned, best) = (Application::new(false), Application::new(true), builder().open().unwrap());
-    assert_eq!((plain.device.path(), plain.device.has_matrix_units()), (Path::Portable, false));
+    assert_eq!((plain.device.path(), plain.device.has_matrix_units()), (ShaderPath::Portable, false));
     assert_eq!(
         (tuned.device.path(), tuned.device.has_matrix_units()),
         (best.path(), best.has_matrix_units())
     );
-    let capped = wgpu30::share_with(&tuned.raw, &tuned.queue, &builder().max_path(Path::Portable)).unwrap();
-    assert_eq!(capped.path(), Path::Portable);
+    let capped =
+        wgpu30::share_with(&tuned.raw, &tuned.queue, &builder().max_path(ShaderPath::Portable)).unwrap();
+    assert_eq!(capped.path(), ShaderPath::Portable);
     let x = tensor(&capped, &[1.0f32, 2.0, 3.0, 4.0], [1, 2, 1, 2]);
     assert_eq!(layer(&x).unwrap().to_vec::<u8>().unwrap(), [6, 8, 2, 4]);
 

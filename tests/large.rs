@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 use tensor8::{
-    Add, Calibrator, Conv2d,
+    Addition, Calibrator, Conv2d,
     DType::{self, F16, F32, I8, I32, U8},
     Device, ErrorKind, Interpolation, Linear, Norm, Padding, Patches2d, Pool2d, Program, Quant, Resize,
     Result, Tensor,
@@ -54,7 +54,7 @@ fn elementwise() {
     compare([(F32, &[3, 5001]), (F32, &[5001])], 0.0, |[a, b]| a.mul(&b)?.relu());
     compare([(F16, &[150, 1]), (F16, &[1, 151])], 0.0, |[a, b]| a.maximum(&b));
     compare([(U8, &[2, 20_001]), (I8, &[2, 20_001])], 0.0, |[a, b]| {
-        a.add_with(&b, &Add::new().output(Quant::u8(0.03, 100)))?.relu()
+        a.add_with(&b, &Addition::new().output(Quant::u8(0.03, 100)))?.relu()
     });
     compare([(F32, &[7, 3001])], 0.0, |[x]| x.cast(F16)?.quantize_dynamic(U8));
     for axis in [0, 1] {
@@ -74,7 +74,7 @@ fn elementwise() {
 fn moving_elements() {
     for dtype in [I8, F16, F32] {
         compare([(dtype, &[2, 31, 29, 16])], 0.0, |[x]| x.permute([0, 3, 1, 2])?.relu());
-        compare([(dtype, &[3, 9001])], 0.0, |[x]| x.slice_step(1, 7..-2, -2)?.transpose(0, 1));
+        compare([(dtype, &[3, 9001])], 0.0, |[x]| x.slice_step(1, 7..8999, -2)?.transpose(0, 1));
         compare([(dtype, &[9001, 2]), (dtype, &[9001, 1])], 0.0, |[a, b]| Tensor::concat([&a, &b, &a], 1));
     }
     compare([(F32, &[70, 301])], 0.0, |[x]| x.quantize_per_axis(0)?.transpose(0, 1));
@@ -136,7 +136,7 @@ fn layers() {
     });
     compare([(I8, &[1, 8, 60, 61]), (I8, &[8, 8, 3, 3])], 0.0, |[x, weights]| {
         let y = x.conv2d(&weights, &Conv2d::new().padding(1).output(Quant::i8(0.1, 0)))?;
-        y.add_with(&x, &Add::new().relu().output(Quant::u8(0.1, 0)))
+        y.add_with(&x, &Addition::new().relu().output(Quant::u8(0.1, 0)))
     });
     compare([(F32, &[1, 1, 2, 2]), (F32, &[1, 1, 1, 1])], 0.0, |[x, w]| {
         x.conv2d(&w, &Conv2d::new().padding(70))

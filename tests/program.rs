@@ -1,7 +1,7 @@
 //! Tracing and running programs.
 
 use tensor8::{
-    Conv2d, DType, Linear, Path, Program, Quant, Spec, Specialization, Tensor,
+    Conv2d, DType, Linear, Program, Quant, ShaderPath, Spec, Specialization, Tensor,
     internals::{self, Trial as _},
 };
 
@@ -26,7 +26,7 @@ fn held_outputs_are_never_overwritten() {
 
 #[test]
 fn a_run_makes_no_buffers_or_bind_groups() {
-    for path in [Path::Portable, Path::Native] {
+    for path in [ShaderPath::Portable, ShaderPath::Native] {
         let device = builder().max_path(path).specialization(Specialization::Never).open().unwrap();
         let program = row_sums(&tensor(&device, &[0; 600], [200, 3]));
         let after = |runs: i32| {

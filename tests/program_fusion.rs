@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tensor8::{
-    Add, Conv2d, ConvAlgorithm,
+    Addition, Conv2d, ConvAlgorithm,
     DType::{self, F32, I8, U8},
     Device, Linear, Norm, Pool2d, Program, Quant, Result, Tensor,
     internals::ConvPlan,
@@ -46,7 +46,7 @@ fn a_q8_residual_rounds_the_convolution_first() {
             random(device, 1, F32, &[21, 21, 3, 3]).quantize_per_channel().unwrap(),
         );
         let conv = Conv2d::new().padding(1).output(Quant::i8(0.3, -7));
-        let sum = Add::new().output(Quant::u8(0.2, 99));
+        let sum = Addition::new().output(Quant::u8(0.2, 99));
         for conv in kernels(&x, &weights, &conv, 2).into_iter().chain([conv.algorithm(ConvAlgorithm::Im2col)])
         {
             let operations =
@@ -140,7 +140,7 @@ fn a_small_resnet_needs_a_dispatch_a_layer() {
             let y = x.conv2d(&first, &Conv2d::new().padding(1).output(Quant::i8(1.0, -100)))?.relu()?;
             let y = y
                 .conv2d(&second, &Conv2d::new().output(Quant::i8(4.0, 0)))?
-                .add_with(&x, &Add::new().relu().output(Quant::u8(2.0, 0)))?;
+                .add_with(&x, &Addition::new().relu().output(Quant::u8(2.0, 0)))?;
             y.mean([2, 3])?.quantize(Quant::u8(2.0, 0))?.linear(&head, &Linear::new())
         });
         assert_eq!(

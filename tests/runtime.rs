@@ -2,13 +2,13 @@
 
 use std::process::Command;
 
-use tensor8::{Conv2d, DType, Device, ErrorKind, Path, Quant, Tensor, internals};
+use tensor8::{Conv2d, DType, Device, ErrorKind, Quant, ShaderPath, Tensor, internals};
 
 use crate::support::{assert_error, builder, device, tensor};
 
 /// Unlike the other tests' devices, these recycle buffers within a batch, as users' do.
 fn plain_devices() -> [Device; 2] {
-    [Path::Portable, Path::Native].map(|path| builder().max_path(path).open().unwrap())
+    [ShaderPath::Portable, ShaderPath::Native].map(|path| builder().max_path(path).open().unwrap())
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn winners_are_stored_and_change_no_byte() {
     for run in [1, 4] {
         fs::write(&file, with_winner(&format!("direct {run}"))).unwrap();
         let (kernel, values) = tuned();
-        assert!(kernel.contains(&format!("RUN={run}")) && values == expected, "{kernel}");
+        assert!(kernel.contains(&format!("run={run}")) && values == expected, "{kernel}");
         assert_eq!(layer(&open(builder(), folder.path())).0, default, "winners count only when asked for");
     }
     for damaged in

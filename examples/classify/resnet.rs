@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context as _, Result};
-use tensor8::{Add, Calibrator, Conv2d, DType, Device, Linear, Pool2d, Quant, Safetensors, Tensor};
+use tensor8::{Addition, Calibrator, Conv2d, DType, Device, Linear, Pool2d, Quant, Safetensors, Tensor};
 
 const BATCH_NORM_EPSILON: f32 = 1e-5;
 /// The metadata key and the version of a saved model.
@@ -150,8 +150,10 @@ impl ResNet {
             x.clone()
         };
 
-        let sum =
-            y.add_with(&shortcut, &self.quant(name).into_iter().fold(Add::new().relu(), Add::output))?;
+        let sum = y.add_with(
+            &shortcut,
+            &self.quant(name).into_iter().fold(Addition::new().relu(), Addition::output),
+        )?;
         observe(name, &sum)?;
         Ok(sum)
     }

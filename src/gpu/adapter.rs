@@ -3,7 +3,7 @@
 use wgpu::{Backend, DeviceType};
 
 use super::{
-    CacheFolder, Path, Specialization, lifecycle,
+    CacheFolder, ShaderPath, Specialization, lifecycle,
     request::{Tier, request},
     trial::Trial,
 };
@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result, bail};
 /// How to open a device.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
-    pub max_path: Option<Path>,
+    pub max_path: Option<ShaderPath>,
     pub adapter_name: Option<String>,
     pub specialization: Specialization,
     pub cache: CacheFolder,
@@ -22,8 +22,8 @@ pub(crate) struct Options {
 
 impl Options {
     /// The lower of the option and `TENSOR8_PATH`.
-    pub(super) fn path_cap(&self) -> Result<Path> {
-        Ok([self.max_path, path_from_env()?].into_iter().flatten().min().unwrap_or(Path::Native))
+    pub(super) fn path_cap(&self) -> Result<ShaderPath> {
+        Ok([self.max_path, path_from_env()?].into_iter().flatten().min().unwrap_or(ShaderPath::Native))
     }
 
     /// The option, or else `TENSOR8_AUTOTUNE`.
@@ -48,7 +48,7 @@ pub struct Adapter {
     /// The driver's name and version.
     pub driver: String,
     /// Its best path.
-    pub path: Path,
+    pub path: ShaderPath,
     /// Whether Q8 convolutions can run on matrix units there.
     pub has_matrix_units: bool,
 }
@@ -57,7 +57,8 @@ pub struct Adapter {
 pub(crate) fn adapters() -> Vec<Adapter> {
     let _turn = lifecycle::take_turn();
     let describe = |adapter: wgpu::Adapter| {
-        let (info, Tier { path, hardware }) = (adapter.get_info(), Tier::of_adapter(&adapter, Path::Native));
+        let (info, Tier { path, hardware }) =
+            (adapter.get_info(), Tier::of_adapter(&adapter, ShaderPath::Native));
         let driver = format!("{} {}", info.driver, info.driver_info).trim().to_owned();
         let has_matrix_units = hardware.matrix.is_some();
         Adapter { name: info.name, backend: info.backend.to_str(), driver, path, has_matrix_units }
@@ -85,7 +86,7 @@ fn env(name: &str) -> Option<String> {
         .filter(|value| !value.is_empty())
 }
 
-fn path_from_env() -> Result<Option<Path>> {
+fn path_from_env() -> Result<Option<ShaderPath>> {
     let Some(name) = env("TENSOR8_PATH") else { return Ok(None) };
     match name.parse() {
         Ok(path) => Ok(Some(path)),

@@ -7,16 +7,16 @@ use crate::error::{Error, Result, bail, during};
 /// A tier of shaders. Integer results are the same bytes on all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
-pub enum Path {
+pub enum ShaderPath {
     /// WGSL within WebGPU's default limits, with no optional features.
     Portable,
     /// WGSL with push constants, subgroups and the adapter's own limits.
     Wgsl,
-    /// As [`Path::Wgsl`], with convolutions and matrix products in SPIR-V, on matrix units where there are any. Vulkan only.
+    /// As [`ShaderPath::Wgsl`], with convolutions and matrix products in SPIR-V, on matrix units where there are any. Vulkan only.
     Native,
 }
 
-impl fmt::Display for Path {
+impl fmt::Display for ShaderPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Portable => "portable",
@@ -26,11 +26,11 @@ impl fmt::Display for Path {
     }
 }
 
-impl FromStr for Path {
+impl FromStr for ShaderPath {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        during("Path::from_str", || match name.trim().to_ascii_lowercase().as_str() {
+        during("ShaderPath::from_str", || match name.trim().to_ascii_lowercase().as_str() {
             "portable" => Ok(Self::Portable),
             "wgsl" => Ok(Self::Wgsl),
             "native" => Ok(Self::Native),
@@ -52,7 +52,7 @@ pub(crate) struct MatrixUnits {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Caps {
-    pub path: Path,
+    pub path: ShaderPath,
     /// Whether SPIR-V on packed dot products can run.
     pub packed_dot: bool,
     /// For `i8` into `i32`, and for `f16` into `f32`.

@@ -38,7 +38,7 @@ pub use adapter::Adapter;
 pub(crate) use adapter::{Options, adapters};
 pub(crate) use buffer::{ALIGNMENT, BINDING_ALIGNMENT, Buffer};
 pub(crate) use cache::CacheFolder;
-pub use caps::Path;
+pub use caps::ShaderPath;
 pub(crate) use caps::{Caps, MatrixUnits};
 pub use pipeline::Specialization;
 pub(crate) use read::Download;
@@ -68,7 +68,7 @@ pub(crate) struct Gpu {
     /// Holds a batch's parameter blocks that are not pushed. Submissions are ordered, so one buffer serves all.
     uniforms: wgpu::Buffer,
     waiters: Arc<Mutex<wake::Waiters>>,
-    _open: lifecycle::KeepOpen,
+    open: lifecycle::KeepOpen,
 }
 
 impl Gpu {
@@ -128,7 +128,7 @@ impl Gpu {
             waiters: Arc::default(),
             device,
             queue,
-            _open: open,
+            open,
         })
     }
 

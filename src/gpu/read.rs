@@ -128,6 +128,7 @@ impl Gpu {
 
     fn check_progress(&self) -> Result<()> {
         if self.progress.has_stalled() {
+            self.open.abandon();
             return Err(self
                 .faults
                 .lose(format_args!("it finished no work in {:?}", self.progress.patience)));

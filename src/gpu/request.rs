@@ -2,32 +2,33 @@
 
 use wgpu::{Backend, DeviceType, Features, Limits};
 
-use super::{Caps, Options, Path, native};
+use super::{Caps, Options, ShaderPath, native};
 use crate::error::{Result, bail};
 
 const MATRIX_FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SUBGROUP);
 
 /// The best that an adapter or a device can run.
 pub(super) struct Tier {
-    pub path: Path,
+    pub path: ShaderPath,
     pub hardware: native::Hardware,
 }
 
 impl Tier {
-    pub fn of_adapter(adapter: &wgpu::Adapter, cap: Path) -> Self {
+    pub fn of_adapter(adapter: &wgpu::Adapter, cap: ShaderPath) -> Self {
         Self::new(adapter.get_info().backend, adapter.features(), native::probe_adapter(adapter), cap)
     }
 
-    fn new(backend: Backend, features: Features, mut hardware: native::Hardware, cap: Path) -> Self {
+    fn new(backend: Backend, features: Features, mut hardware: native::Hardware, cap: ShaderPath) -> Self {
         let best = if backend == Backend::Gl || !features.contains(Features::IMMEDIATES) {
-            Path::Portable
+            ShaderPath::Portable
         } else if hardware.packed_dot && features.contains(Features::PASSTHROUGH_SHADERS) {
-            Path::Native
+            ShaderPath::Native
         } else {
-            Path::Wgsl
+            ShaderPath::Wgsl
         };
         let path = best.min(cap);
-        let matrix = hardware.matrix.filter(|_| path == Path::Native && features.contains(MATRIX_FEATURES));
+        let matrix =
+            hardware.matrix.filter(|_| path == ShaderPath::Native && features.contains(MATRIX_FEATURES));
         hardware.half_matrix.take_if(|_| matrix.is_none() || !features.contains(Features::SHADER_F16));
         Self { path, hardware: native::Hardware { matrix, ..hardware } }
     }
@@ -36,16 +37,16 @@ impl Tier {
 /// Adds to `descriptor` what the adapter's best path under `cap` uses. Nothing in it is lowered.
 pub(crate) fn request<'a>(
     adapter: &wgpu::Adapter,
-    cap: Path,
+    cap: ShaderPath,
     mut descriptor: wgpu::DeviceDescriptor<'a>,
 ) -> wgpu::DeviceDescriptor<'a> {
     let (Tier { path, hardware }, offered) = (Tier::of_adapter(adapter, cap), adapter.features());
     // Asking for these two changes no kernel.
     let mut features = offered & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
-    features.set(Features::IMMEDIATES, path >= Path::Wgsl);
-    features.set(Features::PASSTHROUGH_SHADERS, path == Path::Native);
+    features.set(Features::IMMEDIATES, path >= ShaderPath::Wgsl);
+    features.set(Features::PASSTHROUGH_SHADERS, path == ShaderPath::Native);
     features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, hardware.matrix.is_some());
-    features.set(Features::SUBGROUP, path >= Path::Wgsl && offered.contains(Features::SUBGROUP));
+    features.set(Features::SUBGROUP, path >= ShaderPath::Wgsl && offered.contains(Features::SUBGROUP));
     features.set(Features::SHADER_F16, hardware.half_matrix.is_some());
     descriptor.required_features |= features;
     if hardware.matrix.is_some() {
@@ -59,13 +60,13 @@ pub(crate) fn request<'a>(
 }
 
 /// The portable path asks for WebGPU's defaults, so that wgpu holds it to them. Only buffers may be larger.
-fn limits(offered: &Limits, path: Path) -> Limits {
+fn limits(offered: &Limits, path: ShaderPath) -> Limits {
     let portable = Limits {
         max_buffer_size: offered.max_buffer_size,
         max_storage_buffer_binding_size: offered.max_storage_buffer_binding_size,
         ..Limits::defaults().or_worse_values_from(offered)
     };
-    if path == Path::Portable {
+    if path == ShaderPath::Portable {
         return portable;
     }
     Limits {
@@ -84,7 +85,7 @@ pub(super) fn caps(device: &wgpu::Device, options: &Options) -> Result<Caps> {
     check_limits(&info.name, &limits)?;
     let Tier { path, hardware } =
         Tier::new(info.backend, features, native::probe_device(device), options.path_cap()?);
-    let push_constant_bytes = if path == Path::Portable { 0 } else { limits.max_immediate_size };
+    let push_constant_bytes = if path == ShaderPath::Portable { 0 } else { limits.max_immediate_size };
     let multiprocessors = hardware.multiprocessors.unwrap_or(match info.device_type {
         DeviceType::DiscreteGpu => 48,
         DeviceType::Cpu => 4,
@@ -98,10 +99,10 @@ pub(super) fn caps(device: &wgpu::Device, options: &Options) -> Result<Caps> {
     let trial = &options.trial;
     Ok(Caps {
         path,
-        packed_dot: path == Path::Native,
+        packed_dot: path == ShaderPath::Native,
         matrix: hardware.matrix,
         half_matrix: hardware.half_matrix,
-        subgroups: path >= Path::Wgsl && features.contains(Features::SUBGROUP),
+        subgroups: path >= ShaderPath::Wgsl && features.contains(Features::SUBGROUP),
         software: info.device_type == DeviceType::Cpu,
         multiprocessors,
         push_constant_bytes: push_constant_bytes.min(trial.push_constant_bytes.unwrap_or(u32::MAX)),
@@ -120,7 +121,7 @@ pub(super) fn caps(device: &wgpu::Device, options: &Options) -> Result<Caps> {
 fn check_limits(adapter: &str, limits: &Limits) -> Result<()> {
     macro_rules! too_low {
         ($($limit:ident),+) => {
-            [$((stringify!($limit), limits.$limit, Limits::defaults().$limit)),+]
+            [$((stringify!($limit), u64::from(limits.$limit), u64::from(Limits::defaults().$limit))),+]
                 .into_iter()
                 .filter(|(_, has, needs)| has < needs)
                 .map(|(name, has, needs)| format!("{name} is {has}, and must be {needs}"))
@@ -128,6 +129,8 @@ fn check_limits(adapter: &str, limits: &Limits) -> Result<()> {
     }
     let problems = Vec::from_iter(too_low!(
         max_storage_buffers_per_shader_stage,
+        max_storage_buffer_binding_size,
+        max_buffer_size,
         max_compute_invocations_per_workgroup,
         max_compute_workgroup_size_x,
         max_compute_workgroup_storage_size,

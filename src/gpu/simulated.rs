@@ -1,10 +1,10 @@
 //! The capabilities of typical devices, for the checks that need none to be present.
 
-use super::{Caps, MatrixUnits, Path};
+use super::{Caps, MatrixUnits, ShaderPath};
 
 /// WebGPU's default limits, which every kernel but the matrix one keeps to.
 const LEAST: Caps = Caps {
-    path: Path::Portable,
+    path: ShaderPath::Portable,
     packed_dot: false,
     matrix: None,
     half_matrix: None,
@@ -23,14 +23,14 @@ const LEAST: Caps = Caps {
 /// The least comes first.
 pub(crate) fn devices() -> [(&'static str, Caps); 7] {
     let wgsl = Caps {
-        path: Path::Wgsl,
+        path: ShaderPath::Wgsl,
         subgroups: true,
         push_constant_bytes: 128,
         workgroup_threads: 1024,
         workgroup_bytes: 32 << 10,
         ..LEAST
     };
-    let native = Caps { path: Path::Native, packed_dot: true, ..wgsl };
+    let native = Caps { path: ShaderPath::Native, packed_dot: true, ..wgsl };
     // The matrices with their depth in bytes for `i8` and for `f16`, the subgroup sizes, and workgroup memory.
     let with_matrices =
         |[m, n, k, half_k]: [u32; 4], [smallest_subgroup, largest_subgroup]: [u32; 2], kibibytes: u32| Caps {

@@ -8,9 +8,16 @@ use crate::{
 };
 
 /// An option with one value for each of `N` spatial axes: an array, or one number for all of them.
-pub trait PerAxis<const N: usize> {
+pub trait PerAxis<const N: usize>: sealed::Sealed {
     /// The value for each axis, outermost first.
     fn per_axis(self) -> [usize; N];
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for usize {}
+    impl<const N: usize> Sealed for [usize; N] {}
 }
 
 impl<const N: usize> PerAxis<N> for usize {

@@ -31,7 +31,7 @@ pub(crate) struct Executable {
     arguments: Vec<Buffer>,
     /// What each dispatch of a run does.
     pub work: Vec<Work>,
-    pub memory: Memory,
+    pub memory: ProgramMemory,
     /// Last, so that it outlives the bind groups.
     gpu: Arc<Gpu>,
 }
@@ -39,7 +39,7 @@ pub(crate) struct Executable {
 /// The device memory that a [`Program`](crate::Program) uses, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Memory {
+pub struct ProgramMemory {
     /// The buffers that hold the tensors between its inputs and its outputs.
     pub activations: u64,
     /// The largest set of those tensors that is alive at once, which `activations` cannot go under.
@@ -121,7 +121,7 @@ impl Executable {
             .map(|buffer| (buffer.id(), buffer.bytes()))
             .collect();
         let (activations, peak_live) = place_activations(gpu, &mut steps, &ids)?;
-        let memory = Memory {
+        let memory = ProgramMemory {
             activations,
             peak_live,
             constants: constants.values().sum(),

@@ -25,7 +25,7 @@ pub struct Profile {
 pub struct DispatchProfile {
     /// The methods that the dispatch serves, after the [name](crate::Tensor::named) of their result if it has one.
     pub operation: String,
-    /// The kernel and its variant.
+    /// The kernel and its variant. Like the other texts it is for people, and may change between releases.
     pub kernel: String,
     /// The types and shapes of the operation's operands and result.
     pub shapes: String,

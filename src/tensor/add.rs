@@ -13,11 +13,11 @@ use crate::{
 /// The options of [`Tensor::add_with`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Add {
+pub struct Addition {
     epilogue: Epilogue,
 }
 
-impl Add {
+impl Addition {
     /// No activation, and no quantization of the result.
     pub fn new() -> Self {
         Self::default()
@@ -33,18 +33,18 @@ impl Tensor {
     /// device. The ratios of their scales to the result's keep 22 bits, and the sum is rounded half to even.
     ///
     /// ```
-    /// # use tensor8::{Add, Device, Quant, Tensor};
+    /// # use tensor8::{Addition, Device, Quant, Tensor};
     /// # let device = Device::new()?;
     /// let a = Tensor::from_slice(&device, &[-8i8, 8], [2])?.with_quant(Quant::i8(0.5, 0))?;
     /// let b = Tensor::from_slice(&device, &[2u8, 3], [2])?.with_quant(Quant::u8(2.0, 1))?;
-    /// let y = a.add_with(&b, &Add::new().relu().output(Quant::u8(0.25, 0)))?;
+    /// let y = a.add_with(&b, &Addition::new().relu().output(Quant::u8(0.25, 0)))?;
     /// assert_eq!(y.to_vec::<u8>()?, [0, 32]);
     /// # Ok::<(), tensor8::Error>(())
     /// ```
     ///
     /// # Errors
     /// If the shapes do not broadcast, or if the bounds or the output's quantization are not valid.
-    pub fn add_with(&self, other: &Self, options: &Add) -> Result<Self> {
+    pub fn add_with(&self, other: &Self, options: &Addition) -> Result<Self> {
         during("add", || {
             let (clamp, other) =
                 (options.epilogue.clamp.checked()?, self.operand("the other operand", other)?);

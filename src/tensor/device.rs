@@ -4,7 +4,7 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
     error::{Result, during, ensure},
-    gpu::{self, Adapter, CacheFolder, Gpu, Options, Path, Specialization},
+    gpu::{self, Adapter, CacheFolder, Gpu, Options, ShaderPath, Specialization},
 };
 
 /// A GPU, with its queue of pending work, its pipelines and its pool of buffers.
@@ -28,7 +28,7 @@ impl Device {
     /// |---|---|
     /// | `WGPU_BACKEND` | Considers only these backends: a list of `vulkan`, `metal`, `dx12` and `gl`. |
     /// | `WGPU_ADAPTER_NAME` | Considers only adapters whose name contains this, in any case. |
-    /// | `TENSOR8_PATH` | Caps the [`Path`] at `portable`, `wgsl` or `native`. |
+    /// | `TENSOR8_PATH` | Caps the [`ShaderPath`] at `portable`, `wgsl` or `native`. |
     /// | `TENSOR8_CACHE` | The folder of the pipeline cache, or `off`. |
     ///
     /// # Errors
@@ -53,7 +53,7 @@ impl Device {
     }
 
     /// The tier of shaders in use. [`Tensor::kernel`](crate::Tensor::kernel) names single kernels.
-    pub fn path(&self) -> Path {
+    pub fn path(&self) -> ShaderPath {
         self.gpu.caps.path
     }
 
@@ -152,10 +152,10 @@ impl fmt::Debug for Device {
 /// Options for opening a [`Device`].
 ///
 /// ```
-/// use tensor8::{Device, Path};
+/// use tensor8::{Device, ShaderPath};
 ///
-/// let device = Device::builder().max_path(Path::Portable).open()?;
-/// assert_eq!(device.path(), Path::Portable);
+/// let device = Device::builder().max_path(ShaderPath::Portable).open()?;
+/// assert_eq!(device.path(), ShaderPath::Portable);
 /// # Ok::<(), tensor8::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -166,7 +166,7 @@ pub struct DeviceBuilder {
 
 impl DeviceBuilder {
     /// Caps the path. If `TENSOR8_PATH` is set too, the lower cap holds.
-    pub fn max_path(mut self, path: Path) -> Self {
+    pub fn max_path(mut self, path: ShaderPath) -> Self {
         self.options.max_path = Some(path);
         self
     }

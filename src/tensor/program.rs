@@ -7,7 +7,7 @@ use crate::{
     error::{Error, Result, bail, during, ensure},
     kernel::array::Array,
     plan::optimize,
-    runtime::{Executable, Memory, profile::Profile},
+    runtime::{Executable, ProgramMemory, profile::Profile},
 };
 
 /// A traced function: fused, planned and ready to replay.
@@ -41,7 +41,7 @@ pub struct Program<O = Tensor> {
 }
 
 /// What a traced function may return: a [`Tensor`], or an array or a `Vec` of them.
-pub trait Outputs: sealed::Sealed {}
+pub trait ProgramOutputs: sealed::Sealed {}
 
 mod sealed {
     use super::Tensor;
@@ -84,9 +84,9 @@ mod sealed {
     }
 }
 
-impl Outputs for Tensor {}
-impl<const N: usize> Outputs for [Tensor; N] {}
-impl Outputs for Vec<Tensor> {}
+impl ProgramOutputs for Tensor {}
+impl<const N: usize> ProgramOutputs for [Tensor; N] {}
+impl ProgramOutputs for Vec<Tensor> {}
 
 impl Program {
     /// Options for tracing, and a way to trace a function with any number of inputs and its own error type.
@@ -95,7 +95,7 @@ impl Program {
     }
 }
 
-impl<O: Outputs> Program<O> {
+impl<O: ProgramOutputs> Program<O> {
     /// Traces `function` for inputs of these kinds, packs its weights, and compiles what its first run needs.
     ///
     /// # Errors
@@ -137,7 +137,7 @@ impl<O: Outputs> Program<O> {
     }
 
     /// The device memory that the program uses.
-    pub fn memory(&self) -> Memory {
+    pub fn memory(&self) -> ProgramMemory {
         self.executable.memory
     }
 
@@ -189,7 +189,7 @@ impl ProgramBuilder {
     }
 
     /// As [`Program::trace`].
-    pub fn trace<O: Outputs, E: From<Error>>(
+    pub fn trace<O: ProgramOutputs, E: From<Error>>(
         &self,
         inputs: &[Spec],
         function: impl FnOnce(&[Tensor]) -> Result<O, E>,

@@ -41,7 +41,7 @@ pub use texture::{TextureOptions, from_texture, to_texture};
 pub use wgpu;
 
 use crate::{
-    Device, DeviceBuilder, Path,
+    Device, DeviceBuilder, ShaderPath,
     error::{Error, Result, during},
     gpu::{self, Gpu},
 };
@@ -54,17 +54,17 @@ pub fn device_descriptor<'a>(
     adapter: &wgpu::Adapter,
     descriptor: wgpu::DeviceDescriptor<'a>,
 ) -> wgpu::DeviceDescriptor<'a> {
-    gpu::request(adapter, Path::Native, descriptor)
+    gpu::request(adapter, ShaderPath::Native, descriptor)
 }
 
-/// A [`Device`] on the host's device and its queue, on the best [`Path`] that their features allow. With none,
-/// everything works on [`Path::Portable`].
+/// A [`Device`] on the host's device and its queue, on the best [`ShaderPath`] that their features allow. With none,
+/// everything works on [`ShaderPath::Portable`].
 ///
 /// The host keeps its error and device-lost handlers. Reading a tensor polls the device, which may run the
 /// host's wgpu callbacks on that thread.
 ///
 /// # Errors
-/// If a compute limit is under WebGPU's default, or if `TENSOR8_PATH` names no path.
+/// If a limit on buffers or compute is under WebGPU's default, or if `TENSOR8_PATH` names no path.
 pub fn share(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
     share_with(device, queue, &Device::builder())
 }

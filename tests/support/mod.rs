@@ -15,7 +15,7 @@ use std::{
 
 pub use host::{Host, HostQuant};
 use tensor8::{
-    Device, DeviceBuilder, Element, Path, Result, Specialization, Tensor,
+    Device, DeviceBuilder, Element, Result, ShaderPath, Specialization, Tensor,
     internals::{self, Trial as _},
 };
 
@@ -56,7 +56,7 @@ pub fn open_all(configure: impl Fn(DeviceBuilder) -> DeviceBuilder) -> Vec<Devic
         (device.path() == path).then_some(device)
     };
     let wanted = std::env::var("TENSOR8_TEST_PATHS").unwrap_or_else(|_| "portable,wgsl,native".to_owned());
-    wanted.split(',').map(|name| name.parse::<Path>().unwrap()).filter_map(open).collect()
+    wanted.split(',').map(|name| name.parse::<ShaderPath>().unwrap()).filter_map(open).collect()
 }
 
 static GENERIC: LazyLock<Vec<Device>> = LazyLock::new(|| {

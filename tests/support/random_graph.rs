@@ -5,7 +5,7 @@
 
 use fastrand::Rng;
 use tensor8::{
-    Add,
+    Addition,
     DType::{self, F32, I8, I32, U8},
     Norm, Pool2d, Result, Tensor,
 };
@@ -135,7 +135,7 @@ fn add_q8(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
     let ratios = [a, b].map(|x| scale(x) / output.scales[0]);
     let sums = a.centered().into_iter().zip(b.centered()).map(|(a, b)| add::fixed_point(a, b, ratios));
     exact("add_with", encoded(&output, &a.shape, sums), move |values| {
-        values[from].add_with(&values[other], &Add::new().output(output.constants()))
+        values[from].add_with(&values[other], &Addition::new().output(output.constants()))
     })
 }
 

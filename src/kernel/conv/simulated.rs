@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     dtype::DType,
-    gpu::{Caps, Path, simulated},
+    gpu::{Caps, ShaderPath, simulated},
     op::{
         conv::{Choice, ConvShape, Tail},
         window::{Mode, Slide},
@@ -40,7 +40,7 @@ fn fits(algorithm: Algorithm, caps: &Caps) -> bool {
                 && tile.threads().is_multiple_of(tile.units.largest_subgroup)
                 && tile.scratch_bytes() <= caps.workgroup_bytes
         }
-        Algorithm::Dot(tile) => caps.path == Path::Native && tile.threads() <= caps.workgroup_threads,
+        Algorithm::Dot(tile) => caps.path == ShaderPath::Native && tile.threads() <= caps.workgroup_threads,
         Algorithm::Tiled(tile) => tile.threads() <= caps.workgroup_threads,
         Algorithm::Vector | Algorithm::Direct { .. } => true,
     }

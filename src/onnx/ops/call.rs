@@ -1,7 +1,7 @@
 //! What a kernel is called with.
 
 use crate::{
-    Add, DType, Device, Quant, Tensor,
+    Addition, DType, Device, Quant, Tensor,
     error::{Result, bail, ensure},
     onnx::{port::ElementType, value::Value},
 };
@@ -67,7 +67,7 @@ impl Output {
     }
 
     pub fn add(&self, a: &Tensor, b: &Tensor) -> Result<Value> {
-        Value::new(self.ty, a.add_with(b, &self.apply(Add::new(), Add::clamp, Add::output))?)
+        Value::new(self.ty, a.add_with(b, &self.apply(Addition::new(), Addition::clamp, Addition::output))?)
     }
 
     /// A function of one value. From Q8 with constant scales it is a table, and so the same on every device.

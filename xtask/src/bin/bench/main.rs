@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Parser;
 use serde::de::DeserializeOwned;
-use tensor8::{Device, Path, Specialization, Tensor};
+use tensor8::{Device, ShaderPath, Specialization, Tensor};
 
 use crate::timing::Report;
 
@@ -35,7 +35,7 @@ struct Args {
     batches: Vec<u32>,
     /// Paths to time [default: the adapter's best]
     #[arg(long, value_delimiter = ',')]
-    paths: Vec<Path>,
+    paths: Vec<ShaderPath>,
     /// Time every kernel whose name contains this, in place of the default choice
     #[arg(long, value_name = "PART", num_args = 0..=1, default_missing_value = "")]
     kernels: Option<String>,
@@ -158,11 +158,12 @@ fn main() -> Result<()> {
     };
 
     let specialization = if args.generic { Specialization::Never } else { Specialization::UpFront };
-    let caps: Vec<Option<Path>> =
+    let caps: Vec<Option<ShaderPath>> =
         if args.paths.is_empty() { vec![None] } else { args.paths.iter().copied().map(Some).collect() };
     let mut report = Report::new(args.milliseconds, args.autotune)?;
     for cap in caps {
-        let builder = Device::builder().max_path(cap.unwrap_or(Path::Native)).specialization(specialization);
+        let builder =
+            Device::builder().max_path(cap.unwrap_or(ShaderPath::Native)).specialization(specialization);
         let builder = if args.autotune { builder.no_cache() } else { builder }.autotune(args.autotune);
         let device = builder.open()?;
         ensure!(

@@ -118,7 +118,7 @@ pub fn first_result(builder: &DeviceBuilder, file: &Path, settle: bool) -> Resul
     Ok(())
 }
 
-fn start_up(path: tensor8::Path, file: &Path, name: &str, report: &mut Report) -> Result<()> {
+fn start_up(path: tensor8::ShaderPath, file: &Path, name: &str, report: &mut Report) -> Result<()> {
     let start = |caches: &Path, flag: Option<&str>| {
         let mut process = Command::new(std::env::current_exe()?);
         process.arg("--first-result").arg(file).args(flag).env("TENSOR8_PATH", path.to_string());

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use tensor8::{Conv2d, Device, Path, Tensor};
+use tensor8::{Conv2d, Device, ShaderPath, Tensor};
 
 /// Runs in one sample. Each writes the buffer that the run before it gave back, so it waits for that run.
 const RUNS: u32 = 40;
@@ -103,7 +103,7 @@ impl Report {
         self.write(device.path(), row, median(samples), "")
     }
 
-    pub fn write(&mut self, path: Path, row: &Row<'_>, microseconds: f64, remark: &str) -> Result<()> {
+    pub fn write(&mut self, path: ShaderPath, row: &Row<'_>, microseconds: f64, remark: &str) -> Result<()> {
         let kernel = row.kernel.as_ref().map_or(String::new(), |name| format!(" {name}"));
         let time = format!("{microseconds:.1}");
         self.output.write_record([
