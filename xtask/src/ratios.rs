@@ -10,7 +10,7 @@ const BATCHES: [u32; 2] = [1, 32];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files of `peer,case,batch,dtype,median_us` [default: xtask/bench/results/h100_*.csv]
+    /// Files of `peer,case,batch,dtype,median_us` [default: the stored ones in xtask/bench/results]
     files: Vec<PathBuf>,
     /// The file that lists the cases [default: xtask/bench/conv_cases.csv]
     #[arg(long, value_name = "FILE")]
