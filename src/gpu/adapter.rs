@@ -75,7 +75,13 @@ pub(super) fn open(options: &Options) -> Result<(wgpu::Device, wgpu::Queue)> {
         required_limits: wgpu::Limits::defaults().or_worse_values_from(&adapter.limits()),
         ..Default::default()
     };
-    pollster::block_on(adapter.request_device(&request(&adapter, cap, least))).map_err(|error| {
+    let descriptor = request(&adapter, cap, least);
+    #[cfg(all(feature = "__internals", target_os = "linux"))]
+    if options.trial.unguarded {
+        let device = super::native::unguarded::open_unguarded(&adapter, &descriptor);
+        return device.ok_or_else(|| Error::new(ErrorKind::Driver, "cannot do without robust buffer access"));
+    }
+    pollster::block_on(adapter.request_device(&descriptor)).map_err(|error| {
         Error::new(ErrorKind::Driver, format_args!("cannot open {}: {error}", adapter.get_info().name))
     })
 }

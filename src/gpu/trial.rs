@@ -8,6 +8,9 @@ pub(crate) struct Trial {
     pub poison: bool,
     /// Keep naga's run-time checks.
     pub naga_checks: bool,
+    /// Do without Vulkan's robust buffer access.
+    #[cfg(all(feature = "__internals", target_os = "linux"))]
+    pub unguarded: bool,
     /// Treat the driver as one that has not been tested.
     pub untested: bool,
     /// The SPIR-V kernel of this name is given a fault.

@@ -13,6 +13,9 @@ pub trait Trial: Sized {
     fn poisoned(self) -> Self;
     /// Keeps naga's run-time checks in the WGSL kernels.
     fn with_naga_checks(self) -> Self;
+    /// Does without Vulkan's robust buffer access, which hides stray accesses from the validation layer.
+    #[cfg(target_os = "linux")]
+    fn unguarded(self) -> Self;
     /// Treats the driver as one that has not been tested.
     fn untested(self) -> Self;
     /// Passes the module of a SPIR-V kernel through `edit`.
@@ -43,6 +46,11 @@ impl Trial for DeviceBuilder {
 
     fn with_naga_checks(self) -> Self {
         with(self, |trial| trial.naga_checks = true)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn unguarded(self) -> Self {
+        with(self, |trial| trial.unguarded = true)
     }
 
     fn untested(self) -> Self {

@@ -42,6 +42,10 @@ pub fn skip(feature: &str, device: &Device) {
 /// Tests leave the user's pipeline cache alone.
 pub fn builder() -> DeviceBuilder {
     let builder = Device::builder().no_cache();
+    #[cfg(target_os = "linux")]
+    if std::env::var_os("TENSOR8_TEST_UNGUARDED").is_some() {
+        return builder.unguarded();
+    }
     if std::env::var_os("TENSOR8_TEST_NAGA_CHECKS").is_some() { builder.with_naga_checks() } else { builder }
 }
 

@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long)]
     validate: bool,
     /// The same, with the layer checking each access of the shaders
-    #[arg(long, conflicts_with_all = ["gl", "validate"])]
+    #[arg(long, conflicts_with_all = ["gl", "validate", "naga_checks"])]
     gpu_assisted: bool,
     /// Keep naga's run-time checks in the WGSL kernels
     #[arg(long)]
@@ -69,8 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
         test.env("WGPU_BACKEND", "vulkan").env("VK_DRIVER_FILES", &driver).env("VK_ICD_FILENAMES", &driver);
     }
     if args.gpu_assisted {
-        // The layer would otherwise trust wgpu's robust buffer access, and check nothing.
-        test.env("VK_KHRONOS_VALIDATION_GPUAV_FORCE_ON_ROBUSTNESS", "0");
+        test.env("TENSOR8_TEST_UNGUARDED", "1");
         validated(test.env("VK_KHRONOS_VALIDATION_GPUAV_ENABLE", "1"))?;
     } else if args.validate {
         validated(test.env("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "1"))?;

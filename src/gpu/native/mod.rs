@@ -1,6 +1,8 @@
 //! What the native path needs beyond wgpu: facts about the Vulkan device, and specialization constants.
 
 pub(crate) mod spirv;
+#[cfg(all(feature = "__internals", target_os = "linux"))]
+pub(super) mod unguarded;
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
 mod vulkan;
 
