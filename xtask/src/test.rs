@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long)]
     validate: bool,
     /// The same, with the layer checking each access of the shaders
-    #[arg(long, conflicts_with_all = ["gl", "validate", "naga_checks"])]
+    #[arg(long, conflicts_with_all = ["gl", "mesa_26", "validate", "naga_checks"])]
     gpu_assisted: bool,
     /// Keep naga's run-time checks in the WGSL kernels
     #[arg(long)]
@@ -70,6 +70,10 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if args.gpu_assisted {
         test.env("TENSOR8_TEST_UNGUARDED", "1");
+        // That pass is for arrays of descriptors, which no shader has.
+        test.env("VK_KHRONOS_VALIDATION_GPUAV_POST_PROCESS_DESCRIPTOR_INDEXING", "0");
+        // A system's driver may bring in an older one first, and the layer would then not load.
+        test.env("LD_PRELOAD", tools::conda(tools::VALIDATION_LAYER)?.join("lib/libstdc++.so.6"));
         validated(test.env("VK_KHRONOS_VALIDATION_GPUAV_ENABLE", "1"))?;
     } else if args.validate {
         validated(test.env("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "1"))?;

@@ -27,13 +27,16 @@ fn input(port: &Port, rng: &mut Rng) -> Option<Tensor> {
     let shape = Vec::from_iter(port.shape.iter().flatten().map(&mut size));
     let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size))?;
     let usable = if rng.bool() { &NUMBERS[1..6] } else { &NUMBERS[..] };
-    let values = (count <= MOST_INPUT_ELEMENTS).then(|| (0..count).map(|_| usable[rng.usize(..usable.len())]))?;
+    let values =
+        (count <= MOST_INPUT_ELEMENTS).then(|| (0..count).map(|_| usable[rng.usize(..usable.len())]))?;
     Tensor::from_slice(&DEVICE, &Vec::from_iter(values), shape).ok()?.cast(port.element_type.dtype()).ok()
 }
 
 fn load_and_run(bytes: &[u8]) -> Result<()> {
-    let (model, rng) = (Model::from_bytes(&DEVICE, bytes)?, &mut Rng::with_seed(crc32fast::hash(bytes).into()));
-    let inputs = Vec::from_iter(model.inputs().iter().filter_map(|port| Some((&port.name, input(port, rng)?))));
+    let (model, rng) =
+        (Model::from_bytes(&DEVICE, bytes)?, &mut Rng::with_seed(crc32fast::hash(bytes).into()));
+    let inputs =
+        Vec::from_iter(model.inputs().iter().filter_map(|port| Some((&port.name, input(port, rng)?))));
     for output in model.run(inputs.iter().map(|(name, x)| (name, x)))?.iter() {
         output.cast(DType::F32)?.to_vec::<f32>()?;
     }

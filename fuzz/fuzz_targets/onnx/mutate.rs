@@ -36,7 +36,8 @@ fn parse(mut bytes: &[u8], depth: usize) -> Option<Message> {
             2 => {
                 let length = decode_varint(&mut bytes).ok()?.try_into().ok()?;
                 let inner = bytes.split_off(..length)?;
-                let nested = (depth < 8 && !inner.iter().all(u8::is_ascii_graphic)).then(|| parse(inner, depth + 1));
+                let nested =
+                    (depth < 8 && !inner.iter().all(u8::is_ascii_graphic)).then(|| parse(inner, depth + 1));
                 nested.flatten().map_or_else(|| Value::Bytes(inner.to_vec()), Value::Message)
             }
             _ => return None,
@@ -50,13 +51,17 @@ fn write(message: &Message) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (field, value) in message {
         let mut delimited = |inner: &[u8]| {
-            [field * 8 + 2, inner.len() as u64].into_iter().for_each(|number| encode_varint(number, &mut bytes));
+            [field * 8 + 2, inner.len() as u64]
+                .into_iter()
+                .for_each(|number| encode_varint(number, &mut bytes));
             bytes.extend(inner);
         };
         match value {
             Value::Bytes(inner) => delimited(inner),
             Value::Message(inner) => delimited(&write(inner)),
-            Value::Number(number) => [field * 8, *number].into_iter().for_each(|number| encode_varint(number, &mut bytes)),
+            Value::Number(number) => {
+                [field * 8, *number].into_iter().for_each(|number| encode_varint(number, &mut bytes))
+            }
             Value::Float(float) => {
                 encode_varint(field * 8 + 5, &mut bytes);
                 bytes.extend(float);
@@ -113,7 +118,9 @@ pub fn chain(first: &[u8], second: &[u8]) -> Option<Vec<u8>> {
     const INPUT: u64 = 11;
     const OUTPUT: u64 = 12;
     fn graph(model: &mut Message) -> Option<&mut Message> {
-        model.iter_mut().find_map(|field| if let (GRAPH, Value::Message(graph)) = field { Some(graph) } else { None })
+        model
+            .iter_mut()
+            .find_map(|field| if let (GRAPH, Value::Message(graph)) = field { Some(graph) } else { None })
     }
     fn name(graph: &Message, side: u64) -> Option<Vec<u8>> {
         let (_, Value::Message(port)) = graph.iter().find(|(field, _)| *field == side)? else { return None };
