@@ -40,16 +40,11 @@ impl Progress {
         index
     }
 
-    /// How long to block in the driver before looking again.
-    pub fn interval(&self) -> Duration {
-        self.patience.min(LONGEST_LOOK)
-    }
-
     /// Call after each poll that is made on behalf of unfinished work.
     pub fn has_stalled(&self) -> bool {
         let (watch, now) = (&mut *lock(&self.watch), Instant::now());
         let finished = self.finished.load(Ordering::Relaxed);
-        let waited = watch.stalled + (now - watch.looked).min(self.interval());
+        let waited = watch.stalled + (now - watch.looked).min(self.patience).min(LONGEST_LOOK);
         let stalled = if finished == watch.finished { waited } else { Duration::ZERO };
         *watch = Watch { finished, looked: now, stalled };
         stalled > self.patience

@@ -46,16 +46,12 @@ impl Gpu {
 
     /// Submits all queued work and waits for it.
     pub fn finish(&self) -> Result<()> {
-        if self.may_block() {
-            let submission = self.submit(&mut lock(&self.batch), |_| {})?;
-            return self.block_on(submission);
-        }
-        let (done, start) = (Arc::new(OnceLock::new()), Instant::now());
+        let done = Arc::new(OnceLock::new());
         let signal = Arc::clone(&done);
-        self.submit(&mut lock(&self.batch), |encoder| {
+        let submission = self.submit(&mut lock(&self.batch), |encoder| {
             encoder.on_submitted_work_done(move || _ = signal.set(true))
         })?;
-        self.poll_until(&done, start)
+        self.wait_for(&submission, &done)
     }
 
     /// Has `fill` copy `size` bytes into a staging buffer after all queued work. If its source is `volatile`,
@@ -90,12 +86,7 @@ impl Gpu {
     /// Waits for a download, and returns its first `count` values.
     pub fn collect<T: bytemuck::Pod>(&self, download: &Download, count: usize) -> Result<Vec<T>> {
         let Download { staging, bytes, submission, arrived } = download;
-        let start = Instant::now();
-        if self.may_block() && arrived.get().is_none() {
-            self.block_on(submission.clone())?;
-        }
-        // Even after that, another thread's poll may have taken the callback, and be about to run it.
-        self.poll_until(arrived, start)?;
+        self.wait_for(submission, arrived)?;
 
         let view = (arrived.get() == Some(&true)).then(|| staging.get_mapped_range(..).ok()).flatten();
         self.faults.check()?;
@@ -108,7 +99,13 @@ impl Gpu {
         Ok(bytemuck::pod_collect_to_vec(&view[..count * size_of::<T>()]))
     }
 
-    fn poll_until(&self, signal: &OnceLock<bool>, start: Instant) -> Result<()> {
+    /// `signal` is set by a callback of the submission.
+    fn wait_for(&self, submission: &wgpu::SubmissionIndex, signal: &OnceLock<bool>) -> Result<()> {
+        let start = Instant::now();
+        if self.may_block() && signal.get().is_none() {
+            self.block_on(submission.clone())?;
+        }
+        // Even after that, another thread's poll may have taken the callback, and be about to run it.
         while signal.get().is_none() {
             self.poll()?;
             if signal.get().is_none() {
@@ -142,18 +139,16 @@ impl Gpu {
         !self.shared && self.adapter.backend != wgpu::Backend::Gl
     }
 
+    /// Returns once the submission is done, or the patience has run out. Polls take over from there: a wait that
+    /// times out while another thread empties the queue trips an assertion in wgpu, so timeouts must be rare.
     fn block_on(&self, submission: wgpu::SubmissionIndex) -> Result<()> {
-        let timeout = Some(self.progress.interval());
-        let wait =
-            || self.device.poll(wgpu::PollType::Wait { submission_index: Some(submission.clone()), timeout });
-        loop {
-            match self.faults.guarded(format_args!("wait for the device"), wait)? {
-                Ok(_) => break,
-                Err(wgpu::PollError::Timeout) => self.check_progress()?,
-                Err(error) => return Err(self.faults.lose(error)),
-            }
+        let wait = wgpu::PollType::Wait {
+            submission_index: Some(submission),
+            timeout: Some(self.progress.patience),
+        };
+        match self.faults.guarded(format_args!("wait for the device"), || self.device.poll(wait))? {
+            Ok(_) | Err(wgpu::PollError::Timeout) => Ok(()),
+            Err(error) => Err(self.faults.lose(error)),
         }
-        self.pipelines.start_background();
-        Ok(())
     }
 }
