@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::{HashMap, hash_map::Entry},
     ops::Deref,
     sync::Arc,
 };
@@ -45,8 +46,24 @@ impl Step {
         self.inputs.iter().chain([&self.output])
     }
 
-    pub fn buffers_mut(&mut self) -> impl Iterator<Item = &mut Buffer> {
-        self.inputs.iter_mut().chain([&mut self.output])
+    /// Puts the buffers of `real` in place of the placeholders with those ids.
+    pub fn substitute(&mut self, real: &HashMap<u64, Buffer>) {
+        for buffer in self.inputs.iter_mut().chain([&mut self.output]) {
+            if let Some(real) = real.get(&buffer.id()) {
+                *buffer = buffer.moved_to(real);
+            }
+        }
+    }
+
+    /// The same, after adding scratch to `real` for each placeholder that it lacks.
+    pub fn give_memory(&mut self, gpu: &Gpu, real: &mut HashMap<u64, Buffer>) -> Result<()> {
+        for buffer in self.buffers().filter(|buffer| buffer.is_placeholder()) {
+            if let Entry::Vacant(entry) = real.entry(buffer.id()) {
+                entry.insert(gpu.scratch(buffer.bytes())?);
+            }
+        }
+        self.substitute(real);
+        Ok(())
     }
 }
 

@@ -3,10 +3,7 @@
 mod lower;
 pub(crate) mod profile;
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use lower::{Lowered, Work, lower};
 use profile::Profile;
@@ -99,17 +96,17 @@ impl Executable {
         let when = schedule(&steps.iter().map(access).collect::<Vec<_>>(), &ids[..given], &ids[given..]);
         let (mut real, mut repeated) = (HashMap::new(), Vec::new());
         for ((mut step, work), when) in steps.into_iter().zip(work).zip(when) {
-            // Its inputs too, since no dispatch writes an empty tensor.
-            for buffer in step.buffers().filter(|buffer| when == When::Once && buffer.is_placeholder()) {
-                if let Entry::Vacant(entry) = real.entry(buffer.id()) {
-                    entry.insert(gpu.scratch(buffer.bytes())?);
-                }
-            }
-            substitute(&mut step, &real);
             match when {
                 When::Never => {}
-                When::Once => drop(gpu.enqueue(&step)?),
-                When::EveryRun => repeated.push((step, work)),
+                When::Once => {
+                    // Its inputs too, since no dispatch writes an empty tensor.
+                    step.give_memory(gpu, &mut real)?;
+                    gpu.enqueue(&step)?;
+                }
+                When::EveryRun => {
+                    step.substitute(&real);
+                    repeated.push((step, work));
+                }
             }
         }
         let (mut steps, work): (Vec<Step>, Vec<Work>) = repeated.into_iter().unzip();
@@ -193,14 +190,6 @@ fn place_activations(gpu: &Gpu, steps: &mut [Step], arguments: &[u64]) -> Result
         .into_iter()
         .map(|(id, position)| (id, buffers[assignment.places[position]].clone()))
         .collect();
-    steps.iter_mut().for_each(|step| substitute(step, &real));
+    steps.iter_mut().for_each(|step| step.substitute(&real));
     Ok((buffers.iter().map(Buffer::allocated_bytes).sum(), memory::peak_bytes(&lifetimes)))
-}
-
-fn substitute(step: &mut Step, real: &HashMap<u64, Buffer>) {
-    for buffer in step.buffers_mut() {
-        if let Some(real) = real.get(&buffer.id()) {
-            *buffer = buffer.moved_to(real);
-        }
-    }
 }

@@ -61,6 +61,11 @@ impl Convolution<'_> {
     pub fn problem(&self) -> Problem<'_> {
         Problem::new(self.shape, self.x.dtype, self.weights.dtype)
     }
+
+    /// The type that is stored, after any tail.
+    fn result_type(&self) -> DType {
+        self.last.as_ref().map_or(self.dtype, |(dtype, _)| *dtype)
+    }
 }
 
 pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Array> {
@@ -106,11 +111,9 @@ pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> 
 
 fn convolve(stream: &Stream, conv: &Convolution<'_>) -> Result<Array> {
     let shape = conv.shape;
-    let (dtype, encoding) = conv
-        .last
-        .clone()
-        .map_or((conv.dtype, conv.encoding.clone()), |(dtype, encoding)| (dtype, Some(encoding)));
-    let y = Array::allocate(stream, shape.output.clone(), dtype, Layout::ChannelsLast)?.encoded(encoding);
+    let encoding = conv.last.as_ref().map(|(_, encoding)| encoding).or(conv.encoding.as_ref()).cloned();
+    let y = Array::allocate(stream, shape.output.clone(), conv.result_type(), Layout::ChannelsLast)?
+        .encoded(encoding);
     if shape.batch == 0 {
         return Ok(y);
     }

@@ -1,6 +1,6 @@
 //! Chooses a convolution's kernel by timing the likely ones, where the user has asked for that.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::HashMap;
 
 use super::{
     Convolution, audit,
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    gpu::{Buffer, Step, Stream},
+    gpu::{Step, Stream},
     kernel::{
         array::{Array, Layout},
         encoding::Encoding,
@@ -64,14 +64,14 @@ pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> R
 
 /// All that a kernel's speed depends on.
 fn describe(stream: &Stream, conv: &Convolution<'_>) -> String {
-    let (shape, result) = (conv.shape, conv.last.as_ref().map_or(conv.dtype, |(dtype, _)| *dtype));
+    let shape = conv.shape;
     let axes = Vec::from_iter(shape.window.axes.iter().map(|axis| {
         [axis.input, axis.output, axis.kernel, axis.slide.stride, axis.slide.dilation, axis.slide.pad_before]
     }));
     format!(
         "{} {:?} {} {:?} {:?} {axes:?}{}",
         stream.caps.path,
-        [conv.x.dtype, conv.weights.dtype, result].map(|dtype| dtype.stored()),
+        [conv.x.dtype, conv.weights.dtype, conv.result_type()].map(|dtype| dtype.stored()),
         stream.pipelines.specializes(),
         [shape.batch, shape.matrices, shape.groups, shape.group_in, shape.group_out],
         shape.window.mode,
@@ -91,13 +91,12 @@ impl StandIns {
     fn new(stream: &Stream, conv: &Convolution<'_>) -> Result<Self> {
         let now = &stream.immediate();
         let like = |x: &Array, layout: Layout| Array::allocate(now, x.shape.clone(), x.dtype, layout);
-        let result = conv.last.as_ref().map_or(conv.dtype, |(dtype, _)| *dtype);
         Ok(Self {
             x: like(conv.x, Layout::ChannelsLast)?,
             // As symmetric weights, which need no second convolution.
             weights: Array { dtype: conv.weights.dtype.stored(), ..like(conv.weights, Layout::Dense)? },
             residual: conv.residual.map(|residual| like(residual, Layout::ChannelsLast)).transpose()?,
-            y: Array::allocate(now, conv.shape.output.clone(), result, Layout::ChannelsLast)?,
+            y: Array::allocate(now, conv.shape.output.clone(), conv.result_type(), Layout::ChannelsLast)?,
         })
     }
 
@@ -115,13 +114,8 @@ impl StandIns {
         let recording = stream.recording();
         multiply(&recording, &conv, plan, self.y.clone())?;
 
-        let (mut steps, mut real) = (recording.take_steps(), HashMap::<u64, Buffer>::new());
-        for buffer in steps.iter_mut().flat_map(Step::buffers_mut).filter(|buffer| buffer.is_placeholder()) {
-            if let Entry::Vacant(entry) = real.entry(buffer.id()) {
-                entry.insert(stream.scratch(buffer.bytes())?);
-            }
-            *buffer = buffer.moved_to(&real[&buffer.id()]);
-        }
+        let (mut steps, mut real) = (recording.take_steps(), HashMap::new());
+        steps.iter_mut().try_for_each(|step| step.give_memory(stream, &mut real))?;
         Ok(steps)
     }
 }
