@@ -1,12 +1,6 @@
 //! Random graphs: called directly and planned, on every path and in pieces, against the CPU.
 
-use std::{
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering},
-    },
-    thread,
-};
+use std::{sync::Mutex, thread};
 
 use tensor8::{Device, Program, Tensor};
 
@@ -44,23 +38,21 @@ pub fn check(graph: &Graph, seed: u64, device: &Device) {
 #[test]
 fn random_graphs_agree_everywhere() {
     let count = std::env::var("TENSOR8_TEST_GRAPHS").map_or(seeds(30).end, |count| count.parse().unwrap());
-    let (devices, next) = (Mutex::new(Vec::new()), AtomicU64::new(0));
+    let devices = Mutex::new(Vec::new());
     on_every_path(|device| devices.lock().unwrap().push(device.clone()));
     on_cramped_devices(|device| devices.lock().unwrap().push(device.clone()));
-    let devices = devices.into_inner().unwrap();
-    let work = || {
-        for seed in
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < count)
-        {
-            let graph = Graph::random(seed);
-            devices.iter().for_each(|device| check(&graph, seed, device));
-            if seed % 1000 == 999 {
-                println!("graph {} is right on {} devices", seed + 1, devices.len());
+    let (devices, threads) = (devices.into_inner().unwrap(), thread::available_parallelism().unwrap().get());
+    // One device at a time: a GPU takes longer to switch between two than to run a graph.
+    for device in &devices {
+        let remaining = Mutex::new(0..count);
+        let work = || {
+            for seed in std::iter::from_fn(|| remaining.lock().unwrap().next()) {
+                check(&Graph::random(seed), seed, device);
             }
-        }
-    };
-    let threads = thread::available_parallelism().unwrap().get();
-    thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+        };
+        thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+        println!("{count} graphs are right on {device:?}");
+    }
     devices.iter().for_each(assert_variants_are_listed);
 }
 
