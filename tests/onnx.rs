@@ -251,6 +251,36 @@ fn a_qdq_block_stays_in_integers() {
 }
 
 #[test]
+fn a_dynamically_quantized_layer_is_one_kernel_with_the_same_bits() {
+    let weights = Vec::from_iter((0..16).map(|index| (index * 37) as u8));
+    let values = Vec::from_iter((0..16).map(|index| (index * 5 % 13) as f32 / 3.0 - 1.0));
+    let x = tensor(device(), &values, [1, 4, 4]);
+    for (layer, weight_shape, scales) in [
+        ("MatMulInteger", &[4, 4][..], &[0.3f32, 0.01, 2.0, 0.7][..]),
+        ("MatMulInteger", &[4, 4], &[0.3]),
+        ("ConvInteger", &[4, 4, 1], &[0.3]),
+        // No layer takes this scale, so the nodes stay as they are.
+        ("MatMulInteger", &[4, 4], &[-0.3]),
+    ] {
+        let scale_shape = &[4][..scales.len() / 4];
+        let graph = x_to_y(FLOAT, &["1", "4", "4"])
+            .constant("w", UINT8, weight_shape, &weights)
+            .constant("ws", FLOAT, scale_shape, scales)
+            .constant("wz", UINT8, scale_shape, &[3u8, 200, 128, 0][..scales.len()])
+            .nodes(&["q,s,z = DynamicQuantizeLinear x", &format!("sums = {layer} q w z wz")])
+            .node("reals = Cast sums", &[int("to", FLOAT)])
+            .nodes(&["unit = Mul s ws", "y = Mul reals unit"]);
+        let (found, dispatches) = run(&graph, 11, &x);
+        // Sums that something else reads are not rewritten.
+        let (expected, spelled_out) = run(&graph.output("sums", INT32), 11, &x);
+        assert_eq!(found, expected, "{layer} with {scales:?}");
+        let multiplies = |operations: &[String]| operations.iter().any(|name| name.contains("cast + mul"));
+        assert_eq!((multiplies(&dispatches), multiplies(&spelled_out)), (scales[0] < 0.0, true));
+        assert!(scales[0] < 0.0 || !dispatches.concat().contains("quant_tensors"), "{dispatches:?}");
+    }
+}
+
+#[test]
 fn onnx_runtimes_operators() {
     let graph = x_to_y(UINT8, &["1", "2", "2"])
         .scalar("s", 0.5)

@@ -106,7 +106,18 @@ impl Stream {
         self.allocate_large(bytes)
     }
 
-    /// The same for dispatches that each fill [a window](Buffer::window_at).
+    /// A small one that no other tensor of a program shares. wgpu puts a barrier before a write to any buffer
+    /// that the pass has used, and without one a dispatch runs alongside the one before it.
+    pub fn allocate_apart(&self, bytes: u64) -> Result<Buffer> {
+        self.check_bindable(bytes)?;
+        if self.mode == Mode::Rehearse {
+            self.placeholder(bytes)
+        } else {
+            self.lease(bytes, Writer::Dispatch)
+        }
+    }
+
+    /// As [`allocate`](Self::allocate), for dispatches that each fill [a window](Buffer::window_at).
     pub fn allocate_large(&self, bytes: u64) -> Result<Buffer> {
         if self.mode == Mode::Now { self.lease(bytes, Writer::Dispatch) } else { self.placeholder(bytes) }
     }

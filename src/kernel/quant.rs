@@ -4,7 +4,7 @@ use super::{
     array::{Array, Layout},
     convert::{cast, constant_f32, to_float},
     encoding::{ENTRY_BYTES, Encoding},
-    reduce::reduce,
+    reduce::{fitted_table, reduce},
     relayout::relayout,
     workgroups_for,
 };
@@ -12,8 +12,8 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Buffer, Dispatch, Stream,
-        params::{Params, params},
+        Dispatch, Stream,
+        params::{Params as _, params},
         shader::{Code, Kernel, Variant, wgsl},
     },
     op::reduce::Reduction,
@@ -25,12 +25,6 @@ static TABLE: Kernel = Kernel {
     code: Code::Wgsl(&[wgsl!("quant_table")]),
     inputs: 2,
     params: TableParams::block,
-};
-static FIT: Kernel = Kernel {
-    name: "quant_fit",
-    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("quant_fit")]),
-    inputs: 2,
-    params: FitParams::block,
 };
 static RANGE: Kernel =
     Kernel { name: "range", code: Code::Wgsl(&[wgsl!("range")]), inputs: 3, params: RangeParams::block };
@@ -48,20 +42,8 @@ params! {
     }
 }
 
-params! {
-    struct FitParams {
-        pushed entries: u32,
-        pushed symmetric: u32,
-    }
-}
-
 pub(crate) fn variants() -> Vec<Variant> {
-    vec![
-        TABLE.variant().element("z", DType::I8),
-        TABLE.variant().element("z", DType::I32),
-        FIT.variant(),
-        RANGE.variant(),
-    ]
+    vec![TABLE.variant().element("z", DType::I8), TABLE.variant().element("z", DType::I32), RANGE.variant()]
 }
 
 /// Pairs `scales` with `zero_points`, of which there are as many or one.
@@ -73,7 +55,16 @@ pub(crate) fn from_arrays(stream: &Stream, scales: &Array, zero_points: &Array) 
         let params =
             TableParams { entries: entries as u32, zero_stride: (zero_points.shape.elements() > 1).into() };
         let variant = TABLE.variant().element("z", zero_points.dtype);
-        write_table(stream, variant, params, [&scales.buffer, &zero_points.buffer], entries)
+        let (inputs, table) =
+            (&[&scales.buffer, &zero_points.buffer], stream.allocate(entries as u64 * ENTRY_BYTES as u64)?);
+        stream.dispatch(Dispatch {
+            variant,
+            params,
+            inputs,
+            output: &table,
+            workgroups: workgroups_for(entries),
+        })?;
+        Ok(table)
     })?;
     Ok(Encoding::computed(table, entries, false))
 }
@@ -90,16 +81,18 @@ pub(super) fn without_zero_point(stream: &Stream, encoding: &Encoding) -> Result
 
 /// The byte encoding that covers the floats of `x` over the `reduced` axes.
 pub(crate) fn fit(stream: &Stream, x: &Array, reduced: &[bool], symmetric: bool) -> Result<Encoding> {
-    let [minima, maxima] = extremes(stream, x, reduced)?;
-    let entries = minima.shape.elements();
-    let params = FitParams { entries: entries as u32, symmetric: symmetric.into() };
-    let table = write_table(stream, FIT.variant(), params, [&minima.buffer, &maxima.buffer], entries)?;
-    Ok(Encoding::computed(table, entries, symmetric))
+    let entries =
+        x.shape.iter().zip(reduced).filter(|(_, reduced)| !**reduced).map(|(size, _)| size).product();
+    Ok(Encoding::computed(fitted_table(stream, x, reduced, symmetric)?, entries, symmetric))
 }
 
 /// The minimum and the maximum over `x` and the range `before`.
 pub(crate) fn widen_range(stream: &Stream, before: Option<&Array>, x: &Array) -> Result<Array> {
-    let [minimum, maximum] = extremes(stream, &to_float(stream, x)?, &vec![true; x.shape.len()])?;
+    let (x, reduced) = (to_float(stream, x)?, vec![true; x.shape.len()]);
+    let extreme = |reduction| {
+        cast(stream, &reduce(stream, &x, reduction, 0.0, &reduced, Shape::new([1])?)?, DType::F32)
+    };
+    let (minimum, maximum) = (extreme(Reduction::Min)?, extreme(Reduction::Max)?);
     let inputs = [&before.unwrap_or(&minimum).buffer, &minimum.buffer, &maximum.buffer];
     let params = RangeParams { continues: before.is_some().into() };
     Array::allocate(stream, Shape::new([2])?, DType::F32, Layout::Dense)?.fill(
@@ -109,31 +102,4 @@ pub(crate) fn widen_range(stream: &Stream, before: Option<&Array>, x: &Array) ->
         &inputs,
         1,
     )
-}
-
-/// The `f32` minima and maxima of floats over the `reduced` axes.
-fn extremes(stream: &Stream, x: &Array, reduced: &[bool]) -> Result<[Array; 2]> {
-    let kept = x.shape.iter().zip(reduced).filter(|(_, reduced)| !**reduced);
-    let shape = Shape::new([kept.map(|(size, _)| size).product()])?;
-    let extreme =
-        |reduction| cast(stream, &reduce(stream, x, reduction, 0.0, reduced, shape.clone())?, DType::F32);
-    Ok([extreme(Reduction::Min)?, extreme(Reduction::Max)?])
-}
-
-fn write_table(
-    stream: &Stream,
-    variant: Variant,
-    params: impl Params,
-    inputs: [&Buffer; 2],
-    entries: usize,
-) -> Result<Buffer> {
-    let table = stream.allocate(entries as u64 * ENTRY_BYTES as u64)?;
-    stream.dispatch(Dispatch {
-        variant,
-        params,
-        inputs: &inputs,
-        output: &table,
-        workgroups: workgroups_for(entries),
-    })?;
-    Ok(table)
 }

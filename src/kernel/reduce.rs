@@ -6,6 +6,7 @@ use super::{
     FLOAT_TYPES, STORED_TYPES, WORKGROUP,
     array::{Array, Layout},
     convert::cast,
+    encoding::ENTRY_BYTES,
     relayout::relayout,
     view::view,
 };
@@ -62,6 +63,10 @@ enum Fold {
     Extreme,
     Moments,
     Exponentials,
+    /// Its result is an encoding.
+    Span {
+        symmetric: bool,
+    },
 }
 
 impl Fold {
@@ -86,6 +91,7 @@ impl Fold {
             Self::Extreme => (wgsl!("reduce/extreme"), 8),
             Self::Moments => (wgsl!("reduce/moments"), 16),
             Self::Exponentials => (wgsl!("reduce/exponentials"), 8),
+            Self::Span { .. } => (wgsl!("reduce/span"), 8),
         }
     }
 }
@@ -109,10 +115,15 @@ fn variant(fold: Fold, [x, y]: [DType; 2], source: Source, last: bool, subgroups
         Source::Elements => wgsl!("reduce/from_elements"),
         Source::States => wgsl!("reduce/from_states"),
     };
-    let sink = if last { wgsl!("reduce/to_results") } else { wgsl!("reduce/to_states") };
+    let sink = match fold {
+        _ if !last => wgsl!("reduce/to_states"),
+        Fold::Span { .. } => wgsl!("reduce/to_encodings"),
+        _ => wgsl!("reduce/to_results"),
+    };
     let files = [fold.definition().0, source_file, sink, team_file(subgroups)];
     let variant = files.into_iter().fold(REDUCE.variant(), Variant::with);
-    variant.element("x", x).element("y", y).constant("ALONG", source == Source::QuadsAlong)
+    let variant = variant.element("x", x).element("y", y).constant("ALONG", source == Source::QuadsAlong);
+    if let Fold::Span { symmetric } = fold { variant.constant("SYMMETRIC", symmetric) } else { variant }
 }
 
 pub(crate) fn variants() -> Vec<Variant> {
@@ -123,7 +134,8 @@ pub(crate) fn variants() -> Vec<Variant> {
         let to_f32 =
             [FloatSum, IntegerSum, Product, Extreme, Moments, Exponentials].map(|fold| (fold, DType::F32));
         let to_i32 = [IntegerSum, Product, Extreme].map(|fold| (fold, DType::I32));
-        for (fold, y) in to_f32.into_iter().chain(to_i32) {
+        let spans = [false, true].map(|symmetric| (Span { symmetric }, DType::F32));
+        for (fold, y) in to_f32.into_iter().chain(to_i32).chain(spans.into_iter().filter(|_| float)) {
             if float && (fold == IntegerSum || (fold, y) == (Product, DType::I32)) {
                 continue;
             }
@@ -166,6 +178,13 @@ pub(crate) fn reduce(
     Ok(Array { kernel: Some(kernel), ..y })
 }
 
+/// For each position on the axes that are kept, the byte encoding that covers the floats of `x` there.
+pub(super) fn fitted_table(stream: &Stream, x: &Array, reduced: &[bool], symmetric: bool) -> Result<Buffer> {
+    let (x, axes) = physical_axes(stream, x, reduced, Reduction::Max)?;
+    let job = Job { fold: Fold::Span { symmetric }, ..Job::new(&x, Reduction::Max, 0.0, 0) };
+    Ok(job.run(stream, axes, true)?.0)
+}
+
 /// The unfinished state of each row of dense floats, as the fold of `reduction` defines it.
 pub(super) fn row_states(stream: &Stream, x: &Array, reduction: Reduction, rows: Rows) -> Result<Buffer> {
     let job = Job::new(x, reduction, 0.0, rows.length);
@@ -196,6 +215,7 @@ fn physical_axes(
 pub(super) struct Job<'a> {
     pub x: &'a Array,
     reduction: Reduction,
+    fold: Fold,
     correction: f32,
     /// Elements behind each result.
     count: usize,
@@ -206,11 +226,12 @@ pub(super) struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn new(x: &'a Array, reduction: Reduction, correction: f32, count: usize) -> Self {
         let floats = reduction.result_type(x.dtype, x.encoding.is_some()).is_float();
-        Self { x, reduction, correction, count, computed: if floats { DType::F32 } else { DType::I32 } }
+        let computed = if floats { DType::F32 } else { DType::I32 };
+        Self { x, reduction, fold: Fold::of(reduction, x.dtype), correction, count, computed }
     }
 
     pub fn state_words(&self) -> usize {
-        Fold::of(self.reduction, self.x.dtype).definition().1 as usize / 4
+        self.fold.definition().1 as usize / 4
     }
 
     /// The state of all of a dense piece of `x`, as one row of words.
@@ -239,7 +260,7 @@ impl<'a> Job<'a> {
         mut runs: Vec<Run>,
         finish: bool,
     ) -> Result<(Buffer, Arc<str>)> {
-        let fold = Fold::of(self.reduction, self.x.dtype);
+        let result_bytes = if matches!(self.fold, Fold::Span { .. }) { ENTRY_BYTES as u64 } else { 4 };
         let table = self.x.encoding_or_identity(stream)?.table;
         let (mut input, mut first_kernel) = (states.unwrap_or(&self.x.buffer).clone(), None);
         loop {
@@ -253,7 +274,8 @@ impl<'a> Job<'a> {
             let last = pass.splits == 1 && reduced.count() == 1;
 
             let outputs = rows.outer as u64 * pass.splits as u64 * rows.inner as u64;
-            let output = stream.allocate(outputs * if last && finish { 4 } else { fold.definition().1 })?;
+            let output = stream
+                .allocate(outputs * if last && finish { result_bytes } else { self.fold.definition().1 })?;
             let teams = rows.outer * pass.splits * pass.columns;
             let params = Params {
                 teams: teams as u32,
@@ -270,7 +292,7 @@ impl<'a> Job<'a> {
             };
             let kernel = stream.dispatch(Dispatch {
                 variant: variant(
-                    fold,
+                    self.fold,
                     [self.x.dtype, self.computed],
                     pass.source,
                     last && finish,

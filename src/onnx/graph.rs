@@ -80,6 +80,7 @@ impl Graph {
 
         // The file's own nodes are judged, so that no rewrite can hide an attribute.
         graph.node.iter().for_each(|node| drop(build(node, None, &opsets, &mut unsupported)));
+        rewrite::dequantize_dynamic_layers(&mut graph);
         let rewritten = if unsupported.is_empty() { rewrite::fuse(&graph) } else { Vec::new() };
         let nodes = rewritten
             .into_iter()

@@ -53,6 +53,19 @@ fn operands<const N: usize>(node: &Node) -> Option<&[String; N]> {
     node.input[..].try_into().ok()
 }
 
+/// Dynamic quantization sums integers, casts the sums, and multiplies them by the product of two scales. That is
+/// how a layer on dequantized operands is computed here, in one kernel, so those three nodes become such a layer.
+pub(super) fn dequantize_dynamic_layers(graph: &mut Graph) {
+    let index = Index::new(graph);
+    let nodes = graph.node.iter().filter_map(|node| index.dynamic_layer(node)).flatten();
+    let mut by_output: HashMap<String, Node> = nodes.map(|node| (node.output[0].clone(), node)).collect();
+    for node in &mut graph.node {
+        if let Some(replacement) = node.output.first().and_then(|output| by_output.remove(output)) {
+            *node = replacement;
+        }
+    }
+}
+
 /// The nodes that an output needs, with the patterns replaced.
 pub(super) fn fuse(graph: &Graph) -> Vec<(Node, Option<Requantize>)> {
     let index = Index::new(graph);
@@ -160,6 +173,55 @@ impl<'a> Index<'a> {
         }
         let requantize = Requantize { scale: scale.clone(), zero_point: zero_point.clone(), bounds };
         Some((Node { output: quantize.output.clone(), ..layer.clone() }, Some(requantize)))
+    }
+
+    /// The new producers of the sums, of their cast and of the result of `last`.
+    fn dynamic_layer(&self, last: &Node) -> Option<[Node; 3]> {
+        let [cast, unit] = operands(last).filter(|_| is(last, "Mul") && last.output.len() == 1)?;
+        let cast = self.private(cast).filter(|node| is(node, "Cast"))?;
+        let layer = self.private(cast.input.first()?)?;
+        let ([x, weights, x_zero, weight_zero], [x_scale, weight_scale]) =
+            (operands(layer)?, operands(self.producer(unit, "Mul")?)?);
+        let quantize = self.producer(x, "DynamicQuantizeLinear")?;
+        let shape = |name: &str| self.constants.get(name).map(|tensor| &tensor.dims[..]);
+        let op_type = match (shape(weights)?, shape(weight_scale)?) {
+            ([_, columns], [count]) if is(layer, "MatMulInteger") && count == columns => "MatMul",
+            ([_, _], []) if is(layer, "MatMulInteger") => "MatMul",
+            (_, []) if is(layer, "ConvInteger") => "Conv",
+            _ => return None,
+        };
+        let fits = quantize.output.iter().eq([x, x_scale, x_zero])
+            && Attributes::new(cast, 0).int("to") == Some(FLOAT.into())
+            && shape(weight_zero) == shape(weight_scale)
+            && self.are_scales(weight_scale);
+        let dequantize = |like: &Node, input: Vec<String>| Node {
+            op_type: "DequantizeLinear".to_owned(),
+            input,
+            attribute: Vec::new(),
+            ..like.clone()
+        };
+        fits.then(|| {
+            [
+                dequantize(layer, quantize.output.clone()),
+                dequantize(cast, [weights, weight_scale, weight_zero].map(String::clone).into()),
+                Node {
+                    op_type: op_type.to_owned(),
+                    input: [&layer.output[..], &cast.output].concat(),
+                    output: last.output.clone(),
+                    ..layer.clone()
+                },
+            ]
+        })
+    }
+
+    /// Whether a constant is in the file itself, and holds only positive finite floats.
+    fn are_scales(&self, name: &str) -> bool {
+        self.constants.get(name).is_some_and(|tensor| {
+            let raw = tensor.raw_data.as_chunks().0.iter().copied().map(f32::from_le_bytes);
+            tensor.data_type == FLOAT
+                && tensor.external_data.is_empty()
+                && raw.chain(tensor.float_data.iter().copied()).all(|scale| scale.is_finite() && scale > 0.0)
+        })
     }
 
     /// `(x - mean) / sqrt(mean((x - mean)^2) + epsilon)` over the last axis, with any weight and bias after it.

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::port::ElementType;
 use crate::{
-    DType, Device, Tensor,
+    DType, Device, Quant, Tensor,
     error::{Result, bail, ensure},
     f16,
     shape::Shape,
@@ -19,6 +19,8 @@ const MOST_HOST_ELEMENTS: usize = 1 << 22;
 pub(super) struct Value {
     pub ty: ElementType,
     data: Data,
+    /// The quantization whose scale or zero point this is, if a node has just computed that.
+    pub part_of: Option<Arc<Quant>>,
 }
 
 #[derive(Clone)]
@@ -42,7 +44,11 @@ impl Value {
     /// Casts the tensor to `ty` if need be.
     pub fn new(ty: ElementType, tensor: Tensor) -> Result<Self> {
         let as_is = tensor.dtype() == ty.dtype() || (ty == ElementType::F32 && tensor.quant().is_some());
-        Ok(Self { ty, data: Data::Device(if as_is { tensor } else { tensor.cast(ty.dtype())? }) })
+        Ok(Self {
+            ty,
+            data: Data::Device(if as_is { tensor } else { tensor.cast(ty.dtype())? }),
+            part_of: None,
+        })
     }
 
     /// Rounds the numbers to `ty`.
@@ -71,7 +77,7 @@ impl Value {
         let numbers: Vec<f64> = numbers.into_iter().take(count + 1).map(round).collect();
         ensure!(numbers.len() == count, "shape {shape:?} does not fit the values");
         let host = Host { shape: shape.to_vec(), numbers, device: device.clone(), uploaded: OnceLock::new() };
-        Ok(Self { ty, data: Data::Host(Arc::new(host)) })
+        Ok(Self { ty, data: Data::Host(Arc::new(host)), part_of: None })
     }
 
     /// Another value of this type.

@@ -62,7 +62,7 @@ impl Spread {
 }
 
 /// The scale and zero point that spread `min..=max`, widened to hold zero, over a byte type.
-/// `wgsl/quant_fit.wgsl` gives the same bits on the device.
+/// `wgsl/reduce/span.wgsl` gives the same bits on the device.
 pub(crate) fn fit_range(dtype: DType, min: f32, max: f32) -> Result<(f32, i32)> {
     check_byte(dtype)?;
     ensure!(min <= max && (max - min).is_finite(), "{min} to {max} is not a finite range");

@@ -95,18 +95,17 @@ impl Graph {
         Self(self.0.bytes(5, tensor.0))
     }
 
-    /// `line` is `output = domain.Operator input input ..`.
+    /// `line` is `output,.. = domain.Operator input input ..`.
     pub fn node(self, line: &str, attributes: &[Message]) -> Self {
         let [output, "=", operator, inputs @ ..] = &line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{line}")
         };
         let (domain, operator) = operator.rsplit_once('.').unwrap_or(("", operator));
         let node = inputs.iter().fold(Message::default(), |node, input| node.bytes(1, input));
+        let node = output.split(',').fold(node, |node, output| node.bytes(2, output));
         let node = attributes
             .iter()
-            .fold(node.bytes(2, output).bytes(4, operator).bytes(7, domain), |node, attribute| {
-                node.bytes(5, &attribute.0)
-            });
+            .fold(node.bytes(4, operator).bytes(7, domain), |node, attribute| node.bytes(5, &attribute.0));
         Self(self.0.bytes(1, node.0))
     }
 

@@ -77,13 +77,13 @@ pub(super) fn prepare(stream: &Stream, conv: &Convolution<'_>, filter: &Filter) 
     let keeper = Some(&filter.packed.buffer).filter(|weights| !weights.is_placeholder());
     stream.derived("table", &keeper.into_iter().chain(sources).collect::<Vec<_>>(), params.key(), |stream| {
         let quads = matrices * channels.div_ceil(4);
-        let table = stream.allocate(HEAD_BYTES + quads as u64 * QUAD_BYTES)?;
+        let table = stream.allocate_apart(HEAD_BYTES + quads as u64 * QUAD_BYTES)?;
         stream.dispatch(Dispatch {
             variant: PREPARE.variant(),
             params,
             inputs: &[&x.table, &weights.table, &y.table, &sums, bias, &residual.table, &last.table],
             output: &table,
-            workgroups: workgroups_for(quads),
+            workgroups: workgroups_for(4 * quads),
         })?;
         Ok(table)
     })

@@ -1,5 +1,7 @@
 //! What a kernel is called with.
 
+use std::sync::Arc;
+
 use crate::{
     Addition, DType, Device, Quant, Tensor,
     error::{Result, bail, ensure},
@@ -119,6 +121,12 @@ pub(super) fn quant(
         zero_point.is_none_or(|zero_point| zero_point.ty == ty),
         "the zero point is not of type {ty}, as its values are"
     );
+    if let Some((scale, zero_point)) = scale.filter(|scale| scale.ty.is_float()).zip(zero_point)
+        && let (Some(quant), Some(other)) = (&scale.part_of, &zero_point.part_of)
+        && Arc::ptr_eq(quant, other)
+    {
+        return Ok(Quant::clone(quant));
+    }
     let Some(given) =
         scale.into_iter().chain(zero_point).max_by_key(|value| value.shape().iter().product::<usize>())
     else {

@@ -1,5 +1,7 @@
 //! Quantizing and dequantizing, and ONNX Runtime's elementwise operators on quantized values.
 
+use std::sync::Arc;
+
 use super::{
     Call, Kernel, Operator, Output,
     call::{declare, quant},
@@ -77,9 +79,14 @@ fn dequantize(attributes: &mut Attributes) -> Result<Kernel> {
 fn dynamic(call: &Call<'_>) -> Result<Vec<Value>> {
     let y = call.input(0)?.tensor()?.quantize_dynamic(DType::U8)?;
     let (scale, zero_point) = y.quant_tensors()?;
-    [(ElementType::U8, y), (ElementType::F32, scale.reshape([])?), (ElementType::U8, zero_point.reshape([])?)]
+    let quant = y.quant().map(Arc::new);
+    let part = |ty: ElementType, tensor: Tensor| {
+        let mut value = Value::new(ty, tensor.reshape([])?)?;
+        value.part_of = quant.clone();
+        Ok(value)
+    };
+    [Value::new(ElementType::U8, y), part(ElementType::F32, scale), part(ElementType::U8, zero_point)]
         .into_iter()
-        .map(|(ty, tensor)| Value::new(ty, tensor))
         .collect()
 }
 
