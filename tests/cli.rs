@@ -138,6 +138,6 @@ fn info_and_bench() {
         folder.path(),
         "bench model.onnx --dim rows=5 --profile",
         0,
-        &["x [5, 3]", "start-up", "latency", "TOP/s"],
+        &["x [5, 3]", "start-up", "latency", "output on the host", "TOP/s"],
     );
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 use tensor8::{
-    Device, Tensor,
+    DType, Device, Element, Tensor, f16,
     onnx::{Dim, ElementType, Model, Port},
 };
 
@@ -30,6 +30,32 @@ pub struct Args {
     /// Write that as a Chrome trace
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+}
+
+/// Calls a function for the type of a tensor's elements.
+macro_rules! by_type {
+    ($function:ident, $tensor:expr) => {
+        match $tensor.dtype() {
+            DType::F32 => $function::<f32>($tensor),
+            DType::F16 => $function::<f16>($tensor),
+            DType::I8 => $function::<i8>($tensor),
+            DType::U8 => $function::<u8>($tensor),
+            DType::Bool => $function::<bool>($tensor),
+            _ => $function::<i32>($tensor),
+        }
+    };
+}
+
+/// Uploads a copy of the tensor's values each time that it is called.
+type Upload<'a> = Box<dyn Fn() -> tensor8::Result<Tensor> + 'a>;
+
+fn uploader<T: Element>(tensor: &Tensor) -> tensor8::Result<Upload<'_>> {
+    let values = tensor.to_vec::<T>()?;
+    Ok(Box::new(move || Tensor::from_slice(tensor.device(), &values, tensor.shape())))
+}
+
+fn read<T: Element>(tensor: &Tensor) -> tensor8::Result<()> {
+    tensor.to_vec::<T>().map(drop)
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
@@ -76,6 +102,20 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
         out,
         "latency:  {:.3?} from the call until the outputs are ready on the device",
         median(MEASURING, FEWEST_SAMPLES, on_host)?
+    )?;
+    let uploads =
+        tensors.iter().map(|tensor| by_type!(uploader, tensor)).collect::<tensor8::Result<Vec<_>>>()?;
+    let round_trip = || {
+        let start = Instant::now();
+        let tensors = uploads.iter().map(|upload| upload()).collect::<tensor8::Result<Vec<_>>>()?;
+        let outputs = model.run(model.inputs().iter().map(|port| &port.name).zip(&tensors))?;
+        outputs.iter().take(1).try_for_each(|tensor| by_type!(read, tensor))?;
+        Ok(start.elapsed())
+    };
+    writeln!(
+        out,
+        "          {:.3?} from inputs on the host to the first output on the host",
+        median(MEASURING, FEWEST_SAMPLES, round_trip)?
     )?;
     match median(MEASURING, FEWEST_SAMPLES, || device.time(queue)) {
         Ok(time) => writeln!(out, "          {time:.3?} by the GPU's clock")?,
