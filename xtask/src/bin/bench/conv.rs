@@ -59,25 +59,20 @@ impl Case {
 
         let mut choices = Vec::new();
         if let Some(part) = &args.kernels {
-            for plan in ConvPlan::all(&x, &weights, &conv, false)? {
-                let plans = [plan].into_iter().chain(args.splits.iter().map(|&splits| plan.split(splits)));
-                let plans = plans.filter(|plan| plan.to_string().contains(part));
-                choices.extend(plans.map(|plan| (Some(plan.to_string()), plan.force(conv.clone()))));
-            }
+            let plans = args.forced(ConvPlan::all(&x, &weights, &conv, false)?, part);
+            choices.extend(plans.map(|plan| (Some(plan.to_string()), plan.force(conv.clone()))));
         } else if args.im2col {
             choices.push((Some("im2col".to_owned()), conv.algorithm(ConvAlgorithm::Im2col)));
         } else {
             choices.push((None, conv));
         }
-        // All are compiled and checked first, so that the GPU does not cool down between them.
-        let mut outputs = 0;
-        for (_, conv) in &choices {
+        let sizes = crate::on_all_cores(&choices, |(_, conv)| {
             let y = x.conv2d(&weights, conv)?;
             self.check(&data, &y).with_context(|| y.kernel().unwrap_or_default().to_owned())?;
-            outputs = y.shape().iter().product();
-        }
-        let operations = 2 * outputs * group_in * self.k * self.k;
-        for (kernel, conv) in choices {
+            Ok(y.shape().iter().product::<usize>())
+        })?;
+        for ((kernel, conv), outputs) in choices.into_iter().zip(sizes) {
+            let operations = 2 * outputs * group_in * self.k * self.k;
             let row = Row {
                 kernel,
                 case: &self.name,

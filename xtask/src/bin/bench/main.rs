@@ -12,12 +12,12 @@ mod resnet;
 mod rows;
 mod timing;
 
-use std::path::PathBuf;
+use std::{panic::resume_unwind, path::PathBuf, thread};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Parser;
 use serde::de::DeserializeOwned;
-use tensor8::{Device, ShaderPath, Specialization, Tensor};
+use tensor8::{Device, ShaderPath, Specialization, Tensor, internals::ConvPlan};
 
 use crate::timing::Report;
 
@@ -71,6 +71,28 @@ impl Args {
     fn selects(&self, case: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|part| case.contains(part))
     }
+
+    /// Those of the plans, whole and split, whose name contains `part`.
+    fn forced(&self, plans: Vec<ConvPlan>, part: &str) -> impl Iterator<Item = ConvPlan> {
+        let with_splits = |plan: ConvPlan| {
+            [plan].into_iter().chain(self.splits.iter().map(move |&splits| plan.split(splits)))
+        };
+        plans.into_iter().flat_map(with_splits).filter(move |plan| plan.to_string().contains(part))
+    }
+}
+
+/// Prepares every kernel of a case before any is timed, so that the GPU does not cool down between them.
+fn on_all_cores<T: Sync, R: Send>(items: &[T], prepare: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    let share = items.len().div_ceil(thread::available_parallelism()?.get()).max(1);
+    thread::scope(|scope| {
+        let threads = Vec::from_iter(
+            items.chunks(share).map(|part| scope.spawn(|| Vec::from_iter(part.iter().map(&prepare)))),
+        );
+        threads
+            .into_iter()
+            .flat_map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect()
+    })
 }
 
 enum Cases {

@@ -1,7 +1,7 @@
 //! Matrix products, as programs, so that the right side is packed ahead of the runs.
 
 use anyhow::{Result, bail};
-use tensor8::{DType, Device, Linear, Program, Quant, Tensor};
+use tensor8::{DType, Device, Linear, Program, Quant, Tensor, internals::ConvPlan};
 
 use crate::{
     Args,
@@ -21,12 +21,12 @@ pub struct Case {
 
 impl Case {
     pub fn run(&self, device: &Device, args: &Args, report: &mut Report) {
-        if args.selects(&self.name) && args.kernels.is_none() {
-            report.attempt(&self.name, |report| self.time(device, report));
+        if args.selects(&self.name) {
+            report.attempt(&self.name, |report| self.time(device, args, report));
         }
     }
 
-    fn time(&self, device: &Device, report: &mut Report) -> Result<()> {
+    fn time(&self, device: &Device, args: &Args, report: &mut Report) -> Result<()> {
         let side = |dtype: &str, rows: usize, columns: usize| -> Result<Tensor> {
             let x = crate::random_floats(device, &[self.matrices, rows, columns])?;
             Ok(match dtype.trim().to_lowercase().as_str() {
@@ -40,16 +40,28 @@ impl Case {
         let (a, b) = (side(left, self.m, self.k)?, side(right, self.k, self.n)?);
         let options =
             if a.quant().is_some() { Linear::new().output(Quant::i8(2.0, 3)) } else { Linear::new() };
-        let program = Program::trace([a.spec()], |[a]| a.matmul_with(&b, &options))?;
+        let choices = match &args.kernels {
+            Some(part) => {
+                let plans = ConvPlan::all_for_batches(&a, &b)?;
+                Vec::from_iter(
+                    args.forced(plans, part)
+                        .map(|plan| (Some(plan.to_string()), plan.force_product(options.clone()))),
+                )
+            }
+            None => vec![(None, options)],
+        };
+        let programs = crate::on_all_cores(&choices, |(_, options)| {
+            Ok(Program::trace([a.spec()], |[a]| a.matmul_with(&b, options))?)
+        })?;
 
         let size =
             |tensor: &Tensor| tensor.shape().iter().product::<usize>() * tensor.dtype().size_in_bytes();
-        let (operations, bytes) =
-            (2 * self.matrices * self.m * self.k * self.n, size(&a) + size(&b) + size(&program.run([&a])?));
-        report.time(
-            device,
-            &Row { kernel: None, case: &self.name, batch: 1, dtype: &self.dtypes, operations, bytes },
-            || program.run([&a]),
-        )
+        let operations = 2 * self.matrices * self.m * self.k * self.n;
+        for ((kernel, _), program) in choices.into_iter().zip(programs) {
+            let bytes = size(&a) + size(&b) + size(&program.run([&a])?);
+            let row = Row { kernel, case: &self.name, batch: 1, dtype: &self.dtypes, operations, bytes };
+            report.time(device, &row, || program.run([&a]))?;
+        }
+        Ok(())
     }
 }
