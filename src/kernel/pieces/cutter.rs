@@ -52,7 +52,12 @@ impl<'a> Cut<'a> {
 
 impl Cutter<'_> {
     pub fn run<const N: usize>(&self, op: &Op, operands: [&Array; N]) -> Result<Array> {
-        (self.runner)(self.stream, op, &operands.map(Some))
+        self.run_on(op, &operands.map(Some))
+    }
+
+    /// The same where operands may be absent.
+    pub fn run_on(&self, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
+        (self.runner)(self.stream, op, operands)
     }
 
     pub fn reshape(&self, x: &Array, sizes: &[usize]) -> Result<Array> {

@@ -42,7 +42,7 @@ impl Cutter<'_> {
         let piece = |range| {
             let pieces = values.iter().map(|x| self.take(x, cut.axis, &range)).collect::<Result<Vec<_>>>()?;
             let operands = Vec::from_iter(pieces.iter().chain(carriers.iter().copied()).map(Some));
-            (self.runner)(self.stream, op, &operands)
+            self.run_on(op, &operands)
         };
         self.assemble(&cut, piece).map(Some)
     }
@@ -58,7 +58,7 @@ impl Cutter<'_> {
             let pieces = operands.iter().map(part).collect::<Result<Vec<_>>>()?;
             let map =
                 Map { shape: map.shape.with(cut.axis, range.len())?, channels_last: false, ..map.clone() };
-            (self.runner)(self.stream, &Op::Map(map), &Vec::from_iter(pieces.iter().map(Some)))
+            self.run_on(&Op::Map(map), &Vec::from_iter(pieces.iter().map(Some)))
         };
         self.assemble(&cut, piece).map(Some)
     }
@@ -115,11 +115,7 @@ impl Cutter<'_> {
                 let source = if own < axis { own } else { own + 1 - listed.len() };
                 [self.take(x, source, &range)?].into_iter().chain(lists.iter().copied().cloned()).collect()
             };
-            (self.runner)(
-                self.stream,
-                &op(shape.with(own, range.len())?),
-                &Vec::from_iter(operands.iter().map(Some)),
-            )
+            self.run_on(&op(shape.with(own, range.len())?), &Vec::from_iter(operands.iter().map(Some)))
         };
         self.assemble(&Cut::along(shape, x.dtype, own), piece).map(Some)
     }

@@ -66,7 +66,7 @@ impl Cutter<'_> {
             self.assemble(&Cut::along(&rows.shape, rows.dtype, axis), |range| {
                 let piece = self.take(rows, axis, &range)?;
                 let op = Op::Normalize { kind, rows: Rows::along(&piece.shape, 1..2), epsilon };
-                (self.runner)(self.stream, &op, &[Some(&piece), weight, bias])
+                self.run_on(&op, &[Some(&piece), weight, bias])
             })?
         } else if length > 1 {
             let state = self.fold(&Job::new(rows, kind.reduction(), 0.0, length), false)?;

@@ -44,7 +44,7 @@ impl Cutter<'_> {
             let mut operands = operands.clone();
             let shape = self.conv_piece(shape, &mut operands, cut.axis, &range)?;
             let op = Op::Conv(Box::new(ConvOp { shape, rows: None, ..op.clone() }));
-            (self.runner)(self.stream, &op, &Vec::from_iter(operands.iter().map(Option::as_ref)))
+            self.run_on(&op, &Vec::from_iter(operands.iter().map(Option::as_ref)))
         })?;
         Ok(Some(Array { shape: op.rows.clone().unwrap_or(y.shape.clone()), ..y }))
     }
@@ -148,11 +148,7 @@ impl Cutter<'_> {
         let piece = |range| {
             let (window, inputs) =
                 if axis < 2 { (window.clone(), range) } else { window.part(axis - 2, &range) };
-            (self.runner)(
-                self.stream,
-                &Op::Pool { window, pooling },
-                &[Some(&self.take(x, axis, &inputs)?), carrier],
-            )
+            self.run_on(&Op::Pool { window, pooling }, &[Some(&self.take(x, axis, &inputs)?), carrier])
         };
         self.assemble(&Cut::along(&shape, carrier.unwrap_or(x).dtype, axis), piece).map(Some)
     }
@@ -181,7 +177,7 @@ impl Cutter<'_> {
             };
             let piece = self.take(x, from.0, &(part.start * from.1..part.end * from.1))?;
             let op = if to_matrix { Op::Im2col(shape) } else { Op::Col2im(shape) };
-            (self.runner)(self.stream, &op, &[Some(&piece), carrier])
+            self.run_on(&op, &[Some(&piece), carrier])
         };
         self.assemble(&Cut { shape, dtype, axis: to.0, granule: to.1 }, piece).map(Some)
     }
