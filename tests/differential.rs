@@ -11,19 +11,10 @@ use crate::support::{
 
 pub fn check(graph: &Graph, seed: u64, device: &Device) {
     let names = Vec::from_iter(graph.nodes.iter().map(|node| node.name));
-    let compare = |how: &str, index: usize, found: &Tensor| {
-        let (node, context) =
-            (&graph.nodes[index], format!("seed {seed}, {how}, node {index} of {names:?}, {device:?}"));
-        let expected = &node.expected;
-        assert_eq!((found.shape(), found.dtype()), (&expected.shape[..], expected.dtype), "{context}");
-        let tolerance = |at: usize| node.tolerance * expected.values[at].abs().max(1.0);
-        assert_close(&Host::read(found), &expected.values, tolerance, context);
-    };
     let fail = |error| -> ! { panic!("seed {seed}, {names:?}, {device:?}: {error}") };
 
     let input = graph.nodes[0].expected.upload(device);
     let direct = graph.evaluate(&input).unwrap_or_else(|error| fail(error));
-    direct.iter().enumerate().for_each(|(index, found)| compare("direct", index, found));
 
     let outputs =
         |values: Vec<Tensor>| Vec::from_iter(graph.outputs.iter().map(|&index| values[index].clone()));
@@ -31,7 +22,20 @@ pub fn check(graph: &Graph, seed: u64, device: &Device) {
     // The second run finds the first one's values in its scratch.
     let planned = program.and_then(|program| program.run([&input]).and(program.run([&input])));
     let planned = planned.unwrap_or_else(|error| fail(error));
-    graph.outputs.iter().zip(&planned).for_each(|(&index, found)| compare("planned", index, found));
+
+    let direct = direct.iter().enumerate().map(|(index, found)| ("direct", index, found));
+    let results =
+        direct.chain(graph.outputs.iter().zip(&planned).map(|(&index, found)| ("planned", index, found)));
+    // All reads start before any is waited for, since a round trip to a GPU takes longer than these graphs.
+    let reads = Vec::from_iter(results.map(|result| (result, Host::start_reading(result.2))));
+    for ((how, index, found), values) in reads {
+        let (node, context) =
+            (&graph.nodes[index], format!("seed {seed}, {how}, node {index} of {names:?}, {device:?}"));
+        let expected = &node.expected;
+        assert_eq!((found.shape(), found.dtype()), (&expected.shape[..], expected.dtype), "{context}");
+        let tolerance = |at: usize| node.tolerance * expected.values[at].abs().max(1.0);
+        assert_close(&values(), &expected.values, tolerance, context);
+    }
 }
 
 /// `TENSOR8_TEST_GRAPHS` sets how many.

@@ -168,8 +168,14 @@ impl Host {
 
     /// The stored values of a tensor.
     pub fn read(tensor: &Tensor) -> Vec<f64> {
-        fn widen<T: tensor8::Element + Into<f64>>(tensor: &Tensor) -> Vec<f64> {
-            tensor.to_vec::<T>().unwrap().into_iter().map(Into::into).collect()
+        Self::start_reading(tensor)()
+    }
+
+    /// Calling the result waits for the values.
+    pub fn start_reading(tensor: &Tensor) -> Box<dyn FnOnce() -> Vec<f64>> {
+        fn widen<T: tensor8::Element + Into<f64>>(tensor: &Tensor) -> Box<dyn FnOnce() -> Vec<f64>> {
+            let readback = tensor.read::<T>().unwrap();
+            Box::new(|| readback.wait().unwrap().into_iter().map(Into::into).collect())
         }
         match tensor.dtype() {
             DType::F32 => widen::<f32>(tensor),
