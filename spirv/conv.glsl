@@ -188,38 +188,60 @@ void find_anchors(Params g, Work work) {
     }
 }
 
-// Starts the loads of one step.
-void fetch(Params g, Work work, uint step, uint padding) {
-    uint k = step * CHUNKS + load_chunk();
-    bool in_sum = (work.depth % CHUNKS == 0 && g.splits == 1) || k < work.depth;
+// The loads that come next: their chunk of the sum, and where each lies in the input. A NARROW chunk has four places.
+uint next_chunk;
+uvec4 places[INPUT_LOADS];
+const uint OUTSIDE = 0xffffffffu;
 
+bool is_in_sum(Params g, Work work) { return (work.depth % CHUNKS == 0 && g.splits == 1) || next_chunk < work.depth; }
+
+// Finds the places of a step. It reads no memory, so the step may lie past the end.
+void aim(Params g, Work work, uint step) {
+    next_chunk = step * CHUNKS + load_chunk();
     if (NARROW != 0) {
-        uvec3 first = unflatten(k, uvec3(work.row_chunks, g.window.kernel.yz)).xyz;
+        uvec3 first = unflatten(next_chunk, uvec3(work.row_chunks, g.window.kernel.yz)).xyz;
         [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
             [[unroll]] for (uint lane = 0; lane < 4; lane++) {
                 Tap tap = locate(g.window, anchors[i], uvec3(first.x * 4 + lane, first.yz));
-                next_inputs[i][lane] = padding;
-                if (tap.inside) next_inputs[i][lane] = x_words[tap.pixel];
+                places[i][lane] = tap.inside ? tap.pixel : OUTSIDE;
             }
         }
     } else {
         // Where no step straddles two taps, the whole workgroup is on the same one.
         bool aligned = g.block_chunks % CHUNKS == 0;
-        uint tap_index = (aligned ? step * CHUNKS : k) / g.block_chunks;
+        uint tap_index = (aligned ? step * CHUNKS : next_chunk) / g.block_chunks;
         uvec3 position = unflatten(tap_index, g.window.kernel).xyz;
-        uint chunk = work.block * g.block_chunks + k - tap_index * g.block_chunks;
-        bool in_pixel = g.in_pitch % g.block_chunks == 0 || chunk < g.in_pitch;
+        uint chunk = work.block * g.block_chunks + next_chunk - tap_index * g.block_chunks;
+        bool wanted = (g.in_pitch % g.block_chunks == 0 || chunk < g.in_pitch) && (is_in_sum(g, work) || !FLOATS);
         [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
             Tap tap = locate(g.window, anchors[i], position);
-            next_inputs[i] = uvec4(padding);
-            if (tap.inside && in_pixel && (in_sum || !FLOATS)) next_inputs[i] = x_chunks[tap.pixel * g.in_pitch + chunk];
+            places[i] = uvec4(tap.inside && wanted ? tap.pixel * g.in_pitch + chunk : OUTSIDE);
         }
     }
+}
+
+void pad(uint padding) {
+    [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) next_inputs[i] = mix(next_inputs[i], uvec4(padding), equal(places[i], uvec4(OUTSIDE)));
+}
+
+// Starts the loads that were aimed at.
+void fetch(Params g, Work work, uint padding) {
+    [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
+        next_inputs[i] = uvec4(padding);
+        if (NARROW != 0) {
+            [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+                if (places[i][lane] != OUTSIDE) next_inputs[i][lane] = x_words[places[i][lane]];
+            }
+        } else if (places[i].x != OUTSIDE) {
+            next_inputs[i] = x_chunks[places[i].x];
+        }
+    }
+    bool in_sum = is_in_sum(g, work);
     // Zero weights cancel whatever the inputs hold past the end of the sum, unless that may be infinite.
     [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
         uint channel = min(work.first_quad * 4 + load_row(i), g.out_channels - 1);
         next_weights[i] = uvec4(0);
-        uint at = (work.matrix * g.out_channels + channel) * work.depth + k;
+        uint at = (work.matrix * g.out_channels + channel) * work.depth + next_chunk;
         if (in_sum && WIDEN_WEIGHTS == 0) next_weights[i] = weights[at];
         if (in_sum && WIDEN_WEIGHTS != 0) next_weights[i].xyz = uvec3(short_weights[at], table.quads[channel / 4].weight_zero[channel % 4]);
     }

@@ -38,7 +38,8 @@ void main() {
 
     // Each turn starts the loads of one step, and multiplies the step before while they are on their way.
     [[dont_unroll]] for (uint step = work.first_step; step <= work.end_step; step++) {
-        if (step < work.end_step) fetch(g, work, step, padding);
+        aim(g, work, step);
+        if (step < work.end_step) fetch(g, work, padding);
         if (step > work.first_step) {
             [[unroll]] for (uint chunk = 0; chunk < CHUNKS; chunk++) {
                 ivec4 w[4];

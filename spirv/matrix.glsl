@@ -96,7 +96,6 @@ void main() {
     Work work = find_work(g);
     uint padding = table.padding;
     uint column = gl_LocalInvocationIndex % COLUMNS, quad = work.first_quad + column;
-    Epilogue epilogue = load_epilogue(g, work, quad);
     find_anchors(g, work);
 
     uint subgroup_n = gl_SubgroupID % SUBGROUPS_N;
@@ -108,20 +107,31 @@ void main() {
 
     [[unroll]] for (uint i = 0; i < FRAGMENTS_M * FRAGMENTS_N; i++) sums[i] = Sums(0);
 
-    // A turn stashes one step, starts the loads of the next, and multiplies while those are on their way.
-    fetch(g, work, work.first_step, padding);
-    [[dont_unroll]] for (uint step = work.first_step; step < work.end_step; step++) {
-        stash();
-        if (step + 1 < work.end_step) fetch(g, work, step + 1, padding);
+    // The padding is itself on its way from memory, and the first loads do not wait for it.
+    aim(g, work, work.first_step);
+    fetch(g, work, 0);
+    Epilogue epilogue = load_epilogue(g, work, quad);
+    pad(padding);
+    aim(g, work, work.first_step + 1);
+    stash();
+
+    // A turn multiplies one step while the next is on its way, and aims the one after between the products.
+    // Loading further ahead gains nothing: NVIDIA's compiler waits for all loads whenever it waits for one.
+    [[dont_unroll]] for (uint step = work.first_step + 1; step < work.end_step; step++) {
+        fetch(g, work, padding);
         barrier();
+        aim(g, work, step + 1);
         if (multiplies) multiply(input_cell, weight_cell);
         barrier();
+        stash();
     }
+    barrier();
+    if (multiplies) multiply(input_cell, weight_cell);
 
     // Which invocation holds which sum is the driver's secret, so the sums pass through workgroup memory.
     // Each invocation then keeps to one quad of channels, and neighbours store neighbouring words.
     [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
-        if (i > 0) barrier();
+        barrier();
         if (multiplies) {
             [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
                 uint at = (slice * STAGED_ROWS + subgroup_m * MATRIX_M) * STAGED_PITCH + (subgroup_n * FRAGMENTS_N + j) * MATRIX_N / 4;

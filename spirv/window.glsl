@@ -28,8 +28,11 @@ struct Window {
     uvec3 kernel;
     uint transposed;
     uvec3 stride;
+    uint inverse_x;
     uvec3 dilation;
+    uint inverse_y;
     uvec3 pad;
+    uint inverse_z;
 };
 
 uvec3 known(uvec3 constant, uvec3 pushed) { return mix(constant, pushed, equal(constant, uvec3(GENERIC))); }
@@ -59,8 +62,19 @@ struct Anchor {
     uint pixel;
 };
 
+// The remainder and the quotient. A plain division takes four times the instructions, and nothing loads before it ends.
+uvec2 divide(uint value, uint divisor, uint inverse) {
+    uint quotient, fraction;
+    umulExtended(value, inverse, quotient, fraction);
+    uint rest = value - quotient * divisor;
+    return rest < divisor ? uvec2(rest, quotient) : uvec2(rest - divisor, quotient + 1);
+}
+
 Anchor anchor_of(Window w, uint output_pixel) {
-    uvec4 place = unflatten(output_pixel, w.out_size);
+    uvec4 place = uvec4(0, 0, 0, output_pixel);
+    if (w.axes > 0) place.xw = divide(place.w, w.out_size.x, w.inverse_x);
+    if (w.axes > 1) place.yw = divide(place.w, w.out_size.y, w.inverse_y);
+    if (w.axes > 2) place.zw = divide(place.w, w.out_size.z, w.inverse_z);
     uint first = place.w * w.in_size.x * w.in_size.y * w.in_size.z;
     if (w.transposed != 0) return Anchor(place.xyz - w.pad, first);
     uvec3 corner = place.xyz * w.stride - w.pad;
@@ -72,12 +86,14 @@ struct Tap {
     uint pixel;
 };
 
+// NVIDIA's compiler passes the lanes of `all(lessThan(..))` through registers, at twice the instructions.
+bool within(uvec3 position, uvec3 size) { return position.x < size.x && position.y < size.y && position.z < size.z; }
+
 Tap locate(Window w, Anchor anchor, uvec3 tap) {
     uvec3 offset = tap * w.dilation, position = anchor.corner + offset;
     if (w.transposed != 0) {
         uvec3 source = position / w.stride;
-        bool inside = source * w.stride == position && all(lessThan(source, w.in_size));
-        return Tap(inside, anchor.pixel + flatten(source, w.in_size));
+        return Tap(source * w.stride == position && within(source, w.in_size), anchor.pixel + flatten(source, w.in_size));
     }
-    return Tap(all(lessThan(position, w.in_size)), anchor.pixel + flatten(offset, w.in_size));
+    return Tap(within(position, w.in_size), anchor.pixel + flatten(offset, w.in_size));
 }

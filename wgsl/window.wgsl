@@ -32,8 +32,12 @@ struct Window {
     kernel: vec3u,
     transposed: u32,
     stride: vec3u,
+    // These fill the gaps: (2^32 - 1) / out_size, to divide by. Only SPIR-V has the wide product that takes.
+    inverse_x: u32,
     dilation: vec3u,
+    inverse_y: u32,
     pad: vec3u,
+    inverse_z: u32,
 }
 
 fn window() -> Window {

@@ -14,8 +14,11 @@ params! {
         fixed kernel: UVec3,
         fixed transposed: u32,
         fixed stride: UVec3,
+        pushed inverse_x: u32,
         fixed dilation: UVec3,
+        pushed inverse_y: u32,
         fixed pad: UVec3,
+        pushed inverse_z: u32,
     }
 }
 
@@ -36,16 +39,21 @@ impl WindowParams {
             true => ((axis.kernel - 1) * axis.slide.dilation).wrapping_sub(axis.slide.pad_before),
             false => axis.slide.pad_before,
         };
+        let out_size = per_axis(axes, 1, |axis| axis.output);
+        let [inverse_x, inverse_y, inverse_z] = out_size.0.map(|size| u32::MAX / size.max(1));
         Self {
             in_size: per_axis(axes, 1, |axis| axis.input),
             pixels: (batch * window.output_pixels()) as u32,
-            out_size: per_axis(axes, 1, |axis| axis.output),
+            out_size,
             axes: axes.len() as u32,
             kernel: per_axis(axes, 1, |axis| axis.kernel),
             transposed: transposed.into(),
             stride: per_axis(axes, 1, |axis| axis.slide.stride),
             dilation: per_axis(axes, 1, |axis| axis.slide.dilation),
             pad: per_axis(axes, 0, pad),
+            inverse_x,
+            inverse_y,
+            inverse_z,
         }
     }
 }

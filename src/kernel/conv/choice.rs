@@ -175,9 +175,11 @@ impl fmt::Display for Algorithm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [pixels, channels, chunks] = self.tile().unwrap_or_default();
         match self {
-            Self::Matrix(_) => write!(f, "matrix {pixels}x{channels}x{chunks}"),
-            Self::Dot(_) => write!(f, "dot {pixels}x{channels}x{chunks}"),
-            Self::Tiled(_) => write!(f, "tiled {pixels}x{channels}x{chunks}"),
+            Self::Matrix(MatrixTile { subgroups: [down, across, slices], .. }) => {
+                write!(f, "matrix {pixels}x{channels}x{chunks} on {down}x{across}x{slices}")
+            }
+            Self::Dot(tile) => write!(f, "dot {pixels}x{channels}x{chunks} on {}", tile.threads()),
+            Self::Tiled(tile) => write!(f, "tiled {pixels}x{channels}x{chunks} on {}", tile.threads()),
             Self::Vector => write!(f, "vector"),
             Self::Direct { run } => write!(f, "direct {run}"),
         }
@@ -205,12 +207,12 @@ pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
 }
 
 fn fastest(caps: &Caps, problem: Problem<'_>) -> (f64, Plan) {
-    // The direct kernel runs any convolution, and a tiled one any product.
-    ranked(caps, problem)[0]
+    let best = estimates(caps, problem).min_by(|a, b| a.0.total_cmp(&b.0));
+    best.expect("the direct kernel runs any convolution, and a tiled one any product")
 }
 
-/// The plans without an explicit im2col, each after its estimated time, fastest first.
-pub(super) fn ranked(caps: &Caps, problem: Problem<'_>) -> Vec<(f64, Plan)> {
+/// The plans without an explicit im2col, each after its estimated time.
+pub(super) fn estimates(caps: &Caps, problem: Problem<'_>) -> impl Iterator<Item = (f64, Plan)> {
     let mut algorithms = candidates(caps, problem);
     if problem.shape.groups > 1 && problem.shape.group_in == 1 {
         // A tile would be nearly all zeros.
@@ -220,11 +222,9 @@ pub(super) fn ranked(caps: &Caps, problem: Problem<'_>) -> Vec<(f64, Plan)> {
     }
     // A CPU has too few cores to leave idle, and gains nothing from splitting.
     let splits: &[usize] = if caps.software { &[1] } else { &[1, 4, 16, 64] };
-    let plans = algorithms.into_iter().flat_map(|algorithm| {
+    let plans = algorithms.into_iter().flat_map(move |algorithm| {
         let least = algorithm.least_splits(caps, problem);
         splits.iter().map(move |&splits| Plan { algorithm, splits: splits.max(least), explicit: false })
     });
-    let mut costs = Vec::from_iter(plans.map(|plan| (cost::nanoseconds(caps, problem, plan), plan)));
-    costs.sort_by(|a, b| a.0.total_cmp(&b.0));
-    costs
+    plans.map(move |plan| (cost::nanoseconds(caps, problem, plan), plan))
 }

@@ -1,7 +1,7 @@
 //! Estimates of how long a kernel takes, to rank the candidates for a shape.
 //!
 //! The terms are what a workgroup moves and waits for. Their weights, in nanoseconds, are a least-squares fit
-//! to `cargo xtask bench --kernels` on an H100, and come within about 7% there for the matrix kernel. Only their ratios matter.
+//! to `cargo xtask bench --kernels` on an H100, and come within about 5% there for the matrix kernel. Only their ratios matter.
 
 use super::choice::{Algorithm, Plan, Problem};
 use crate::{gpu::Caps, op::conv::ConvShape};
@@ -32,17 +32,17 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
     let (resident, latency, work) = match algorithm {
         Algorithm::Matrix(tile) => {
             let [down, across, slices] = tile.subgroups.map(f64::from);
-            let sums = pixels * channels * slices;
-            let registers = 64.0 * f64::from(tile.threads()) + sums + 4.0 * (pixels + channels) * chunks;
+            let (sums, threads) = (pixels * channels * slices, f64::from(tile.threads()));
+            let registers = 64.0 * threads + sums + 4.0 * (pixels + channels) * chunks;
             let resident = (SHARED_BYTES / (tile.scratch_bytes() as usize + RESERVED_BYTES))
                 .min(REGISTERS / registers as usize);
             let fragment_loads = chunks * (pixels * across + channels * down);
-            let step = 0.1325 * loads + 0.0253 * fragment_loads + 0.004 * products;
-            (
-                resident,
-                770.0 + 120.0 * steps + 13.8 * sums / f64::from(tile.threads()),
-                steps * step + 0.034 * sums,
-            )
+            let step = 0.0835 * loads + 0.0711 * fragment_loads + 0.0028 * products;
+            (resident, 230.0 + 103.0 * steps + 21.8 * sums / threads, steps * step + 1.33 * threads)
+        }
+        Algorithm::Tiled(tile) if !problem.bytes => {
+            let step = 0.245 * loads + (0.018 + 0.035 / f64::from(tile.rows)) * products;
+            (768 / tile.threads() as usize, 620.0 + 87.0 * steps, steps * step)
         }
         Algorithm::Dot(tile) | Algorithm::Tiled(tile) => {
             (768 / tile.threads() as usize, 770.0 + 313.0 * steps, steps * (0.13 * loads + 0.037 * products))

@@ -18,6 +18,7 @@ impl DotTile {
     pub const ALL: &[Self] = &[
         Self { pixels: 128, channels: 64, chunks: 4, rows: 8 },
         Self { pixels: 64, channels: 64, chunks: 4, rows: 4 },
+        Self { pixels: 64, channels: 64, chunks: 4, rows: 8 },
         Self { pixels: 32, channels: 32, chunks: 8, rows: 2 },
         Self { pixels: 128, channels: 16, chunks: 2, rows: 4 },
     ];
@@ -46,9 +47,11 @@ const MATRIX_TILES: &[([u32; 3], [u32; 3])] = &[
     ([2, 2, 1], [4, 2, 1]), // 128 x 64 x 32: stems
     ([4, 1, 1], [2, 2, 1]), // 128 x 32 x 32: small groups
     ([2, 2, 1], [2, 2, 2]), // 64 x 64 x 64
-    ([2, 2, 1], [2, 2, 4]), // 64 x 64 x 128
+    ([2, 2, 2], [2, 2, 2]), // 64 x 64 x 128
+    ([1, 2, 4], [3, 2, 1]), // 48 x 64 x 128: where that leaves fewer multiprocessors idle
     ([2, 2, 1], [1, 1, 4]), // 32 x 32 x 128
-    ([1, 2, 8], [1, 1, 2]), // 16 x 32 x 512: few pixels and long sums
+    ([1, 1, 4], [1, 2, 2]), // 16 x 32 x 256: few pixels and long sums
+    ([1, 1, 8], [1, 1, 2]), // 16 x 16 x 512
 ];
 
 impl MatrixTile {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{
     Convolution, audit,
-    choice::{Plan, ranked},
+    choice::{Plan, estimates},
     multiply,
 };
 use crate::{
@@ -30,7 +30,8 @@ pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> R
     else {
         return Ok(default);
     };
-    let (key, ranking) = (describe(stream, conv), ranked(&audit::trusted_caps(stream), conv.problem()));
+    let key = describe(stream, conv);
+    let mut ranking = Vec::from_iter(estimates(&audit::trusted_caps(stream), conv.problem()));
     let stored = winners.get(&key).and_then(|name| ranking.iter().find(|(_, plan)| plan.to_string() == name));
     if let Some(&(_, plan)) = stored
         && audit::admits(stream, conv, plan.algorithm)?
@@ -38,6 +39,7 @@ pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> R
         return Ok(plan);
     }
 
+    ranking.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (mut plans, mut rivals, stand_ins) = (Vec::<Plan>::new(), Vec::new(), StandIns::new(stream, conv)?);
     for &(_, plan) in ranking.iter().take_while(|(estimate, _)| *estimate <= MARGIN * ranking[0].0) {
         let tried = plans.iter().filter(|other| other.algorithm == plan.algorithm).count();
