@@ -104,7 +104,7 @@ def main() -> None:
     handle = cudnn.create_handle()
     for case in bench.convs:
         for batch in bench.batches:
-            for dtype in ("f16", "int8"):
+            for dtype in bench.dtypes("f16", "int8"):
                 with bench.attempt(case.name, batch, dtype):
                     time_conv(bench, handle, case, batch, dtype)
 

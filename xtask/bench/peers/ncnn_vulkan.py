@@ -255,13 +255,13 @@ def main() -> None:
     bench = Bench("ncnn-vulkan")
     print(ncnn.get_gpu_info(ncnn.get_default_gpu_index()).device_name(), ncnn.__version__)
     for case in bench.convs:
-        for dtype in ("f16", "int8"):
+        for dtype in bench.dtypes("f16", "int8"):
             with bench.attempt(case.name, dtype):
                 time_conv(bench, case, dtype)
     for row in bench.rows:
         with bench.attempt(row.name):
             time_row(bench, row)
-    for dtype in ("f16", "int8"):
+    for dtype in bench.dtypes("f16", "int8"):
         for name in bench.models:
             with bench.attempt(name, dtype):
                 time_model(bench, name, dtype)

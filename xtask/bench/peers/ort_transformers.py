@@ -73,7 +73,7 @@ def main() -> None:
     bench = Bench("ort-webgpu")
     ort.register_execution_provider_library("webgpu", webgpu.get_library_path())
     for case in [*map(minilm, bench.batches), whisper()]:
-        for dtype in ("f32", "f16", "int8") if bench.wants(case.name) else ():
+        for dtype in bench.dtypes("f32", "f16", "int8") if bench.wants(case.name) else ():
             with bench.attempt(case.name, dtype):
                 time_case(bench, case, dtype)
 
