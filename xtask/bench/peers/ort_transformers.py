@@ -44,7 +44,7 @@ def whisper() -> Case:
 
 
 def time_case(bench: Bench, case: Case, dtype: str) -> None:
-    """From host to host by the faster of a plain run and a captured graph, which also gives the device's time."""
+    """From host to host by the faster of a plain run and a captured graph. On the device, by the graph."""
     model, batch = case.load(dtype), len(next(iter(case.feeds.values())))
     dims = {
         dim.dim_param: size
