@@ -77,21 +77,24 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(super) fn choose(caps: &Caps, problem: Problem<'_>, choice: Choice) -> Result<Self> {
-        let explicit = || {
-            let shape = &problem.shape.unfolded(problem.shape.pixels().min(problem.most_patches()))?;
+        let unfolded = || problem.shape.unfolded(problem.shape.pixels().min(problem.most_patches()));
+        let explicit = |shape: &ConvShape| {
             let (time, plan) = fastest(caps, Problem { shape, ..problem });
-            let bands = problem.shape.pixels() as f64 / shape.pixels() as f64;
-            Ok((bands * (time + cost::im2col_nanoseconds(caps, shape)), Self { explicit: true, ..plan }))
+            (time, Self { explicit: true, ..plan })
         };
         match choice {
             Choice::Among(ConvAlgorithm::Auto) => {
                 let (time, plan) = fastest(caps, problem);
-                if problem.shape.window.taps() == 1 || problem.most_patches() < BINDING_ALIGNMENT {
-                    return Ok(plan);
-                }
-                Ok(explicit().ok().filter(|(other, _)| *other < time).map_or(plan, |(_, plan)| plan))
+                let may_unfold =
+                    problem.shape.window.taps() > 1 && problem.most_patches() >= BINDING_ALIGNMENT;
+                let Some(Ok(shape)) = may_unfold.then(unfolded) else { return Ok(plan) };
+                // What one band's product may take. Mostly the gathering alone has lost by then.
+                let bands = problem.shape.pixels() as f64 / shape.pixels() as f64;
+                let spare = time / bands - cost::im2col_nanoseconds(caps, &shape);
+                let rival = (spare > 0.0).then(|| explicit(&shape)).filter(|(time, _)| *time < spare);
+                Ok(rival.map_or(plan, |(_, plan)| plan))
             }
-            Choice::Among(ConvAlgorithm::Im2col) => explicit().map(|(_, plan)| plan),
+            Choice::Among(ConvAlgorithm::Im2col) => Ok(explicit(&unfolded()?).1),
             #[cfg(feature = "__internals")]
             Choice::Forced { candidate, splits } => {
                 Ok(Self { algorithm: candidates(caps, problem)[candidate], splits, explicit: false })
@@ -207,12 +210,22 @@ pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
 }
 
 fn fastest(caps: &Caps, problem: Problem<'_>) -> (f64, Plan) {
-    let best = estimates(caps, problem).min_by(|a, b| a.0.total_cmp(&b.0));
+    let mut best: Option<(f64, Plan)> = None;
+    for plan in plans(caps, problem) {
+        // Every direct call comes here, and most splits lose by their second dispatch alone.
+        let beats = |time: f64| best.is_none_or(|(least, _)| time < least);
+        if beats(cost::finish_nanoseconds(caps, problem.shape, plan.splits)) {
+            let time = cost::nanoseconds(caps, problem, plan);
+            if beats(time) {
+                best = Some((time, plan));
+            }
+        }
+    }
     best.expect("the direct kernel runs any convolution, and a tiled one any product")
 }
 
-/// The plans without an explicit im2col, each after its estimated time.
-pub(super) fn estimates(caps: &Caps, problem: Problem<'_>) -> impl Iterator<Item = (f64, Plan)> {
+/// The plans that are worth an estimate, without an explicit im2col.
+pub(super) fn plans(caps: &Caps, problem: Problem<'_>) -> impl Iterator<Item = Plan> {
     let mut algorithms = candidates(caps, problem);
     if problem.shape.groups > 1 && problem.shape.group_in == 1 {
         // A tile would be nearly all zeros.
@@ -222,9 +235,8 @@ pub(super) fn estimates(caps: &Caps, problem: Problem<'_>) -> impl Iterator<Item
     }
     // A CPU has too few cores to leave idle, and gains nothing from splitting.
     let splits: &[usize] = if caps.software { &[1] } else { &[1, 4, 16, 64] };
-    let plans = algorithms.into_iter().flat_map(move |algorithm| {
+    algorithms.into_iter().flat_map(move |algorithm| {
         let least = algorithm.least_splits(caps, problem);
         splits.iter().map(move |&splits| Plan { algorithm, splits: splits.max(least), explicit: false })
-    });
-    plans.map(move |plan| (cost::nanoseconds(caps, problem, plan), plan))
+    })
 }

@@ -18,6 +18,12 @@ pub(super) fn im2col_nanoseconds(caps: &Caps, product: &ConvShape) -> f64 {
     3000.0 + 0.6 * elements as f64 / f64::from(caps.multiprocessors)
 }
 
+/// For adding up the parts of split sums.
+pub(super) fn finish_nanoseconds(caps: &Caps, shape: &ConvShape, splits: usize) -> f64 {
+    let parts = splits as f64 * shape.output.elements() as f64 / f64::from(caps.multiprocessors);
+    if splits > 1 { 3860.0 + 0.127 * parts } else { 0.0 }
+}
+
 pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, splits, .. }: Plan) -> f64 {
     // The busiest multiprocessor sets the time.
     let workgroups = algorithm.workgroups(problem, splits).div_ceil(caps.multiprocessors as usize);
@@ -55,7 +61,6 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
             (4, 770.0 + 45.0 * turns, turns * if run == 1 { 30.0 } else { 20.0 })
         }
     };
-    let parts = splits as f64 * problem.shape.output.elements() as f64 / f64::from(caps.multiprocessors);
-    let finish = if splits > 1 { 3860.0 + 0.127 * parts } else { 0.0 };
+    let finish = finish_nanoseconds(caps, problem.shape, splits);
     workgroups.div_ceil(resident.max(1)) as f64 * latency + workgroups as f64 * work + finish
 }

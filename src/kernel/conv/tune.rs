@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::{
     Convolution, audit,
-    choice::{Plan, estimates},
-    multiply,
+    choice::{self, Plan},
+    cost, multiply,
 };
 use crate::{
     error::Result,
@@ -30,15 +30,17 @@ pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> R
     else {
         return Ok(default);
     };
-    let key = describe(stream, conv);
-    let mut ranking = Vec::from_iter(estimates(&audit::trusted_caps(stream), conv.problem()));
-    let stored = winners.get(&key).and_then(|name| ranking.iter().find(|(_, plan)| plan.to_string() == name));
-    if let Some(&(_, plan)) = stored
+    let (key, caps, problem) = (describe(stream, conv), &audit::trusted_caps(stream), conv.problem());
+    let stored =
+        winners.get(&key).and_then(|name| choice::plans(caps, problem).find(|plan| plan.to_string() == name));
+    if let Some(plan) = stored
         && audit::admits(stream, conv, plan.algorithm)?
     {
         return Ok(plan);
     }
 
+    let estimated = choice::plans(caps, problem).map(|plan| (cost::nanoseconds(caps, problem, plan), plan));
+    let mut ranking = Vec::from_iter(estimated);
     ranking.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (mut plans, mut rivals, stand_ins) = (Vec::<Plan>::new(), Vec::new(), StandIns::new(stream, conv)?);
     for &(_, plan) in ranking.iter().take_while(|(estimate, _)| *estimate <= MARGIN * ranking[0].0) {
