@@ -198,7 +198,7 @@ impl fmt::Display for Plan {
 
 /// Every kernel that can run the problem on the device's path.
 pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
-    let tiles = DotTile::ALL.iter().copied().filter(|tile| tile.threads() <= caps.workgroup_threads);
+    let tiles = DotTile::all(caps);
     let half_units = caps.half_matrix.filter(|_| problem.halves && problem.shape.group_in.is_multiple_of(8));
     let on_matrices = MatrixTile::all(caps, if problem.bytes { caps.matrix } else { half_units });
     let tiled = if problem.bytes && caps.packed_dot { Algorithm::Dot } else { Algorithm::Tiled };

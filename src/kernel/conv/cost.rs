@@ -3,7 +3,10 @@
 //! The terms are what a workgroup moves and waits for. Their weights, in nanoseconds, are a least-squares fit
 //! to `cargo xtask bench --kernels` on an H100, and come within about 5% there for the matrix kernel. Only their ratios matter.
 
-use super::choice::{Algorithm, Plan, Problem};
+use super::{
+    choice::{Algorithm, Plan, Problem},
+    tile::DotTile,
+};
 use crate::{gpu::Caps, op::conv::ConvShape};
 
 /// The workgroup memory that one multiprocessor shares out, and what each workgroup takes on top of its own.
@@ -45,6 +48,10 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
             let fragment_loads = chunks * (pixels * across + channels * down);
             let step = 0.0835 * loads + 0.0711 * fragment_loads + 0.0028 * products;
             (resident, 230.0 + 103.0 * steps + 21.8 * sums / threads, steps * step + 1.33 * threads)
+        }
+        // Set by its speed on lavapipe beside the other tiles'.
+        Algorithm::Dot(DotTile::FOR_CPUS) | Algorithm::Tiled(DotTile::FOR_CPUS) => {
+            (1, 0.0, 0.023 * steps * products)
         }
         Algorithm::Tiled(tile) if !problem.bytes => {
             let step = 0.245 * loads + (0.018 + 0.035 / f64::from(tile.rows)) * products;

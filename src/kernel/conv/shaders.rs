@@ -129,9 +129,9 @@ fn with_tail(variant: Variant, tail: Tail) -> Variant {
     variant.constant("TAIL", number)
 }
 
-/// Every variant, with the matrix tiles that these capabilities allow.
+/// Every variant, with the tiles that these capabilities allow.
 pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
-    let tiles = DotTile::ALL.iter().copied();
+    let tiles = DotTile::all(caps);
     let untiled = RUNS.map(|run| Algorithm::Direct { run }).into_iter().chain([Algorithm::Vector]);
     let in_wgsl: Vec<_> = tiles.clone().map(Algorithm::Tiled).chain(untiled).collect();
     let in_spirv: Vec<_> =

@@ -15,13 +15,22 @@ pub(crate) struct DotTile {
 
 impl DotTile {
     /// All within WebGPU's default limits.
-    pub const ALL: &[Self] = &[
+    const FOR_GPUS: &[Self] = &[
         Self { pixels: 128, channels: 64, chunks: 4, rows: 8 },
         Self { pixels: 64, channels: 64, chunks: 4, rows: 4 },
         Self { pixels: 64, channels: 64, chunks: 4, rows: 8 },
         Self { pixels: 32, channels: 32, chunks: 8, rows: 2 },
         Self { pixels: 128, channels: 16, chunks: 2, rows: 4 },
     ];
+
+    /// A CPU has few registers, and runs a step of one chunk nearly twice as fast as a longer one.
+    pub const FOR_CPUS: Self = Self { pixels: 64, channels: 64, chunks: 1, rows: 16 };
+
+    /// The tiles that suit a device.
+    pub fn all(caps: &Caps) -> impl Iterator<Item = Self> + Clone {
+        let tiles = Self::FOR_GPUS.iter().copied().chain(caps.software.then_some(Self::FOR_CPUS));
+        tiles.filter(|tile| tile.threads() <= caps.workgroup_threads)
+    }
 
     pub fn threads(self) -> u32 {
         self.pixels / self.rows * self.channels / 4
