@@ -272,8 +272,11 @@ fn a_dynamically_quantized_layer_is_one_kernel_with_the_same_bits() {
             .nodes(&["unit = Mul s ws", "y = Mul reals unit"]);
         let (found, dispatches) = run(&graph, 11, &x);
         // Sums that something else reads are not rewritten.
-        let (expected, spelled_out) = run(&graph.output("sums", INT32), 11, &x);
+        let kept = graph.clone().output("sums", INT32);
+        let (expected, spelled_out) = run(&kept, 11, &x);
         assert_eq!(found, expected, "{layer} with {scales:?}");
+        let (of_nan, _) = run(&graph, 11, &x.mul(f32::NAN).unwrap());
+        assert!(of_nan.iter().all(|value| value.is_nan()), "{layer} with {scales:?}: {of_nan:?}");
         let multiplies = |operations: &[String]| operations.iter().any(|name| name.contains("cast + mul"));
         assert_eq!((multiplies(&dispatches), multiplies(&spelled_out)), (scales[0] < 0.0, true));
         assert!(scales[0] < 0.0 || !dispatches.concat().contains("quant_tensors"), "{dispatches:?}");

@@ -226,6 +226,44 @@ fn dynamic_quantization_and_calibration_agree_with_the_host() {
     });
 }
 
+#[test]
+fn a_fitted_range_covers_any_shape_and_layout() {
+    let shapes: [&[usize]; 5] = [&[2, 0], &[1, 70_001], &[67, 1, 3], &[3, 8, 5, 7], &[2, 5, 33, 4]];
+    on_both_wgsl_paths(|device| {
+        for (seed, shape) in (0..).zip(shapes) {
+            for dtype in [F32, F16] {
+                let x = Host::random(&mut Rng::with_seed(seed), dtype, shape);
+                let values = || x.values.iter().map(|&value| value as f32);
+                let whole = Quant::from_range(U8, values().fold(0.0, f32::min), values().fold(0.0, f32::max));
+                let mut reaches = vec![0.0f32; shape[1]];
+                for (at, value) in positions(shape).zip(values()) {
+                    reaches[at[1]] = reaches[at[1]].max(value.abs());
+                }
+                let table = |quant: &Quant| (quant.scales().unwrap(), quant.zero_points().unwrap());
+                for x in [x.upload(device), x.upload_channels_last(device)] {
+                    let dynamic = x.quantize_dynamic(U8).unwrap().quant().unwrap();
+                    assert_eq!(table(&dynamic), table(whole.as_ref().unwrap()), "{x:?}");
+                    assert_eq!(
+                        x.quantize_per_axis(1).unwrap().quant().unwrap().scales().unwrap(),
+                        Vec::from_iter(reaches.iter().map(|reach| reach / 127.0)),
+                        "{x:?}"
+                    );
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_range_that_is_not_finite_shows_in_its_own_scale() {
+    on_both_wgsl_paths(|device| {
+        let rows = [f32::NAN, 1.0, -f32::NAN, 1.0, f32::NEG_INFINITY, 1.0, -0.0, 0.0, -127.0, 1.0];
+        let quant = tensor(device, &rows, [5, 2]).quantize_per_channel().unwrap().quant().unwrap();
+        let scales = Vec::from_iter(quant.scales().unwrap().into_iter().map(f64::from));
+        assert_same(&scales, &[f64::NAN, f64::NAN, f64::INFINITY, 1.0, 1.0], "scales");
+    });
+}
+
 /// More than 65,535 workgroups, where the device can bind that much.
 #[test]
 fn the_largest_grid_reaches_the_last_element() {
