@@ -132,6 +132,21 @@ fn vectors_empty_sides_and_scales_along_the_sum() {
 }
 
 #[test]
+fn an_empty_product_keeps_its_columns_scales() {
+    let ones = |shape: [usize; 2]| tensor(device(), &vec![1i8; shape[0] * shape[1]], shape);
+    let product = |rows: usize, depth: usize, scales: &[f32], options: &Linear| {
+        let quant = Quant::per_axis(I8, 1, scales, &vec![3; scales.len()]);
+        let weights = ones([depth, scales.len()]).with_quant(quant).unwrap();
+        ones([rows, depth]).matmul_with(&weights, options).unwrap()
+    };
+    let sums = Linear::new().output_dtype(DType::I32);
+    assert_eq!(product(0, 3, &[1.0, 10.0], &sums).shape(), [0, 2]);
+    assert_eq!(product(2, 3, &[], &sums).shape(), [2, 0]);
+    let biased = Linear::new().bias(&tensor(device(), &[4, 5], [2]));
+    assert_eq!(Host::read(&product(1, 0, &[1.0, 10.0], &biased)), [4.0, 50.0]);
+}
+
+#[test]
 fn blocks_have_their_own_scales() {
     on_both_wgsl_paths(|device| {
         let x = tensor(device, &[127.0f32, -1.0, 254.0, 508.0, 1.0, 1270.0, 10.0, 0.0, 0.0, -127.0], [2, 5]);

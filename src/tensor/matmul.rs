@@ -150,7 +150,8 @@ impl Tensor {
                 (self.with_one_scale()?, if keeps_form { other.clone() } else { other.dequantize()? });
             let [m, n] = [rows, columns].map(|axis| axis.iter().product::<usize>());
             if depth == 0 || result.elements() == 0 {
-                return a.empty_product(&b, result, n, options);
+                let by_column = spread.block.is_none() && spread.axis.is_some_and(by_columns);
+                return a.empty_product(&b.zero_row(n, by_column)?, result, n, options);
             }
             if right_batch.iter().all(|&size| size == 1) {
                 let shape = ConvShape::product(result.elements() / n, depth, n, true)?;
@@ -177,19 +178,25 @@ impl Tensor {
     }
 
     /// A product with no terms or no results, computed as one of a single term that is zero.
-    fn empty_product(&self, other: &Self, result: Shape, columns: usize, options: &Linear) -> Result<Self> {
-        let zeros =
-            |like: &Self, shape: [usize; 2]| like.with_one_scale()?.scalar_like(0.0)?.broadcast_to(shape);
+    fn empty_product(&self, row: &Self, result: Shape, columns: usize, options: &Linear) -> Result<Self> {
         let mut options = options.clone();
         options.epilogue.bias = options.epilogue.bias.filter(|bias| columns > 0 || bias.shape() != [0]);
         let rows = result.elements() / columns.max(1);
         let shape = ConvShape::product(rows, 1, columns.max(1), true)?;
-        options.epilogue.after(
-            &zeros(self, [rows, 1])?,
-            &zeros(other, [1, columns.max(1)])?,
-            shape,
-            Some(result),
-            Choice::default(),
-        )
+        let column = self.scalar_like(0.0)?.broadcast_to([rows, 1])?;
+        options.epilogue.after(&column, row, shape, Some(result), Choice::default())
+    }
+
+    /// A row of at least one zero in this right side's form. Scales by column stay, as an `i32` bias counts in them.
+    fn zero_row(&self, columns: usize, by_column: bool) -> Result<Self> {
+        match self.quant().filter(|_| by_column) {
+            Some(_) if columns == 0 => self.without_quant()?.zero_row(0, false),
+            Some(quant) => {
+                let shape = [vec![1; self.shape().len() - 1], vec![columns]].concat();
+                let zero = Self::from_slice(&self.device, &[0.0f32], [])?;
+                zero.broadcast_to(shape)?.quantize(quant)?.reshape([1, columns])
+            }
+            None => self.with_one_scale()?.scalar_like(0.0)?.broadcast_to([1, columns.max(1)]),
+        }
     }
 }
