@@ -284,6 +284,39 @@ fn a_dynamically_quantized_layer_is_one_kernel_with_the_same_bits() {
 }
 
 #[test]
+fn each_matrix_of_a_product_may_have_its_own_scales_and_zero_points() {
+    let graph = Graph::default()
+        .input("x", INT8, &["2", "1", "2"])
+        .constant("b", INT8, &[2, 2, 2], &[1i8, 2, 3, 4, 5, 6, 7, 8])
+        .constant("v", INT8, &[2], &[1i8, 2])
+        .constant("xs", FLOAT, &[2, 1, 1], &[1.0f32, 2.0])
+        .constant("xz", INT8, &[2, 1, 1], &[1i8, 2])
+        .constant("bs", FLOAT, &[2, 1, 2], &[1.0f32, 2.0, 0.5, 1.0])
+        .constant("bz", INT8, &[2, 1, 2], &[0i8, 1, 2, 3])
+        .scalar("s", 1.0)
+        .constant("z", INT8, &[], &[0i8]);
+    // Less their zero points, x is (1, 2) and (2, 3), and the columns of b are (1, 3), (1, 3), (3, 5) and (3, 5).
+    let cases: [(&str, i64, &[f64]); 6] = [
+        ("MatMulInteger x b xz bz", INT32, &[7.0, 7.0, 21.0, 21.0]),
+        ("MatMulInteger x v xz", INT32, &[5.0, 8.0]),
+        ("MatMulInteger v b z bz", INT32, &[7.0, 7.0, 13.0, 13.0]),
+        ("QLinearMatMul x xs xz b bs bz s z", INT8, &[7.0, 14.0, 21.0, 42.0]),
+        ("QLinearMatMul x xs xz v s z s z", INT8, &[5.0, 16.0]),
+        ("QLinearMatMul v s z b bs bz s z", INT8, &[7.0, 14.0, 6.0, 13.0]),
+    ];
+    for (line, ty, expected) in cases {
+        let graph = graph.clone().output("y", ty).nodes(&[&format!("y = {line}")]);
+        assert_eq!(run(&graph, 13, &tensor(device(), &[2i8, 3, 4, 5], [2, 1, 2])).0, expected, "{line}");
+    }
+    let too_many = graph.output("y", INT32).nodes(&["y = MatMulInteger v v z bz"]);
+    assert_error(
+        Model::from_bytes(device(), too_many.file(13)),
+        "Model::from_bytes",
+        &["MatMulInteger", "[2, 1, 2]"],
+    );
+}
+
+#[test]
 fn onnx_runtimes_operators() {
     let graph = x_to_y(UINT8, &["1", "2", "2"])
         .scalar("s", 0.5)

@@ -37,26 +37,76 @@ fn matmul(call: &Call<'_>) -> Result<Value> {
 }
 
 fn integer(call: &Call<'_>) -> Result<Value> {
-    let (a, b, sums) = (call.input(0)?, call.input(1)?, Linear::new().output_dtype(DType::I32));
-    let right = declare(b, quant(None, call.optional(3), b.ty, -1)?)?;
-    let Some(row_zeros) = call.optional(2).filter(|zero| zero.shape().iter().product::<usize>() > 1) else {
-        return Value::new(
-            ElementType::I32,
-            declare(a, quant(None, call.optional(2), a.ty, 0)?)?.matmul_with(&right, &sums)?,
-        );
-    };
-    // A zero point for each row takes that many times the columns' sums from it.
-    let ones = Value::host(call.device, ElementType::I8, &[], [1.0])?
-        .broadcast_to(&[1, a.shape().last().copied().unwrap_or(1)])?;
-    let zeros =
-        if let &[rows] = row_zeros.shape() { row_zeros.reshape(&[rows, 1])? } else { row_zeros.clone() };
-    let correction = ones.tensor()?.matmul_with(&right, &sums)?.mul(&zeros.tensor()?)?;
-    Value::new(ElementType::I32, a.tensor()?.matmul_with(&right, &sums)?.sub(&correction)?)
+    let sides = Sides { a: call.input(0)?, b: call.input(1)? };
+    Value::new(ElementType::I32, sides.sums(call.optional(2), call.optional(3))?)
 }
 
 fn quantized(call: &Call<'_>) -> Result<Value> {
-    let (ty, options) = ending(Some(&call.output_at(6, ElementType::U8)?), ElementType::F32);
-    Value::new(ty, call.quantized(0, -2)?.matmul_with(&call.quantized(3, -1)?, &options)?)
+    let output = call.output_at(6, ElementType::U8)?;
+    let any =
+        |positions: [usize; 2], test| positions.into_iter().filter_map(|at| call.optional(at)).any(test);
+    if !any([1, 2], varies as fn(&Value) -> bool) && !any([4, 5], varies_by_matrix) {
+        let (ty, options) = ending(Some(&output), ElementType::F32);
+        return Value::new(ty, call.quantized(0, 0)?.matmul_with(&call.quantized(3, -1)?, &options)?);
+    }
+    let sides = Sides { a: call.input(0)?, b: call.input(3)? };
+    let sums = sides.sums(call.optional(2), call.optional(5))?;
+    let unit = by_row(call.input(1)?)?.dequantize()?.mul(&call.input(4)?.tensor()?.dequantize()?)?;
+    output.finish(&Value::new(ElementType::F32, sums.mul(&sides.spread(&unit, &sums)?)?)?)
+}
+
+fn varies(parameter: &Value) -> bool {
+    parameter.shape().iter().any(|&size| size != 1)
+}
+
+fn varies_by_matrix(by_column: &Value) -> bool {
+    by_column.shape().iter().rev().skip(1).any(|&size| size != 1)
+}
+
+/// The left side's scales or zero points as a column, which they may be given as already.
+fn by_row(parameter: &Value) -> Result<Tensor> {
+    if let &[rows] = parameter.shape() { parameter.reshape(&[rows, 1])?.tensor() } else { parameter.tensor() }
+}
+
+/// The operands of a product of integers.
+#[derive(Clone, Copy)]
+struct Sides<'a> {
+    a: &'a Value,
+    b: &'a Value,
+}
+
+impl Sides<'_> {
+    /// The kernels take one zero point on the left, and one for each column on the right. Any others are taken
+    /// off afterwards, times the other side's sums.
+    fn sums(self, a_zero: Option<&Value>, b_zero: Option<&Value>) -> Result<Tensor> {
+        let (Self { a, b }, depth) = (self, self.a.shape().last().copied().unwrap_or(1));
+        let ones =
+            |shape: &[usize]| Value::host(a.device(), ElementType::I8, &[], [1.0])?.broadcast_to(shape);
+        let (sums, excess) = if let Some(zeros) = a_zero.filter(|zeros| varies(zeros)) {
+            let column_sums = Sides { a: &ones(&[1, depth])?, b }.sums(None, b_zero)?;
+            (self.sums(None, b_zero)?, column_sums.mul(&by_row(zeros)?)?)
+        } else if let Some(zeros) = b_zero.filter(|zeros| varies_by_matrix(zeros)) {
+            let row_sums = Sides { a, b: &ones(&[depth, 1])? }.sums(a_zero, None)?;
+            (self.sums(a_zero, None)?, row_sums.mul(&zeros.tensor()?)?)
+        } else {
+            let (a, b) =
+                (declare(a, quant(None, a_zero, a.ty, 0)?)?, declare(b, quant(None, b_zero, b.ty, -1)?)?);
+            return a.matmul_with(&b, &Linear::new().output_dtype(DType::I32));
+        };
+        sums.sub(&self.spread(&excess, &sums)?)
+    }
+
+    /// A term that has an axis for the rows and one for the columns, in the shape of a product that may not.
+    fn spread(self, term: &Tensor, product: &Tensor) -> Result<Tensor> {
+        let mut shape = term.shape().to_vec();
+        if self.a.shape().len() == 1 && shape.len() > 1 {
+            shape.remove(shape.len() - 2);
+        }
+        if self.b.shape().len() == 1 {
+            shape.pop();
+        }
+        term.reshape(shape)?.broadcast_to(product.shape())
+    }
 }
 
 #[derive(Clone, Copy)]
