@@ -8,7 +8,7 @@ use crate::{driver::ensure_adapter, process, tools};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run every model, Whisper and ResNet-50 too, and each 20 times once its pipelines have settled
+    /// Draw more cases, and run every model, Whisper and ResNet-50 too, 20 times once its pipelines have settled
     #[arg(long)]
     full: bool,
     /// Run only the cases whose name contains this
@@ -45,17 +45,18 @@ pub fn run(args: &Args) -> Result<()> {
         lint(&["mypy", "onnx", "bench/peers"])?;
     }
 
-    let sources = ["requirements.txt", "cases.py", "node_cases.py", "model_cases.py", "resnet.py"]
-        .map(|name| scripts.join(name));
-    let version = tools::fingerprint(&sources.each_ref().map(PathBuf::as_path))?;
+    let sources = "requirements.txt cases.py node_cases.py draws.py drawn_cases.py model_cases.py resnet.py";
+    let sources: Vec<PathBuf> = sources.split(' ').map(|name| scripts.join(name)).collect();
+    let version = tools::fingerprint(&Vec::from_iter(sources.iter().map(PathBuf::as_path)))?;
     let generate = |script: &str, flag: Option<&str>| {
         let name = format!("{script}{}-{version}", flag.unwrap_or_default());
         tools::installed(&name, |folder| {
             process::run(python().arg(format!("{script}.py")).arg(folder).args(flag))
         })
     };
-    let (nodes, models) =
-        (generate("node_cases", None)?, generate("model_cases", args.full.then_some("--full"))?);
+    let full = args.full.then_some("--full");
+    let nodes = vec![generate("node_cases", None)?, generate("drawn_cases", full)?];
+    let models = generate("model_cases", full)?;
 
     ensure_adapter()?;
     let runner = process::build("conformance")?;
@@ -64,9 +65,9 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let models = [std::slice::from_ref(&models), &args.cases].concat();
     if !args.only.is_empty() {
-        return check(&[vec![nodes], models].concat(), "0");
+        return check(&[nodes, models].concat(), "0");
     }
-    check(&[nodes], "0").and(check(&models, if args.full { "20" } else { "0" }))?;
+    check(&nodes, "0").and(check(&models, if args.full { "20" } else { "0" }))?;
     let through_ort = |only: &&str| {
         process::run(Command::new(&runner).args(&models).args(["--through-ort", "--only", only]))
     };

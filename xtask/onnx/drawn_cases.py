@@ -1,0 +1,155 @@
+"""Writes small models that are drawn at random: python drawn_cases.py OUT_DIR [--full]
+
+ONNX's node tests fix one opset and a few attributes, and make every operand an input. These vary all three.
+A draw is kept only if it is valid, and two judges agree on it: ONNX Runtime and ONNX's reference evaluator.
+"""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from cases import Array, write_case
+from draws import BYTES, FAMILIES, Dice, Node
+
+# On the operands that are drawn, these round nowhere but in a QuantizeLinear after them.
+EXACT = frozenset(
+    """Conv ConvTranspose MatMul Gemm MaxPool GlobalMaxPool Add Sub Mul Sum Min Max Relu Clip Where Slice Pad
+    Transpose Concat Gather Expand Tile Reshape Flatten Split Squeeze Unsqueeze""".split()
+)
+
+
+class Graph:
+    """Each operand is as likely to be a constant as an input, unless all of them are constants."""
+
+    def __init__(self, dice: Dice) -> None:
+        self.dice, self.all_constant = dice, dice.number(0, 5) == 0
+        self.nodes: list[NodeProto] = []
+        self.feeds: dict[str, Array] = {}
+        self.constants: dict[str, Array] = {}
+
+    def operand(self, array: Array | None) -> str:
+        if array is None:
+            return ""
+        name = f"x{len(self.feeds) + len(self.constants)}"
+        is_fed = not self.all_constant and (not self.feeds or self.dice.number(0, 2) == 0)
+        (self.feeds if is_fed else self.constants)[name] = np.asarray(array)
+        return name
+
+    def add(self, op: str, inputs: list[str], outputs: int = 1, **attributes: Any) -> list[str]:
+        names = [f"y{len(self.nodes)}_{index}" for index in range(outputs)]
+        while not inputs[-1]:
+            inputs.pop()
+        self.nodes.append(helper.make_node(op, inputs, names, **attributes))
+        return names
+
+    def through_q8(self, name: str, shape: Sequence[int]) -> str:
+        """Quantizes and dequantizes, perhaps along an axis of `shape`."""
+        dice = self.dice
+        axis = dice.axes(len(shape))[0] if shape and dice.number(0, 2) == 0 else None
+        each, attributes = ([], {}) if axis is None else ([shape[axis]], {"axis": axis})
+        zero_points = dice.array(each, BYTES)
+        encoding = [
+            self.operand(dice.scales(each, -1)),
+            self.operand(dice.pick([zero_points, zero_points // 8])),
+        ]
+        integers = self.add("QuantizeLinear", [name, *encoding], 1, **attributes)
+        return self.add("DequantizeLinear", integers + encoding, 1, **attributes)[0]
+
+    def model(self, outputs: list[str]) -> ModelProto:
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            for name, array in self.feeds.items()
+        ]
+        constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items()]
+        graph = helper.make_graph(
+            self.nodes, "drawn", inputs, [*map(helper.make_empty_tensor_value_info, outputs)], constants
+        )
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", self.dice.opset)], ir_version=10
+        )
+        model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        onnx.checker.check_model(model)
+        return model
+
+
+def build(dice: Dice, node: Node) -> tuple[ModelProto, dict[str, Array]]:
+    """In the QDQ form the floats come from integers, and the result goes back to them."""
+    graph = Graph(dice)
+    is_qdq = dice.opset >= 19 and "Quantize" not in node.op and dice.number(0, 2) > 0
+    inputs = [graph.operand(operand) for operand in node.operands]
+    is_qdq = is_qdq and any(
+        operand is not None and operand.dtype == np.float32 for operand in node.operands[:2]
+    )
+    for index, operand in enumerate(node.operands[: 1 if node.op == "Resize" else 3] if is_qdq else []):
+        if operand is not None and operand.dtype == np.float32 and dice.number(0, 5) > 0:
+            inputs[index] = graph.through_q8(inputs[index], operand.shape)
+    outputs = graph.add(node.op, inputs, node.outputs, **node.attributes)
+    if is_qdq and dice.number(0, 3) > 0:
+        activation = dice.pick(["", "", "Relu", "Clip"])
+        bounds = [graph.operand(dice.array([])) for _ in range(2 * (activation == "Clip"))]
+        outputs[0] = graph.through_q8(
+            graph.add(activation, outputs[:1] + bounds)[0] if activation else outputs[0], []
+        )
+    return graph.model(outputs), graph.feeds
+
+
+def is_defined(model: ModelProto, values: dict[str, Any]) -> bool:
+    """Not so if a NaN is quantized, or if an int64 on the device needs more than 32 bits."""
+    quantized = [values[node.input[0]] for node in model.graph.node if node.op_type == "QuantizeLinear"]
+    ports = [np.asarray(values[port.name]) for port in (*model.graph.input, *model.graph.output)]
+    return not any(np.isnan(array).any() for array in quantized) and all(
+        (array == array.astype("int32")).all() for array in ports if array.dtype == np.int64
+    )
+
+
+def write_draw(out_dir: Path, seed: int, options: onnxruntime.SessionOptions) -> None:
+    dice = Dice(seed)
+    node = FAMILIES[seed % len(FAMILIES)](dice)
+    try:
+        model, feeds = build(dice, node)
+        outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+        values = ReferenceEvaluator(model).run(None, feeds, intermediate=True)
+    except Exception:
+        # Many draws mix an opset with a type or an attribute that it lacks.
+        return
+    assert isinstance(values, dict)
+    tolerance = 2e-3 if outputs[0].dtype == np.float16 else 1e-4
+    agree = all(
+        output.shape == np.shape(values[port.name])
+        and np.allclose(output, values[port.name], tolerance, tolerance, equal_nan=True)
+        for output, port in zip(outputs, model.graph.output, strict=True)
+    )
+    if agree and is_defined(model, values):
+        # A result that is a tie but for rounding may be quantized either way.
+        last = model.graph.node[-1]
+        may_tie = node.op not in EXACT and node.op != last.op_type
+        check = {"rtol": tolerance, "atol": float(values[last.input[1]]) if may_tie else tolerance}
+        folder = out_dir / f"test_drawn_{node.op}_{seed}"
+        write_case(folder, "model.onnx", [*feeds.values()], outputs, {"close": check})
+        onnx.save(model, folder / "model.onnx")
+
+
+def main(out_dir: Path, draws: int) -> None:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    warnings.simplefilter("ignore")
+    for seed in range(draws):
+        write_draw(out_dir, seed, options)
+    kept = len([*out_dir.glob("*/case.json")])
+    if kept < draws // 2:
+        sys.exit(f"the judges agreed on only {kept} of {draws} draws")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), 40_000 if "--full" in sys.argv else 3_000)

@@ -1,0 +1,369 @@
+"""Draws one ONNX node at random: its opset, attributes, types and operands."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from onnx import helper
+
+from cases import Array
+
+T = TypeVar("T")
+FLOATS = ("float32",)
+BYTES = ("int8", "uint8")
+NUMBERS = ("float32", "float32", "int32", "int64")
+ANY = (*NUMBERS, *BYTES, "float16", "bool")
+NEWEST_OPSET = 23
+
+
+@dataclass
+class Node:
+    op: str
+    operands: Sequence[Array | None]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    outputs: int = 1
+
+
+class Dice:
+    """The random choices of one case, of which the opset comes first."""
+
+    def __init__(self, seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+        self.opset = self.number(self.pick([7, 19]), NEWEST_OPSET)
+
+    def number(self, low: int, high: int) -> int:
+        return int(self.random.integers(low, high + 1))
+
+    def numbers(self, count: int, low: int, high: int) -> list[int]:
+        return [self.number(low, high) for _ in range(count)]
+
+    def pick(self, choices: Sequence[T]) -> T:
+        return choices[self.number(0, len(choices) - 1)]
+
+    def maybe(self, value: T) -> T | None:
+        return self.pick([value, None])
+
+    def some(self, **attributes: Any) -> dict[str, Any]:
+        return {name: value for name, value in attributes.items() if self.number(0, 1)}
+
+    def shape(self, least_rank: int = 0) -> list[int]:
+        return [self.pick([1, 1, 2, 3, 4, 5, 7] * 4 + [0]) for _ in range(self.number(least_rank, 4))]
+
+    def broadcastable(self, shape: Sequence[int]) -> list[int]:
+        return [self.pick([size, size, 1]) for size in shape[self.number(0, len(shape)) :]]
+
+    def axes(self, rank: int, least: int = 1) -> list[int]:
+        chosen = self.random.permutation(rank)[: self.number(least, rank)]
+        return [int(axis) - self.pick([0, rank]) for axis in chosen]
+
+    def array(self, shape: Sequence[int], types: Sequence[str] = FLOATS) -> Array:
+        """Floats are small multiples of a quarter, so that ties occur and sums are exact."""
+        dtype = np.dtype(self.pick(types))
+        whole = np.asarray(self.random.integers(-128, 128, shape))
+        return np.asarray({"f": whole // 8 / 4, "b": whole > 0}.get(dtype.kind, whole)).astype(dtype)
+
+    def scales(self, shape: Sequence[int], exponent: int = 0) -> Array:
+        """Powers of two, with which every correct order of operations rounds alike."""
+        return np.asarray(2.0 ** (self.random.integers(-3, 0, shape) + exponent), "float32")
+
+    def listed(self, node: Node, since: int, **lists: list[int] | None) -> Node:
+        """Adds integers that are attributes before an opset, and inputs from it on."""
+        if self.opset < since:
+            node.attributes |= {name: values for name, values in lists.items() if values}
+        else:
+            node.operands = [*node.operands, *(None if v is None else longs(v) for v in lists.values())]
+        return node
+
+
+def longs(values: Sequence[int]) -> Array:
+    return np.array(values, "int64")
+
+
+def window(dice: Dice, rank: int) -> dict[str, Any]:
+    padding: dict[str, Any] = dice.pick(
+        [
+            {"pads": dice.numbers(2 * rank, 0, 2)},
+            {"auto_pad": dice.pick(["VALID", "SAME_UPPER", "SAME_LOWER"])},
+            {},
+        ]
+    )
+    return padding | dice.some(strides=dice.numbers(rank, 1, 3), dilations=dice.numbers(rank, 1, 2))
+
+
+def convolution(dice: Dice) -> Node:
+    op = dice.pick(["Conv", "ConvTranspose", "ConvInteger", "QLinearConv"])
+    rank, (batch, groups, inputs, filters) = dice.number(1, 3), dice.numbers(4, 1, 3)
+    image, kernel = [batch, groups * inputs, *dice.numbers(rank, 2, 8)], dice.numbers(rank, 1, 3)
+    attributes, channels = window(dice, rank) | {"group": groups}, groups * filters
+    bias = dice.maybe(dice.array([channels], ["int32"] if op == "QLinearConv" else FLOATS))
+    if op == "ConvTranspose":
+        strides = np.array(attributes.get("strides", 1))
+        sizes = (strides * image[2:] + dice.numbers(rank, -2, 1)).tolist()
+        attributes |= dice.some(output_padding=dice.numbers(rank, 0, 1), output_shape=sizes)
+        return Node(
+            op, [dice.array(image), dice.array([groups * inputs, filters, *kernel]), bias], attributes
+        )
+    types = FLOATS if op == "Conv" else BYTES
+    x, weights = dice.array(image, types), dice.array([channels, inputs, *kernel], types)
+    if op == "Conv":
+        return Node(op, [x, weights, bias], attributes)
+    each = dice.pick([[], [1], [channels]])
+    x_zero, y_zero, weight_zero = (
+        dice.array([], [x.dtype.name]),
+        dice.array([], [x.dtype.name]),
+        dice.array(each, [weights.dtype.name]),
+    )
+    if op == "ConvInteger":
+        return Node(op, [x, weights, dice.maybe(x_zero), dice.maybe(weight_zero)], attributes)
+    return Node(
+        op,
+        [
+            x,
+            dice.scales([]),
+            x_zero,
+            weights,
+            dice.scales(each),
+            weight_zero,
+            dice.scales([], 7),
+            y_zero,
+            bias,
+        ],
+        attributes,
+    )
+
+
+def pooling(dice: Dice) -> Node:
+    op = dice.pick(["MaxPool", "AveragePool"] * 4 + ["GlobalMaxPool", "GlobalAveragePool"])
+    rank = dice.number(1, 3)
+    x = dice.array(
+        dice.numbers(2, 1, 3) + dice.numbers(rank, 7, 11), FLOATS + BYTES if op == "MaxPool" else FLOATS
+    )
+    if op.startswith("Global"):
+        return Node(op, [x])
+    attributes = window(dice, rank) | dice.some(ceil_mode=1)
+    attributes |= dice.some(count_include_pad=1) if op == "AveragePool" else {}
+    # With SAME both judges leave out the dilation, and crop where a stride is longer than the kernel.
+    is_same = attributes.get("auto_pad", "").startswith("SAME")
+    if is_same:
+        attributes.pop("dilations", None)
+    return Node(op, [x], attributes | {"kernel_shape": dice.numbers(rank, 3 if is_same else 1, 4)})
+
+
+def product(dice: Dice) -> Node:
+    op = dice.pick(["MatMul", "Gemm", "MatMulInteger", "QLinearMatMul"])
+    # ONNX Runtime crashes on some empty products of integers.
+    sizes = [1, 1, 2, 3, 3, 5, 5, 18] + ([0] if op in ("MatMul", "Gemm") else [])
+    rows, depth, columns = (dice.pick(sizes) for _ in range(3))
+    if op == "Gemm":
+        first, second = dice.numbers(2, 0, 1)
+        a, b = (
+            dice.array([depth, rows] if first else [rows, depth]),
+            dice.array([columns, depth] if second else [depth, columns]),
+        )
+        attributes = dice.some(alpha=0.5, beta=dice.pick([0.0, -2.0])) | {"transA": first, "transB": second}
+        return Node(op, [a, b, dice.maybe(dice.array(dice.broadcastable([rows, columns])))], attributes)
+    batch, types = dice.numbers(2, 1, 3), FLOATS if op == "MatMul" else BYTES
+    a = dice.array(dice.pick([[*dice.broadcastable(batch), rows, depth]] * 4 + [[depth]]), types)
+    b = dice.array(dice.pick([[*dice.broadcastable(batch), depth, columns]] * 4 + [[depth]]), types)
+    if op == "MatMul":
+        return Node(op, [a, b])
+    each = dice.pick([[], [1], [columns], [*b.shape[:-2], 1, columns]]) if b.ndim > 1 else []
+    a_zero, y_zero, b_zero = (
+        dice.array([], [a.dtype.name]),
+        dice.array([], [a.dtype.name]),
+        dice.array(each, [b.dtype.name]),
+    )
+    if op == "MatMulInteger":
+        return Node(op, [a, b, dice.maybe(a_zero), dice.maybe(b_zero)])
+    return Node(op, [a, dice.scales([]), a_zero, b, dice.scales(each), b_zero, dice.scales([], 7), y_zero])
+
+
+def quantization(dice: Dice) -> Node:
+    op, shape = (
+        dice.pick(["QuantizeLinear", "DequantizeLinear"] * 3 + ["DynamicQuantizeLinear"]),
+        dice.shape(1),
+    )
+    if op == "DynamicQuantizeLinear":
+        x = dice.array(shape)
+        return Node(op, [dice.pick([x, x, abs(x), -abs(x), x * 0])], outputs=3)
+    axis, block, dtype = dice.axes(len(shape))[0], dice.number(1, 3), dice.pick(BYTES)
+    blocks = list(shape)
+    blocks[axis] = -(-shape[axis] // block)
+    forms: list[tuple[list[int], dict[str, int]]] = [
+        ([], {}),
+        ([shape[axis]], {"axis": axis}),
+        (blocks, {"axis": axis, "block_size": block}),
+    ]
+    each, attributes = dice.pick(forms)
+    x = dice.array(shape, FLOATS if op == "QuantizeLinear" else [dtype])
+    return Node(
+        op, [x, dice.scales(each, dice.number(-3, 2)), dice.maybe(dice.array(each, [dtype]))], attributes
+    )
+
+
+def reduction(dice: Dice) -> Node:
+    op = dice.pick(["Sum", "Mean", "Prod", "Min", "Max", "L1", "L2", "LogSumExp", "LogSum", "SumSquare"])
+    x = dice.array(
+        dice.shape(), ANY if op in ("Min", "Max") else FLOATS if op == "Prod" or "Log" in op else NUMBERS
+    )
+    node = Node(f"Reduce{op}", [x], dice.some(keepdims=0, noop_with_empty_axes=1))
+    return dice.listed(node, 13 if op == "Sum" else 18, axes=dice.maybe(dice.axes(x.ndim, 0)))
+
+
+def along_an_axis(dice: Dice) -> Node:
+    op, shape = dice.pick(["ArgMin", "ArgMax", "Softmax", "LogSoftmax", "Flatten"]), dice.shape(1)
+    attributes = {"axis": dice.axes(len(shape))[0]} if len(shape) == 1 or dice.number(0, 1) else {}
+    if op.startswith("Arg"):
+        return Node(
+            op, [dice.array(shape, NUMBERS + BYTES)], attributes | dice.some(keepdims=0, select_last_index=1)
+        )
+    return Node(op, [dice.array(shape)], attributes)
+
+
+def normalization(dice: Dice) -> Node:
+    x = dice.array(dice.shape(2))
+    if dice.number(0, 1):
+        channels = [dice.array(x.shape[1:2]) for _ in range(3)]
+        return Node("BatchNormalization", [x, *channels, dice.scales(x.shape[1:2])], dice.some(epsilon=0.1))
+    axis = dice.axes(x.ndim)[0]
+    weight, bias = (dice.array(dice.pick([x.shape[axis:], dice.broadcastable(x.shape)])) for _ in range(2))
+    return Node(
+        "LayerNormalization", [x, weight, dice.maybe(bias)], {"axis": axis, "epsilon": 0.1}, dice.number(1, 3)
+    )
+
+
+def unary(dice: Dice) -> Node:
+    ops = """Neg Abs Reciprocal Sqrt Exp Log Sin Cos Tanh Floor Ceil Round Relu Sigmoid HardSwish
+        HardSigmoid LeakyRelu Erf Gelu"""
+    op = dice.pick(ops.split() + ["Cast"] * 10 + ["Clip"] * 5)
+    x = dice.array(dice.shape(), ANY if op in ("Neg", "Abs", "Relu", "Cast", "Clip") else FLOATS)
+    if op == "Cast":
+        to = np.dtype(dice.pick(ANY))
+        # A float beyond an integer type's range is undefined.
+        return Node(
+            op,
+            [abs(x) if x.dtype.kind == "f" and to.kind == "u" else x],
+            {"to": helper.np_dtype_to_tensor_dtype(to)},
+        )
+    if op == "Clip" and dice.opset >= 11:
+        return Node(op, [x, *(dice.maybe(dice.array([], [x.dtype.name])) for _ in range(2))])
+    options = {
+        "Clip": dice.some(min=-1.0, max=2.0),
+        "HardSigmoid": dice.some(alpha=0.4, beta=0.1),
+        "LeakyRelu": dice.some(alpha=-2.0),
+        "Gelu": dice.some(approximate="tanh"),
+    }
+    return Node(op, [x], options.get(op, {}))
+
+
+def broadcasting(dice: Dice) -> Node:
+    ops = """Add Sub Mul Div Pow Sum Min Max PRelu Equal Less LessOrEqual Greater GreaterOrEqual
+        And Or Xor Where"""
+    op, shape = dice.pick(ops.split()), dice.shape()
+    dtype = "bool" if op in ("And", "Or", "Xor") else dice.pick(ANY)
+    count = dice.number(1, 3) if op in ("Sum", "Min", "Max") else 2
+    operands = [dice.array(dice.broadcastable(shape), [dtype]) for _ in range(count)]
+    if op == "Div":
+        operands[1] = np.where(operands[1] == 0, 3, operands[1]).astype(dtype)
+    if op == "Pow":
+        operands[1] = np.asarray(dice.random.integers(0, 4, operands[1].shape)).astype(dice.pick(NUMBERS))
+    return Node(
+        op, [dice.array(dice.broadcastable(shape), ["bool"]), *operands] if op == "Where" else operands
+    )
+
+
+def slicing(dice: Dice) -> Node:
+    x = dice.array(dice.shape(1), ANY)
+    axes, far = dice.axes(x.ndim), [2**63 - 1, -(2**63), 2**31 - 1]
+    starts, ends = ([dice.pick([*range(-8, 9), *far]) for _ in axes] for _ in range(2))
+    steps = dice.maybe([dice.pick([-3, -2, -1, 1, 2, 3]) for _ in axes])
+    return dice.listed(Node("Slice", [x]), 10, starts=starts, ends=ends, axes=dice.maybe(axes), steps=steps)
+
+
+def padding(dice: Dice) -> Node:
+    x = dice.array(dice.shape(1), ANY)
+    axes = dice.maybe(dice.axes(x.ndim)) if dice.opset >= 18 else None
+    pads = dice.numbers(2 * len(axes or x.shape), dice.pick([0, 0, -2]), 3)
+    node = dice.listed(
+        Node("Pad", [x], {"mode": dice.pick(["constant", "edge", "reflect", "wrap"])}), 11, pads=pads
+    )
+    if dice.opset >= 11:
+        node.operands = [
+            *node.operands,
+            dice.maybe(dice.array([], [x.dtype.name])),
+            longs(axes) if axes else None,
+        ]
+    return node
+
+
+def arranging(dice: Dice) -> Node:
+    x = dice.array(dice.shape(1), ANY)
+    axis, parts = dice.axes(x.ndim)[0], dice.number(1, 3)
+    size = x.shape[axis]
+    others = [
+        dice.array(
+            [dice.number(0, 3) if a == axis % x.ndim else s for a, s in enumerate(x.shape)], [x.dtype.name]
+        )
+        for _ in range(parts - 1)
+    ]
+    indices = np.asarray(dice.random.integers(-size, max(size, 1), dice.shape()[:2])).astype(
+        dice.pick(["int32", "int64"])
+    )
+    lengths = np.diff([0, *sorted(dice.numbers(parts - 1, 0, size)), size]).tolist()
+    ones = [a - dice.pick([0, x.ndim]) for a in range(x.ndim) if x.shape[a] == 1]
+    return dice.pick(
+        [
+            Node("Transpose", [x], dice.some(perm=dice.random.permutation(x.ndim).tolist())),
+            Node("Concat", [x, *others], {"axis": axis}),
+            Node("Gather", [x, indices], {"axis": axis}),
+            Node("Expand", [x, longs(dice.broadcastable([2, *(3 if s == 1 else s for s in x.shape)]))]),
+            Node("Tile", [x, longs(dice.numbers(x.ndim, 0, 3))]),
+            Node(
+                "Reshape", [x, longs([dice.pick([0, 0, 1, -1, s]) for s in x.shape])], dice.some(allowzero=1)
+            ),
+            Node("Shape", [x], dice.some(start=dice.number(-5, 5), end=dice.number(-5, 5))),
+            Node("Split", [x], {"axis": axis} | dice.some(num_outputs=parts), parts),
+            dice.listed(Node("Split", [x], {"axis": axis}, parts), 13, split=lengths),
+            dice.listed(Node("Squeeze", [x]), 13, axes=dice.maybe(ones)),
+            dice.listed(Node("Unsqueeze", [x]), 13, axes=dice.axes(x.ndim + 1)[:1]),
+        ]
+    )
+
+
+def resizing(dice: Dice) -> Node:
+    x = dice.array([1, 2, *dice.numbers(2, 1, 10)], FLOATS * 3 + BYTES)
+    scales = np.array([1, 1, *(dice.pick([0.3, 0.5, 0.7, 1, 1.3, 1.5, 2, 3]) for _ in range(2))], "float32")
+    attributes: dict[str, Any] = {"mode": dice.pick(["nearest", "linear", "cubic"])}
+    if dice.opset < 11:
+        return Node("Resize", [x, scales], attributes)
+    modes = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric tf_crop_and_resize"
+    attributes["coordinate_transformation_mode"] = dice.pick(modes.split())
+    attributes |= dice.some(
+        nearest_mode=dice.pick(["round_prefer_ceil", "floor", "ceil"]),
+        cubic_coeff_a=-0.5,
+        exclude_outside=1,
+        extrapolation_value=9.0,
+    )
+    region = np.array([0, 0, 0.25, -0.125, 1, 1, 0.875, 1.25], "float32")
+    if dice.opset >= 18:
+        attributes |= dice.some(antialias=1)
+    sizes = longs([1, 2, *dice.numbers(2, 1, 12)])
+    return Node("Resize", dice.pick([[x, region, scales], [x, region, scales[:0], sizes]]), attributes)
+
+
+FAMILIES: list[Callable[[Dice], Node]] = [
+    convolution,
+    pooling,
+    product,
+    quantization,
+    reduction,
+    along_an_axis,
+    normalization,
+    unary,
+    broadcasting,
+    slicing,
+    padding,
+    arranging,
+    resizing,
+]
