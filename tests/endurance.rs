@@ -14,6 +14,7 @@ use crate::{
     support::{
         Host, builder,
         onnx_file::{Graph, INT8, INT32, ints},
+        resident_kibibytes,
     },
 };
 
@@ -21,13 +22,6 @@ const CHANNELS: usize = 16;
 
 fn is_alone() -> bool {
     std::env::var_os("TENSOR8_TEST_ALONE").is_some()
-}
-
-/// Linux only; 0 elsewhere.
-fn resident_kibibytes() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    line.map_or(0, |line| line.trim_end_matches("kB").trim().parse().unwrap())
 }
 
 /// An image `x`, and weights `w` for a 3x3 layer.

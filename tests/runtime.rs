@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use tensor8::{Conv2d, DType, Device, ErrorKind, Quant, ShaderPath, Tensor, internals};
+use tensor8::{Conv2d, DType, Device, ErrorKind, Quant, ShaderPath, Specialization, Tensor, internals};
 
-use crate::support::{assert_error, builder, device, tensor};
+use crate::support::{assert_error, builder, device, resident_kibibytes, tensor};
 
 /// Unlike the other tests' devices, these recycle buffers within a batch, as users' do.
 fn plain_devices() -> [Device; 2] {
@@ -61,6 +61,33 @@ fn memory_levels_off() {
         let (early, late) = (run(0..1000), run(1000..5000));
         assert!(late <= early + early / 4, "{early} bytes grew to {late}");
     }
+}
+
+/// What a driver holds shows only in the memory of the whole process, so this test runs itself again alone.
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
+fn the_drivers_memory_levels_off_without_push_constants() {
+    if std::env::var_os("TENSOR8_TEST_CHILD").is_none() {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.args(["--exact", "runtime::the_drivers_memory_levels_off_without_push_constants"]);
+        let printed =
+            String::from_utf8(child.env("TENSOR8_TEST_CHILD", "1").output().unwrap().stdout).unwrap();
+        return assert!(printed.contains("ok. 1 passed"), "{printed}");
+    }
+    let device =
+        builder().max_path(ShaderPath::Portable).specialization(Specialization::Never).open().unwrap();
+    let x = tensor(&device, &[1i8; 21 * 8 * 8], [1, 21, 8, 8]);
+    let weights = tensor(&device, &[1i8; 10 * 21 * 9], [10, 21, 3, 3]);
+    let run = |turns: i32| {
+        for turn in 0..turns {
+            let conv = Conv2d::new().bias(&tensor(&device, &[turn as f32; 10], [10]));
+            let y = x.conv2d(&weights, &conv.output_dtype(DType::F32)).unwrap();
+            assert_eq!(y.to_vec::<f32>().unwrap(), [(21 * 9 + turn) as f32; 10 * 6 * 6]);
+        }
+        resident_kibibytes()
+    };
+    let (early, late) = (run(50), run(400));
+    assert!(early > 0 && late < early + (8 << 10), "{early} KiB grew to {late}");
 }
 
 #[test]

@@ -229,7 +229,8 @@ fn shares(mut rest: &[Pending], budget: u64) -> impl Iterator<Item = &[Pending]>
 }
 
 pub(super) fn create_uniforms(faults: &Faults, slots: usize) -> Result<wgpu::Buffer> {
-    let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
+    // `STORAGE` is for `Place::Storage`.
+    let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_DST;
     faults.create_buffer((slots * PARAMS_SLOT_BYTES) as u64, usage)
 }
 

@@ -6,7 +6,7 @@ use super::{
     cache::DiskCache,
     fault::Faults,
     lifecycle::KeepOpen,
-    shader::{Code, Variant},
+    shader::{Code, Kernel, Place, Variant},
     trial::{Planted, Trial},
     trust::Trust,
 };
@@ -15,7 +15,7 @@ use crate::error::Result;
 pub(super) struct Pipeline {
     pub raw: wgpu::ComputePipeline,
     pub bindings: wgpu::BindGroupLayout,
-    /// Whether the parameters travel as push constants, or else in a uniform buffer.
+    /// Whether the parameters travel as push constants, or else in a buffer.
     pub pushed: bool,
     pub name: Arc<str>,
 }
@@ -25,6 +25,7 @@ pub(super) struct Compiler {
     pub device: wgpu::Device,
     pub faults: Faults,
     pub push_constant_bytes: u32,
+    pub shuns_uniforms: bool,
     pub cache: Option<DiskCache>,
     pub trust: Arc<Trust>,
     pub trial: Trial,
@@ -37,12 +38,13 @@ impl Compiler {
         log::debug!("compiling {variant} for {fixed:?}");
         let name: Arc<str> = variant.to_string().into();
         let block = (variant.kernel.params)();
-        let pushed = block.bytes <= self.push_constant_bytes;
+        let place = self.place(variant.kernel, block.bytes);
+        let pushed = place == Place::Pushed;
         let mut constants: Vec<(String, u32)> = block.constant_names().zip(fixed.iter().copied()).collect();
 
         let planted = self.trial.planted.filter(|(kernel, _)| *kernel == variant.kernel.name);
         let module = match variant.kernel.code {
-            Code::Wgsl(files) => self.wgsl_module(&name, variant.wgsl(files, pushed))?,
+            Code::Wgsl(files) => self.wgsl_module(&name, variant.wgsl(files, place))?,
             Code::Spirv(modules) => {
                 let mut words = variant.spirv(modules, pushed, std::mem::take(&mut constants))?;
                 if let Some((_, Planted::Edit(edit))) = planted {
@@ -55,7 +57,7 @@ impl Compiler {
             constants.iter().map(|(name, value)| (&**name, f64::from(*value))).collect();
 
         let (raw, bindings) = self.faults.guarded(format_args!("compile {name}"), || {
-            let bindings = self.bind_group_layout(variant, pushed);
+            let bindings = self.bind_group_layout(variant, place);
             let layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
                 label: Some(&name),
                 bind_group_layouts: &[Some(&bindings)],
@@ -81,6 +83,15 @@ impl Compiler {
         })?;
         self.cache.iter().for_each(DiskCache::mark_changed);
         Ok(Pipeline { raw, bindings, pushed, name })
+    }
+
+    fn place(&self, kernel: &Kernel, params_bytes: u32) -> Place {
+        let has_room = kernel.params_binding() < self.device.limits().max_storage_buffers_per_shader_stage;
+        match kernel.code {
+            _ if params_bytes <= self.push_constant_bytes => Place::Pushed,
+            Code::Wgsl(_) if self.shuns_uniforms && has_room => Place::Storage,
+            _ => Place::Uniform,
+        }
     }
 
     fn wgsl_module(&self, name: &str, source: String) -> Result<wgpu::ShaderModule> {
@@ -117,7 +128,7 @@ impl Compiler {
         })
     }
 
-    fn bind_group_layout(&self, variant: &Variant, pushed: bool) -> wgpu::BindGroupLayout {
+    fn bind_group_layout(&self, variant: &Variant, place: Place) -> wgpu::BindGroupLayout {
         let entry = |binding: u32, ty: wgpu::BufferBindingType| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
@@ -127,9 +138,13 @@ impl Compiler {
         let inputs = variant.kernel.inputs;
         let storage =
             |binding| entry(binding, wgpu::BufferBindingType::Storage { read_only: binding < inputs });
-        let uniform =
-            (!pushed).then(|| entry(variant.kernel.params_binding(), wgpu::BufferBindingType::Uniform));
-        let mut entries: Vec<_> = (0..=inputs).map(storage).chain(uniform).collect();
+        let params = match place {
+            Place::Pushed => None,
+            Place::Uniform => Some(wgpu::BufferBindingType::Uniform),
+            Place::Storage => Some(wgpu::BufferBindingType::Storage { read_only: true }),
+        };
+        let params = params.map(|ty| entry(variant.kernel.params_binding(), ty));
+        let mut entries: Vec<_> = (0..=inputs).map(storage).chain(params).collect();
         if variant.textured {
             entries[0].ty = wgpu::BindingType::Texture {
                 sample_type: wgpu::TextureSampleType::Float { filterable: false },
@@ -140,4 +155,12 @@ impl Compiler {
         self.device
             .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
     }
+}
+
+/// Mesa 22's lavapipe folds the values of a uniform buffer into the shader. It compiles that anew for each
+/// dispatch and never frees the result, which is about a megabyte for a generic convolution.
+pub(super) fn leaks_on_uniforms(adapter: &wgpu::AdapterInfo) -> bool {
+    adapter.backend == wgpu::Backend::Vulkan
+        && adapter.name.contains("llvmpipe")
+        && adapter.driver_info.starts_with("Mesa 22.")
 }

@@ -108,6 +108,7 @@ impl Gpu {
             trial: trial.clone(),
             cache: cache::DiskCache::open(&device, &faults, &options.cache),
             push_constant_bytes: caps.push_constant_bytes,
+            shuns_uniforms: compile::leaks_on_uniforms(&adapter),
             faults: faults.clone(),
             device: device.clone(),
             _open: open.clone(),

@@ -44,6 +44,15 @@ pub(crate) enum Code {
     Spirv(Modules),
 }
 
+/// Where a shader finds its parameter block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    Pushed,
+    Uniform,
+    /// A read-only storage buffer, where the driver mishandles uniform ones. WGSL only.
+    Storage,
+}
+
 /// One SPIR-V module for each place that the parameter block may be in.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Modules {
@@ -133,10 +142,10 @@ impl Variant {
         Self { textured: true, ..self }
     }
 
-    /// The complete module. `pushed` says whether its parameters arrive as push constants.
-    pub fn wgsl(&self, files: &[File], pushed: bool) -> String {
+    /// The complete module.
+    pub fn wgsl(&self, files: &[File], place: Place) -> String {
         let mut source = String::new();
-        self.write_prelude(&mut source, pushed).expect("a String grows to fit");
+        self.write_prelude(&mut source, place).expect("a String grows to fit");
         for file in [wgsl!("common")].iter().chain(files).chain(&self.files) {
             source.push('\n');
             source.push_str(file.text);
@@ -155,15 +164,12 @@ impl Variant {
         specialize(if pushed { modules.pushed } else { modules.uniform }, &geometry)
     }
 
-    fn write_prelude(&self, out: &mut String, pushed: bool) -> fmt::Result {
-        if pushed {
-            writeln!(out, "var<immediate> params: Params;")?;
-        } else {
-            writeln!(
-                out,
-                "@group(0) @binding({}) var<uniform> params: Params;",
-                self.kernel.params_binding()
-            )?;
+    fn write_prelude(&self, out: &mut String, place: Place) -> fmt::Result {
+        let binding = self.kernel.params_binding();
+        match place {
+            Place::Pushed => writeln!(out, "var<immediate> params: Params;")?,
+            Place::Uniform => writeln!(out, "@group(0) @binding({binding}) var<uniform> params: Params;")?,
+            Place::Storage => writeln!(out, "@group(0) @binding({binding}) var<storage> params: Params;")?,
         }
         for (name, value) in &self.constants {
             writeln!(out, "const {name} = {value}u;")?;

@@ -7,7 +7,7 @@ use crate::{
     gpu::{
         Caps,
         native::spirv::specialize,
-        shader::{Code, Variant},
+        shader::{Code, Place, Variant},
         simulated,
     },
     kernel,
@@ -67,7 +67,9 @@ pub fn shaders() -> Result<Vec<Shader>> {
 fn shader(variant: &Variant, caps: &Caps, pushed: bool) -> Result<Shader> {
     let block = (variant.kernel.params)();
     let source = match variant.kernel.code {
-        Code::Wgsl(files) => Source::Wgsl(variant.wgsl(files, pushed)),
+        Code::Wgsl(files) => {
+            Source::Wgsl(variant.wgsl(files, if pushed { Place::Pushed } else { Place::Uniform }))
+        }
         Code::Spirv(modules) => Source::Spirv(variant.spirv(modules, pushed, Vec::new())?),
     };
     Ok(Shader {

@@ -123,6 +123,13 @@ pub fn device() -> &'static Device {
     GENERIC.last().unwrap()
 }
 
+/// This process's memory. Linux only; 0 elsewhere.
+pub fn resident_kibibytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    line.map_or(0, |line| line.trim_end_matches("kB").trim().parse().unwrap())
+}
+
 pub fn tensor<T: Element>(device: &Device, values: &[T], shape: impl AsRef<[usize]>) -> Tensor {
     Tensor::from_slice(device, values, shape).unwrap()
 }
