@@ -124,12 +124,13 @@ impl Value {
         Ok(self.numbers()?.into_iter().map(|number| number as i64).collect())
     }
 
+    /// Whether it holds one element, at any rank.
+    pub fn is_single(&self) -> bool {
+        self.shape().iter().all(|&size| size == 1)
+    }
+
     pub fn scalar(&self) -> Result<f64> {
-        ensure!(
-            self.shape().iter().all(|&size| size == 1),
-            "expected one value, not shape {:?}",
-            self.shape()
-        );
+        ensure!(self.is_single(), "expected one value, not shape {:?}", self.shape());
         Ok(self.numbers()?[0])
     }
 

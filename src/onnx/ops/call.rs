@@ -133,14 +133,12 @@ pub(super) fn quant(
         return Ok(one_scale(ty, 1.0, 0));
     };
     let filled = |value: Option<&Value>, ty: ElementType, absent: f64| match value {
-        Some(value) if value.shape().iter().all(|&size| size == 1) => {
-            value.reshape(&[])?.broadcast_to(given.shape())
-        }
+        Some(value) if value.is_single() => value.reshape(&[])?.broadcast_to(given.shape()),
         Some(value) => Ok(value.clone()),
         None => Value::host(given.device(), ty, &[], [absent])?.broadcast_to(given.shape()),
     };
     let (scales, zero_points) = (filled(scale, ElementType::F32, 1.0)?, filled(zero_point, ty, 0.0)?);
-    let per_tensor = given.shape().iter().all(|&size| size == 1);
+    let per_tensor = given.is_single();
     Ok(match scales.known().zip(zero_points.known()) {
         Some((&[scale], &[zero_point])) => one_scale(ty, scale as f32, zero_point as i32),
         Some((scales, zero_points)) => {

@@ -43,9 +43,8 @@ fn integer(call: &Call<'_>) -> Result<Value> {
 
 fn quantized(call: &Call<'_>) -> Result<Value> {
     let output = call.output_at(6, ElementType::U8)?;
-    let any =
-        |positions: [usize; 2], test| positions.into_iter().filter_map(|at| call.optional(at)).any(test);
-    if !any([1, 2], varies as fn(&Value) -> bool) && !any([4, 5], varies_by_matrix) {
+    let given = |positions: [usize; 2]| positions.into_iter().filter_map(|at| call.optional(at));
+    if given([1, 2]).all(Value::is_single) && !given([4, 5]).any(varies_by_matrix) {
         let (ty, options) = ending(Some(&output), ElementType::F32);
         return Value::new(ty, call.quantized(0, 0)?.matmul_with(&call.quantized(3, -1)?, &options)?);
     }
@@ -53,10 +52,6 @@ fn quantized(call: &Call<'_>) -> Result<Value> {
     let sums = sides.sums(call.optional(2), call.optional(5))?;
     let unit = by_row(call.input(1)?)?.dequantize()?.mul(&call.input(4)?.tensor()?.dequantize()?)?;
     output.finish(&Value::new(ElementType::F32, sums.mul(&sides.spread(&unit, &sums)?)?)?)
-}
-
-fn varies(parameter: &Value) -> bool {
-    parameter.shape().iter().any(|&size| size != 1)
 }
 
 fn varies_by_matrix(by_column: &Value) -> bool {
@@ -82,7 +77,7 @@ impl Sides<'_> {
         let (Self { a, b }, depth) = (self, self.a.shape().last().copied().unwrap_or(1));
         let ones =
             |shape: &[usize]| Value::host(a.device(), ElementType::I8, &[], [1.0])?.broadcast_to(shape);
-        let (sums, excess) = if let Some(zeros) = a_zero.filter(|zeros| varies(zeros)) {
+        let (sums, excess) = if let Some(zeros) = a_zero.filter(|zeros| !zeros.is_single()) {
             let column_sums = Sides { a: &ones(&[1, depth])?, b }.sums(None, b_zero)?;
             (self.sums(None, b_zero)?, column_sums.mul(&by_row(zeros)?)?)
         } else if let Some(zeros) = b_zero.filter(|zeros| varies_by_matrix(zeros)) {
