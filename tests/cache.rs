@@ -3,12 +3,11 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use tensor8::{Device, DeviceBuilder, internals::cache_was_loaded};
 
-use crate::support::tensor;
+use crate::support::{child, tensor};
 
 type Damage = fn(&mut Vec<u8>);
 
@@ -78,7 +77,7 @@ fn a_cache_that_cannot_be_written_is_no_error() {
 
 #[test]
 fn processes_share_a_cache_that_the_environment_moves_or_switches_off() {
-    if std::env::var_os("TENSOR8_TEST_CHILD").is_some() {
+    if child::is_this() {
         return (0..5).for_each(|_| _ = visit(Device::builder()));
     }
     if !has_cache() {
@@ -86,17 +85,13 @@ fn processes_share_a_cache_that_the_environment_moves_or_switches_off() {
     }
     let (shared, unused) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let start = |setting: &Path| {
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        child.args([
-            "--quiet",
-            "--exact",
-            "cache::processes_share_a_cache_that_the_environment_moves_or_switches_off",
-        ]);
-        child
+        child::command("cache::processes_share_a_cache_that_the_environment_moves_or_switches_off")
             .current_dir(unused.path())
             .env("XDG_CACHE_HOME", unused.path())
-            .stdout(std::process::Stdio::null());
-        child.env("TENSOR8_TEST_CHILD", "1").env("TENSOR8_CACHE", setting).spawn().unwrap()
+            .env("TENSOR8_CACHE", setting)
+            .stdout(std::process::Stdio::null())
+            .spawn()
+            .unwrap()
     };
     for mut child in [shared.path(), shared.path(), shared.path(), Path::new("off")].map(start) {
         assert!(child.wait().unwrap().success());

@@ -1,10 +1,8 @@
 //! Devices, batching, the buffer pool and threads.
 
-use std::process::Command;
-
 use tensor8::{Conv2d, DType, Device, ErrorKind, Quant, ShaderPath, Specialization, Tensor, internals};
 
-use crate::support::{assert_error, builder, device, resident_kibibytes, tensor};
+use crate::support::{assert_error, builder, child, device, resident_kibibytes, tensor};
 
 /// Unlike the other tests' devices, these recycle buffers within a batch, as users' do.
 fn plain_devices() -> [Device; 2] {
@@ -67,12 +65,8 @@ fn memory_levels_off() {
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
 fn the_drivers_memory_levels_off_without_push_constants() {
-    if std::env::var_os("TENSOR8_TEST_CHILD").is_none() {
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        child.args(["--exact", "runtime::the_drivers_memory_levels_off_without_push_constants"]);
-        let printed =
-            String::from_utf8(child.env("TENSOR8_TEST_CHILD", "1").output().unwrap().stdout).unwrap();
-        return assert!(printed.contains("ok. 1 passed"), "{printed}");
+    if !child::is_this() {
+        return child::assert_passes("runtime::the_drivers_memory_levels_off_without_push_constants");
     }
     let device =
         builder().max_path(ShaderPath::Portable).specialization(Specialization::Never).open().unwrap();
@@ -168,7 +162,7 @@ fn adapters_are_chosen_by_name() {
 /// The environment belongs to a process, so this test runs itself again in one that has the variable set.
 #[test]
 fn the_environment_steers_the_choice() {
-    if std::env::var_os("TENSOR8_TEST_CHILD").is_some() {
+    if child::is_this() {
         return println!("{:?}", Device::new().map_err(|error| error.to_string()));
     }
     let cases = [
@@ -179,9 +173,8 @@ fn the_environment_steers_the_choice() {
         ("WGPU_BACKEND", "noop", "found no adapter for WGPU_BACKEND=noop"),
     ];
     for (variable, value, expected) in cases {
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        child.args(["--exact", "runtime::the_environment_steers_the_choice", "--nocapture"]);
-        let output = child.env("TENSOR8_TEST_CHILD", "1").env(variable, value).output().unwrap();
+        let mut command = child::command("runtime::the_environment_steers_the_choice");
+        let output = command.arg("--nocapture").env(variable, value).output().unwrap();
         let printed = String::from_utf8_lossy(&output.stdout);
         assert!(printed.contains(expected), "{variable}={value}: {printed}");
     }

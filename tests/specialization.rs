@@ -7,7 +7,7 @@ use tensor8::{
     Conv2d, DType::I8, Device, Program, Quant, Specialization, Tensor, internals::pipeline_counts,
 };
 
-use crate::support::{Host, builder, tensor};
+use crate::support::{Host, builder, child, tensor};
 
 /// Three layers that one generic pipeline can serve.
 fn layers(device: &Device) -> (Program, Tensor) {
@@ -104,18 +104,9 @@ fn nothing_waits_for_the_compiler() {
         assert!(!device.is_settled());
         device
     };
-    if std::env::var_os("TENSOR8_TEST_CHILD").is_some() {
+    if child::is_this() {
         drop(busy_device());
         return std::mem::forget(busy_device());
     }
-    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-    let output = child
-        .args(["--exact", "specialization::nothing_waits_for_the_compiler"])
-        .env("TENSOR8_TEST_CHILD", "1")
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"),
-        "{output:?}"
-    );
+    child::assert_passes("specialization::nothing_waits_for_the_compiler");
 }

@@ -1,6 +1,7 @@
 //! Devices, random data and comparisons.
 
 pub mod application;
+pub mod child;
 pub mod conv_case;
 mod host;
 #[cfg(feature = "onnx")]
