@@ -10,7 +10,7 @@ layout(constant_id = 20) const uint WINDOW_SUMS = 0;
 layout(constant_id = 21) const uint NARROW = 0;
 layout(constant_id = 22) const uint Y_TYPE = 2;
 const uint F32 = 0, F16 = 1, I8 = 2, I32 = 3;
-layout(constant_id = 23) const uint TAIL = 0;
+layout(constant_id = 23) const uint POST_OP = 0;
 const uint ADD_RESIDUAL = 1, QUANTIZE_FLOATS = 2;
 
 #ifdef HALVES
@@ -276,16 +276,16 @@ vec4 activate(vec4 real, vec2 bounds) { return mix(clamp(real, bounds.x, bounds.
 // The words of an output quad, from the first on. `residual` is as it is stored.
 ivec4 encode(ivec4 sums, ivec4 residual, Epilogue e) {
     if (Y_TYPE == I32) return min(max(sums, table.integer_bounds.x), table.integer_bounds.y);
-    if (Y_TYPE == I8 && TAIL == 0) return ivec4(requantize(sums, e.channels.scale, e.bytes));
-    if (Y_TYPE == I8 && TAIL == ADD_RESIDUAL) {
+    if (Y_TYPE == I8 && POST_OP == 0) return ivec4(requantize(sums, e.channels.scale, e.bytes));
+    if (Y_TYPE == I8 && POST_OP == ADD_RESIDUAL) {
         ivec4 own = rounded_bits(sums, e.channels.scale, e.bytes), other = residual.xxxx << ivec4(24, 16, 8, 0) >> 24;
         ivec4 sum = own * e.addition.a_weight + other * e.addition.b_weight + e.addition.offset;
         return ivec4(requantize(sum, vec4(e.addition.multiplier), e.addition.range));
     }
 
     precise vec4 real = activate((FLOATS ? intBitsToFloat(sums) : vec4(sums)) * e.channels.scale + e.channels.float_bias, table.float_bounds);
-    if (TAIL == ADD_RESIDUAL) real = activate(real + intBitsToFloat(residual), table.sum_bounds);
-    if (TAIL == QUANTIZE_FLOATS) {
+    if (POST_OP == ADD_RESIDUAL) real = activate(real + intBitsToFloat(residual), table.sum_bounds);
+    if (POST_OP == QUANTIZE_FLOATS) {
         uint bytes = 0;
         for (uint lane = 0; lane < 4; lane++) bytes |= quantize_i8(real[lane], table.encoding) << (8 * lane);
         return ivec4(bytes);
@@ -307,7 +307,7 @@ void store_totals(Params g, Work work, uint quad, Epilogue e) {
         ivec4 residuals[TOTALS];
         [[unroll]] for (uint i = 0; i < TOTALS; i++) {
             uint at = min(total_pixels[i], work.end_pixel - 1) * out_pitch + min(quad, out_quads - 1);
-            residuals[i] = TAIL != ADD_RESIDUAL ? ivec4(0) : Y_TYPE == I8 ? ivec4(residual_bytes[at]) : residual_words[at];
+            residuals[i] = POST_OP != ADD_RESIDUAL ? ivec4(0) : Y_TYPE == I8 ? ivec4(residual_bytes[at]) : residual_words[at];
         }
         [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] += FLOATS ? ivec4(0) : e.channels.offset;
         if (WINDOW_SUMS != 0) {

@@ -38,7 +38,7 @@ pub mod image25;
 pub mod internals;
 mod kernel;
 mod lock;
-mod memo;
+mod lru;
 #[cfg(feature = "ndarray")]
 pub mod ndarray17;
 #[cfg(feature = "onnx")]

@@ -2,7 +2,7 @@
 
 use tensor8::{
     Conv2d, ConvAlgorithm, DType, Device, Element, Quant, Tensor,
-    internals::{ConvPlan, Trial as _},
+    internals::{ConvPlan, TestHooks as _},
 };
 
 use crate::support::{Host, full, on_every_path, open_all, tensor};

@@ -9,7 +9,7 @@ use tensor8::{
     Conv2d,
     DType::{F16, I8},
     Device, DeviceBuilder, ErrorKind, Program, Quant, ShaderPath, Specialization, Tensor,
-    internals::{self, Trial as _},
+    internals::{self, TestHooks as _},
 };
 
 use crate::support::{Host, assert_error, builder, device, skip, tensor};

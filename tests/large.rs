@@ -7,7 +7,7 @@ use tensor8::{
     DType::{self, F16, F32, I8, I32, U8},
     Device, ErrorKind, Interpolation, Linear, Norm, Padding, Patches2d, Pool2d, Program, Quant, Resize,
     Result, Tensor,
-    internals::{self, Trial as _},
+    internals::{self, TestHooks as _},
 };
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use tensor8::{
     Conv2d, DType, Linear, Program, Quant, ShaderPath, Spec, Specialization, Tensor,
-    internals::{self, Trial as _},
+    internals::{self, TestHooks as _},
 };
 
 use crate::support::{Host, assert_error, builder, device, on_both_wgsl_paths, open_all, tensor};

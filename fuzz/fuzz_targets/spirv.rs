@@ -6,7 +6,7 @@ use tensor8::internals::specialize_spirv;
 const VALUE: u32 = 0x1234_5678;
 
 libfuzzer_sys::fuzz_target!(|module: &[u8]| {
-    for name in ["THREADS", "TAIL", ""] {
+    for name in ["THREADS", "POST_OP", ""] {
         if let Ok(words) = specialize_spirv(module, name, VALUE) {
             let before = module.as_chunks().0.iter().copied().map(u32::from_le_bytes);
             assert_eq!(4 * words.len(), module.len());

@@ -5,7 +5,7 @@ use wgpu::{Backend, DeviceType};
 use super::{
     CacheFolder, ShaderPath, Specialization, lifecycle,
     request::{Tier, request},
-    trial::Trial,
+    trial::TestHooks,
 };
 use crate::error::{Error, ErrorKind, Result, bail};
 
@@ -17,7 +17,7 @@ pub(crate) struct Options {
     pub specialization: Specialization,
     pub cache: CacheFolder,
     pub autotune: Option<bool>,
-    pub trial: Trial,
+    pub trial: TestHooks,
 }
 
 impl Options {

@@ -7,7 +7,7 @@ use std::sync::{
 
 use wgpu::BufferUsages;
 
-use super::{Gpu, Memo, lifecycle::KeepOpen, lock, trial::Trial};
+use super::{Gpu, LruCache, lifecycle::KeepOpen, lock, trial::TestHooks};
 use crate::error::{ErrorKind, Result, bail};
 
 /// Shaders move up to 16 bytes at once, so every buffer is a whole number of those.
@@ -51,7 +51,7 @@ struct Memory {
 }
 
 /// What has been computed from a buffer, by its kind and whatever else it depends on.
-type Derived = Memo<(&'static str, Vec<u64>), Buffer>;
+type Derived = LruCache<(&'static str, Vec<u64>), Buffer>;
 
 /// What a bind group holds of a buffer.
 #[derive(PartialEq, Eq, Hash)]
@@ -65,7 +65,7 @@ impl Buffer {
     fn new(memory: Option<Memory>, bytes: u64) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(0);
         let id = IDS.fetch_add(1, Ordering::Relaxed);
-        let (derived, [retired, volatile]) = (Memo::new(DERIVED_KEPT), Default::default());
+        let (derived, [retired, volatile]) = (LruCache::new(DERIVED_KEPT), Default::default());
         Self {
             shared: Arc::new(Shared { memory, bytes, id, derived, retired, volatile }),
             offset: 0,
@@ -182,7 +182,7 @@ pub(super) enum Writer {
 }
 
 impl Pool {
-    pub fn new(trial: &Trial, binding_bytes: u64, open: KeepOpen) -> Self {
+    pub fn new(trial: &TestHooks, binding_bytes: u64, open: KeepOpen) -> Self {
         Self {
             poison: trial.poison,
             binding_bytes,

@@ -7,7 +7,7 @@ use super::{
     fault::Faults,
     lifecycle::KeepOpen,
     shader::{Code, Kernel, Place, Variant},
-    trial::{Planted, Trial},
+    trial::{Planted, TestHooks},
     trust::Trust,
 };
 use crate::error::Result;
@@ -28,7 +28,7 @@ pub(super) struct Compiler {
     pub shuns_uniforms: bool,
     pub cache: Option<DiskCache>,
     pub trust: Arc<Trust>,
-    pub trial: Trial,
+    pub trial: TestHooks,
     pub _open: KeepOpen,
 }
 

@@ -46,7 +46,7 @@ pub(crate) use replay::Replay;
 pub(crate) use request::request;
 pub(crate) use stream::{Dispatch, Mode, Step, Stream};
 
-use crate::{error::Result, lock::lock, memo::Memo};
+use crate::{error::Result, lock::lock, lru::LruCache};
 
 /// An open device and everything that tensor8 keeps on it.
 pub(crate) struct Gpu {
@@ -62,7 +62,7 @@ pub(crate) struct Gpu {
     /// The autotuner's choices, if it is on.
     pub winners: Option<notes::Notes>,
     pool: Arc<buffer::Pool>,
-    constants: Memo<Vec<u8>, Buffer>,
+    constants: LruCache<Vec<u8>, Buffer>,
     pub pipelines: pipeline::Pipelines,
     batch: Mutex<batch::Batch>,
     /// Holds a batch's parameter blocks that are not pushed. Submissions are ordered, so one buffer serves all.
@@ -123,7 +123,7 @@ impl Gpu {
             progress: progress::Progress::new(patience),
             trust,
             winners,
-            constants: Memo::new(Self::CONSTANTS_KEPT),
+            constants: LruCache::new(Self::CONSTANTS_KEPT),
             pipelines: pipeline::Pipelines::new(compiler, options.specialization),
             batch: Mutex::default(),
             waiters: Arc::default(),

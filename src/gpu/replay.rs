@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Buffer, Gpu, Memo, Step,
+    Buffer, Gpu, LruCache, Step,
     batch::{Bindings, Pending, create_uniforms, place_params},
     buffer::Span,
     pipeline::Tiers,
@@ -32,7 +32,7 @@ struct Stage {
     tiers: Tiers,
     uniform: Option<Span>,
     /// By the arguments that they bind. Most steps bind none.
-    groups: Memo<Vec<Span>, wgpu::BindGroup>,
+    groups: LruCache<Vec<Span>, wgpu::BindGroup>,
 }
 
 impl Gpu {
@@ -47,7 +47,7 @@ impl Gpu {
                 .as_ref()
                 .filter(|_| !tiers.best().pushed)
                 .map(|uniforms| place_params(uniforms, &mut blocks, &step.params));
-            Stage { step, tiers, uniform, groups: Memo::new(GROUPS_KEPT) }
+            Stage { step, tiers, uniform, groups: LruCache::new(GROUPS_KEPT) }
         };
         let stages = steps.into_iter().zip(tiers).map(stage).collect();
         if let Some(uniforms) = &uniforms {

@@ -75,7 +75,7 @@ pub(crate) enum Mode {
     /// is made at once, so that every program finds it.
     Record,
     /// They are all recorded, and the device does nothing.
-    Rehearse,
+    DryRun,
 }
 
 pub(crate) struct Stream {
@@ -110,11 +110,7 @@ impl Stream {
     /// that the pass has used, and without one a dispatch runs alongside the one before it.
     pub fn allocate_apart(&self, bytes: u64) -> Result<Buffer> {
         self.check_bindable(bytes)?;
-        if self.mode == Mode::Rehearse {
-            self.placeholder(bytes)
-        } else {
-            self.lease(bytes, Writer::Dispatch)
-        }
+        if self.mode == Mode::DryRun { self.placeholder(bytes) } else { self.lease(bytes, Writer::Dispatch) }
     }
 
     /// As [`allocate`](Self::allocate), for dispatches that each fill [a window](Buffer::window_at).
@@ -191,7 +187,7 @@ impl Stream {
         match (sources.iter().find(|source| source.is_placeholder()), self.mode) {
             (Some(placeholder), _) => placeholder.derived().get((what, key), || make(self)),
             (None, _) if sources.iter().any(|source| source.is_volatile()) => make(self),
-            (None, Mode::Rehearse) => sources[0].derived().peek(&(what, key)).map_or_else(|| make(self), Ok),
+            (None, Mode::DryRun) => sources[0].derived().peek(&(what, key)).map_or_else(|| make(self), Ok),
             (None, _) => sources[0].derived().get((what, key), || make(&self.immediate())),
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Trial {
+pub(crate) struct TestHooks {
     /// Fill every new buffer with junk, and check on each read that its tail is still junk.
     pub poison: bool,
     /// Keep naga's run-time checks.

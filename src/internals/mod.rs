@@ -1,12 +1,12 @@
 //! Hooks for this repository's tests and tools. None of this is API: it changes without notice.
 
 mod catalogue;
-mod trial;
+mod hooks;
 
 use std::{collections::HashSet, fmt, sync::atomic::Ordering};
 
 pub use catalogue::{Shader, Source, shaders};
-pub use trial::Trial;
+pub use hooks::TestHooks;
 
 use crate::{
     Conv, Device, Linear, Program, Result, Tensor,

@@ -7,7 +7,7 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{Buffer, Dispatch, Download, Gpu, Stream, params::Params, shader::Variant},
-    op::{normalize::Rows, quant::Spread},
+    op::{normalize::Rows, quant::Granularity},
     shape::Shape,
 };
 
@@ -94,9 +94,9 @@ impl Array {
         Self { encoding, ..self }
     }
 
-    /// An empty array that stands for an encoding.
-    pub fn carrier(dtype: DType, encoding: &Encoding) -> Result<Self> {
-        let encoding = Encoding { spread: Spread::default(), ..encoding.clone() };
+    /// Quantization parameters as an operand: an empty array with this encoding.
+    pub fn qparams(dtype: DType, encoding: &Encoding) -> Result<Self> {
+        let encoding = Encoding { granularity: Granularity::default(), ..encoding.clone() };
         Ok(Self::dense(encoding.table.clone(), Shape::new([0])?, dtype).encoded(Some(encoding)))
     }
 
@@ -107,7 +107,7 @@ impl Array {
 
     /// The axis that the scales vary along.
     pub fn quant_axis(&self) -> Option<usize> {
-        self.encoding.as_ref().and_then(|encoding| encoding.spread.axis)
+        self.encoding.as_ref().and_then(|encoding| encoding.granularity.axis)
     }
 
     /// The [`pitch`] that this array has, or would have, in [`Layout::ChannelsLast`].

@@ -18,7 +18,7 @@ use crate::{
     },
     op::{
         formula::{Argument, Formula, Map},
-        quant::Spread,
+        quant::Granularity,
     },
 };
 
@@ -81,7 +81,8 @@ pub(crate) fn constant_f32(stream: &Stream, x: &Array) -> Result<Array> {
     if x.dtype == DType::F32 {
         return Ok(x);
     }
-    let Spread { axis, block } = x.encoding.as_ref().map(|encoding| encoding.spread).unwrap_or_default();
+    let Granularity { axis, block } =
+        x.encoding.as_ref().map(|encoding| encoding.granularity).unwrap_or_default();
     let key = axis
         .iter()
         .flat_map(|&axis| [x.shape[axis], x.shape.inner(axis)])
@@ -100,7 +101,7 @@ pub(crate) fn quantize(stream: &Stream, x: &Array, dtype: DType, encoding: Encod
 }
 
 fn convert(stream: &Stream, x: &Array, dtype: DType, encoding: Option<&Encoding>) -> Result<Array> {
-    let Spread { axis, block } = encoding.map(|encoding| encoding.spread).unwrap_or_default();
+    let Granularity { axis, block } = encoding.map(|encoding| encoding.granularity).unwrap_or_default();
     let x = relayout(
         stream,
         x,

@@ -6,7 +6,7 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{Buffer, Gpu},
-    op::quant::Spread,
+    op::quant::Granularity,
 };
 
 /// The size of `Encoding` in `wgsl/common.wgsl`.
@@ -17,7 +17,7 @@ pub(super) const ENTRY_BYTES: usize = 8;
 pub(crate) struct Encoding {
     pub table: Buffer,
     pub entries: usize,
-    pub spread: Spread,
+    pub granularity: Granularity,
     /// Whether the host knows every stored zero point to be 0.
     pub symmetric: bool,
     /// The table's contents, if the host made it.
@@ -38,7 +38,7 @@ impl Encoding {
     }
 
     pub fn computed(table: Buffer, entries: usize, symmetric: bool) -> Self {
-        Self { table, entries, spread: Spread::default(), symmetric, constants: None }
+        Self { table, entries, granularity: Granularity::default(), symmetric, constants: None }
     }
 
     /// Values of `dtype` stand for themselves.
@@ -50,13 +50,13 @@ impl Encoding {
     pub fn equals(&self, other: &Self) -> bool {
         let same_values = self.table.id() == other.table.id()
             || (self.constants.is_some() && self.constants == other.constants);
-        same_values && self.spread == other.spread
+        same_values && self.granularity == other.granularity
     }
 
     /// The scale, and the zero point as a value of `dtype`, if they are constants for the whole tensor.
     pub fn scalar(&self, dtype: DType) -> Option<(f32, i32)> {
         match self.constants.as_deref() {
-            Some(&[entry]) if self.spread.axis.is_none() => Some(decode(entry, dtype)),
+            Some(&[entry]) if self.granularity.axis.is_none() => Some(decode(entry, dtype)),
             _ => None,
         }
     }

@@ -10,11 +10,11 @@ mod gather;
 mod map;
 mod normalize;
 mod patches;
-mod pieces;
 mod pool;
 mod quant;
 mod reduce;
 pub(crate) mod relayout;
+mod split;
 pub(crate) mod texture;
 pub(crate) mod transfer;
 mod view;
@@ -25,7 +25,7 @@ use crate::{
     dtype::DType,
     gpu::{Caps, shader::Variant},
 };
-pub(crate) use pieces::run;
+pub(crate) use split::run;
 
 /// The workgroup size of every kernel that is not tiled: `WORKGROUP` in the shaders.
 const WORKGROUP: usize = 256;
@@ -46,7 +46,7 @@ pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
         map::variants,
         normalize::variants,
         patches::variants,
-        pieces::variants,
+        split::variants,
         pool::variants,
         quant::variants,
         reduce::variants,

@@ -21,14 +21,14 @@ pub(super) fn reshape(stream: &Stream, x: &Array, shape: &Shape) -> Result<Array
     ensure!(before == after, "shape {:?} holds {before} values, but {shape:?} holds {after}", x.shape);
     // Only the spatial axes change, and their order in memory does not.
     let keeps_channels = shape.len() > 2 && x.shape.starts_with(&shape[..2]);
-    let blocked = x.encoding.as_ref().is_some_and(|encoding| encoding.spread.block.is_some());
+    let blocked = x.encoding.as_ref().is_some_and(|encoding| encoding.granularity.block.is_some());
     ensure!(
         !blocked || *shape == x.shape,
         "scales serve blocks of {:?}, which {shape:?} does not keep",
         x.shape
     );
     let mut y = relayout(stream, x, if keeps_channels { x.layout } else { Layout::Dense })?;
-    if let Some(old) = y.encoding.as_mut().and_then(|encoding| encoding.spread.axis.as_mut()) {
+    if let Some(old) = y.encoding.as_mut().and_then(|encoding| encoding.granularity.axis.as_mut()) {
         let survives = |&new: &usize| shape[new] == x.shape[*old] && shape.inner(new) == x.shape.inner(*old);
         let Some(new) = (0..shape.len()).find(survives) else {
             bail!(
@@ -45,7 +45,7 @@ pub(super) fn reshape(stream: &Stream, x: &Array, shape: &Shape) -> Result<Array
 /// If the scales of `x` run along an axis, the view keeps that axis whole.
 pub(super) fn viewed_encoding(x: &Array, view: &View) -> Option<Encoding> {
     let mut encoding = x.encoding.clone()?;
-    encoding.spread.axis = encoding.spread.axis.and_then(|axis| view.survivor(&x.shape, axis));
+    encoding.granularity.axis = encoding.granularity.axis.and_then(|axis| view.survivor(&x.shape, axis));
     Some(encoding)
 }
 

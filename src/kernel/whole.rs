@@ -21,24 +21,26 @@ use crate::{error::Result, gpu::Stream, op::Op, shape::Shape};
 pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
     let optional = |position: usize| operands.get(position).copied().flatten();
     let operand = |position: usize| optional(position).expect("the operation has this operand");
-    let carried = |position: usize| {
-        optional(position).and_then(|carrier| Some((carrier.dtype, carrier.encoding.clone()?)))
+    let quantization = |position: usize| {
+        optional(position).and_then(|qparams| Some((qparams.dtype, qparams.encoding.clone()?)))
     };
-    let output = |position: usize| carried(position).expect("the operand has an encoding");
+    let output = |position: usize| quantization(position).expect("the operand has an encoding");
     let (x, all) = (operand(0), || operands.iter().copied().flatten().collect::<Vec<_>>());
     match op {
         &Op::Cast(dtype) => cast(stream, x, dtype),
-        &Op::Quantize(spread) => quantize(stream, x, output(1).0, Encoding { spread, ..output(1).1 }),
-        &Op::Declare(spread) => {
-            Ok(x.clone().encoded(carried(1).map(|(_, encoding)| Encoding { spread, ..encoding })))
+        &Op::Quantize(granularity) => {
+            quantize(stream, x, output(1).0, Encoding { granularity, ..output(1).1 })
         }
-        Op::CarrierOf => Array::carrier(x.dtype, &output(0).1),
+        &Op::Declare(granularity) => {
+            Ok(x.clone().encoded(quantization(1).map(|(_, encoding)| Encoding { granularity, ..encoding })))
+        }
+        Op::QParamsOf => Array::qparams(x.dtype, &output(0).1),
         &Op::Table(dtype) => {
             Ok(Array::dense(output(0).1.table, Shape::new([output(0).1.entries, 2])?, dtype))
         }
-        Op::Pair => Array::carrier(operand(1).dtype, &from_arrays(stream, x, operand(1))?),
+        Op::Pair => Array::qparams(operand(1).dtype, &from_arrays(stream, x, operand(1))?),
         Op::Fit { dtype, reduced, symmetric } => {
-            Array::carrier(*dtype, &fit(stream, x, reduced, *symmetric)?)
+            Array::qparams(*dtype, &fit(stream, x, reduced, *symmetric)?)
         }
         Op::Range => widen_range(stream, optional(1), x),
         Op::Reshape(shape) => reshape(stream, x, shape),
@@ -52,8 +54,8 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         &Op::AddQ8(clamp) => add_q8(stream, x, operand(1), clamp, output(2).0, output(2).1),
         &Op::ClampQ8(clamp) => clamp_q8(stream, x, clamp),
         Op::Conv(op) => conv::run(stream, op, operands),
-        Op::Pool { window, pooling } => pool(stream, x, window, *pooling, carried(1)),
-        Op::Im2col(shape) => im2col(stream, x, shape, carried(1)),
+        Op::Pool { window, pooling } => pool(stream, x, window, *pooling, quantization(1)),
+        Op::Im2col(shape) => im2col(stream, x, shape, quantization(1)),
         Op::Col2im(shape) => col2im(stream, x, shape),
         Op::Reduce { reduction, correction, reduced, shape } => {
             reduce(stream, x, *reduction, *correction, reduced, shape.clone())

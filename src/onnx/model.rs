@@ -14,7 +14,7 @@ use crate::{
     Device, Profile, Program, Tensor,
     error::{Error, Result, bail, during, ensure},
     file::io_error,
-    memo::Memo,
+    lru::LruCache,
 };
 
 /// Each holds the buffers for its activations, so few are kept.
@@ -38,7 +38,7 @@ struct Loaded {
     constants: Values,
     /// Those that depend on an input.
     nodes: Vec<Node>,
-    programs: Memo<Key, Program<Vec<Tensor>>>,
+    programs: LruCache<Key, Program<Vec<Tensor>>>,
 }
 
 /// The shape of each input, and its values if the host must know them.
@@ -125,7 +125,7 @@ impl Model {
         constants.retain(|name, _| used.contains(name));
 
         let on_host = graph.inputs.iter().map(|port| for_host.contains(&port.name)).collect();
-        let (inputs, outputs, programs) = (graph.inputs, graph.outputs.into(), Memo::new(PROGRAMS_KEPT));
+        let (inputs, outputs, programs) = (graph.inputs, graph.outputs.into(), LruCache::new(PROGRAMS_KEPT));
         Ok(Self(Arc::new(Loaded {
             device: device.clone(),
             metadata: graph.metadata,

@@ -2,7 +2,7 @@
 
 use super::{
     activation::Clamp,
-    quant::Spread,
+    quant::Granularity,
     window::{Mode, Slide, Window},
 };
 use crate::{
@@ -31,7 +31,7 @@ pub(crate) struct ConvOp {
     pub clamp: Clamp,
     /// The type of the convolution's own result.
     pub dtype: DType,
-    pub tail: Tail,
+    pub post_op: PostOp,
     pub choice: Choice,
 }
 
@@ -39,10 +39,10 @@ impl ConvOp {
     pub const INPUT: usize = 0;
     pub const WEIGHTS: usize = 1;
     pub const BIAS: usize = 2;
-    /// The carrier of the convolution's own result, if that is Q8.
+    /// The quantization parameters of the convolution's own result, if that is Q8.
     pub const OUTPUT: usize = 3;
     pub const RESIDUAL: usize = 4;
-    /// The carrier of the tail's result, if that is Q8.
+    /// The quantization parameters of the post-op's result, if that is Q8.
     pub const LAST: usize = 5;
     pub const OPERANDS: usize = 6;
 }
@@ -50,7 +50,7 @@ impl ConvOp {
 /// What the kernel goes on to do with its own result, in place of a second kernel. It rounds that result first,
 /// so the bytes are the same either way.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Tail {
+pub(crate) enum PostOp {
     None,
     /// Adds Q8 to Q8 or `f32` to `f32`, and bounds the sum.
     Add(Clamp),
@@ -180,8 +180,8 @@ impl ConvShape {
     }
 
     /// Whether weights with these scales can be multiplied as integers, and scaled afterwards.
-    pub fn keeps_integers(&self, spread: Spread, rank: usize) -> bool {
-        spread.block.is_none() && spread.axis.is_none_or(|axis| axis == self.filter_axis(rank))
+    pub fn keeps_integers(&self, granularity: Granularity, rank: usize) -> bool {
+        granularity.block.is_none() && granularity.axis.is_none_or(|axis| axis == self.filter_axis(rank))
     }
 
     pub fn check_bias(&self, bias: &Shape) -> Result<()> {

@@ -18,22 +18,23 @@ use crate::{dtype::DType, shape::Shape};
 /// trace records them.
 ///
 /// Each takes the operands that its comment lists, of which those with a `?` may be absent, and gives one
-/// result. A *carrier* is an empty tensor that stands for its quantization, so that scales are operands too.
+/// result. `qparams` are quantization parameters: an empty tensor with a type, scales and zero points. That
+/// makes scales operands like any other, so a program can compute them.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Op {
     /// `x`
     Cast(DType),
-    /// `x, carrier`
-    Quantize(quant::Spread),
-    /// `x, carrier?`: the same integers with that quantization, or with none.
-    Declare(quant::Spread),
-    /// `x`: its carrier.
-    CarrierOf,
+    /// `x, qparams`
+    Quantize(quant::Granularity),
+    /// `x, qparams?`: the same integers with that quantization, or with none.
+    Declare(quant::Granularity),
+    /// `x`: its quantization parameters.
+    QParamsOf,
     /// `x`: its scales beside its stored zero points, with the bits of both read as this type.
     Table(DType),
-    /// `scales, zero points`: their carrier.
+    /// `scales, zero points`: quantization parameters with those values.
     Pair,
-    /// `x`: the carrier that covers its values over the marked axes.
+    /// `x`: the quantization parameters that cover its values over the marked axes.
     Fit { dtype: DType, reduced: Vec<bool>, symmetric: bool },
     /// `x, earlier range?`: the minimum and the maximum of both.
     Range,
@@ -49,15 +50,15 @@ pub(crate) enum Op {
     Interpolate { axis: usize, shape: Shape, fill: f32 },
     /// The formula's operands.
     Map(formula::Map),
-    /// `a, b, carrier`, all Q8 with one scale.
+    /// `a, b, qparams`, all Q8 with one scale.
     AddQ8(activation::Clamp),
     /// `x`, which is Q8 with one scale, and keeps it.
     ClampQ8(activation::Clamp),
     /// See [`conv::ConvOp`].
     Conv(Box<conv::ConvOp>),
-    /// `x, carrier?`
+    /// `x, qparams?`
     Pool { window: window::Window, pooling: pool::Pooling },
-    /// `x, carrier?`
+    /// `x, qparams?`
     Im2col(patches::PatchShape),
     /// `x`
     Col2im(patches::PatchShape),

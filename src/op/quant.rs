@@ -27,14 +27,14 @@ pub(crate) fn check_values(dtype: DType, scales: &[f32], zero_points: &[i32]) ->
 
 /// Which elements of a tensor each scale serves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Spread {
+pub(crate) struct Granularity {
     /// The axis that the scales run along. `None` when one serves the whole tensor.
     pub axis: Option<usize>,
     /// If set, this many neighbours along the axis share a scale, and the other axes share none.
     pub block: Option<usize>,
 }
 
-impl Spread {
+impl Granularity {
     /// Checks that `count` scales cover a tensor.
     pub fn new(shape: &Shape, axis: Option<isize>, block: Option<usize>, count: usize) -> Result<Self> {
         let Some(axis) = axis else {

@@ -161,9 +161,9 @@ fn output_size(axis: usize, input: usize, kernel: usize, slide: Slide, mode: Mod
     for (name, value) in [("kernel size", kernel), ("stride", stride), ("dilation", dilation)] {
         ensure!(value > 0, "{name} is 0 on axis {axis}, and must be at least 1");
     }
-    let spread = if mode == Mode::Transposed { input.saturating_mul(stride) } else { input };
+    let granularity = if mode == Mode::Transposed { input.saturating_mul(stride) } else { input };
     let span = (kernel - 1).saturating_mul(dilation).saturating_add(1);
-    let parts = [spread, span, stride, dilation, pad_before, pad_after, output_padding];
+    let parts = [granularity, span, stride, dilation, pad_before, pad_after, output_padding];
     if parts.into_iter().fold(0, usize::saturating_add) > MAX_ELEMENTS {
         bail!(
             Limit,

@@ -60,45 +60,45 @@ mod tests {
     use crate::{
         dtype::DType::F32,
         op::formula::Function::{Add, Exp, Mul, Sigmoid},
-        plan::{dead::drop_dead, sketch::Sketch},
+        plan::{builder::GraphBuilder, dead::drop_dead},
     };
 
-    fn fused(sketch: Sketch, outputs: &[Id]) -> Vec<String> {
-        Sketch::describe(&drop_dead(fuse_chains(sketch.finish(outputs))))
+    fn fused(builder: GraphBuilder, outputs: &[Id]) -> Vec<String> {
+        GraphBuilder::describe(&drop_dead(fuse_chains(builder.finish(outputs))))
     }
 
     #[test]
     fn a_diamond_from_bytes_to_bytes_is_one_node() {
-        let mut sketch = Sketch::default();
-        let bytes = sketch.q8_input(&[8]);
-        let x = sketch.dequantize(bytes);
-        let gate = sketch.map("sigmoid", Sigmoid, &[x]);
-        let product = sketch.map("mul", Mul, &[x, gate]);
-        let y = sketch.quantize(product);
-        assert_eq!(fused(sketch, &[y]), ["dequantize+sigmoid+mul+quantize(0)"]);
+        let mut builder = GraphBuilder::default();
+        let bytes = builder.q8_input(&[8]);
+        let x = builder.dequantize(bytes);
+        let gate = builder.map("sigmoid", Sigmoid, &[x]);
+        let product = builder.map("mul", Mul, &[x, gate]);
+        let y = builder.quantize(product);
+        assert_eq!(fused(builder, &[y]), ["dequantize+sigmoid+mul+quantize(0)"]);
     }
 
     #[test]
     fn shared_and_broadcast_results_stay_apart() {
-        let mut sketch = Sketch::default();
-        let (x, row) = (sketch.input(F32, &[3, 8]), sketch.input(F32, &[8]));
-        let (shared, small) = (sketch.map("exp", Exp, &[x]), sketch.map("exp", Exp, &[row]));
-        let y = sketch.map("add", Add, &[shared, small]);
-        assert_eq!(fused(sketch, &[y, shared]), ["exp(0)", "exp(1)", "add(2, 3)"]);
+        let mut builder = GraphBuilder::default();
+        let (x, row) = (builder.input(F32, &[3, 8]), builder.input(F32, &[8]));
+        let (shared, small) = (builder.map("exp", Exp, &[x]), builder.map("exp", Exp, &[row]));
+        let y = builder.map("add", Add, &[shared, small]);
+        assert_eq!(fused(builder, &[y, shared]), ["exp(0)", "exp(1)", "add(2, 3)"]);
     }
 
     #[test]
     fn chains_end_at_the_kernels_limits() {
-        let mut sketch = Sketch::default();
-        let inputs: Vec<Id> = (0..5).map(|_| sketch.input(F32, &[8])).collect();
-        let sum = inputs[1..].iter().fold(inputs[0], |sum, &x| sketch.map("add", Add, &[sum, x]));
-        assert_eq!(fused(sketch, &[sum]), ["add+add+add(0, 1, 2, 3)", "add(5, 4)"]);
+        let mut builder = GraphBuilder::default();
+        let inputs: Vec<Id> = (0..5).map(|_| builder.input(F32, &[8])).collect();
+        let sum = inputs[1..].iter().fold(inputs[0], |sum, &x| builder.map("add", Add, &[sum, x]));
+        assert_eq!(fused(builder, &[sum]), ["add+add+add(0, 1, 2, 3)", "add(5, 4)"]);
 
-        let mut sketch = Sketch::default();
-        let x = sketch.input(F32, &[8]);
-        let y = (0..=MAX_STEPS).fold(x, |x, _| sketch.map("exp", Exp, &[x]));
+        let mut builder = GraphBuilder::default();
+        let x = builder.input(F32, &[8]);
+        let y = (0..=MAX_STEPS).fold(x, |x, _| builder.map("exp", Exp, &[x]));
         assert_eq!(
-            fused(sketch, &[y]),
+            fused(builder, &[y]),
             [format!("{}(0)", ["exp"; MAX_STEPS].join("+")), "exp(1)".to_owned()]
         );
     }

@@ -22,19 +22,19 @@ pub(super) fn drop_dead(graph: Graph) -> Graph {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{dtype::DType, op::formula::Function, plan::sketch::Sketch};
+    use crate::{dtype::DType, op::formula::Function, plan::builder::GraphBuilder};
 
     #[test]
     fn keeps_what_outputs_need_and_renumbers_it() {
-        let mut sketch = Sketch::default();
-        let [unused, x] = [(); 2].map(|()| sketch.input(DType::F32, &[4]));
-        let exp = sketch.map("exp", Function::Exp, &[x]);
-        let dead = sketch.map("add", Function::Add, &[exp, unused]);
-        sketch.map("sin", Function::Sin, &[dead]);
-        let y = sketch.map("mul", Function::Mul, &[exp, x]);
+        let mut builder = GraphBuilder::default();
+        let [unused, x] = [(); 2].map(|()| builder.input(DType::F32, &[4]));
+        let exp = builder.map("exp", Function::Exp, &[x]);
+        let dead = builder.map("add", Function::Add, &[exp, unused]);
+        builder.map("sin", Function::Sin, &[dead]);
+        let y = builder.map("mul", Function::Mul, &[exp, x]);
 
-        let graph = drop_dead(sketch.finish(&[y, x]));
-        assert_eq!(Sketch::describe(&graph), ["exp(0)", "mul(1, 0)"]);
+        let graph = drop_dead(builder.finish(&[y, x]));
+        assert_eq!(GraphBuilder::describe(&graph), ["exp(0)", "mul(1, 0)"]);
         assert_eq!(graph.outputs, [2, 0]);
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     op::{
         Op,
         activation::Clamp,
-        conv::{ConvOp, Tail},
+        conv::{ConvOp, PostOp},
         formula::{Argument, Function, Step},
     },
 };
@@ -36,27 +36,27 @@ fn fused(graph: &Graph, node: &Node, producer: Id) -> Option<(ConvOp, Vec<Option
     let other = node.ids().find(|&operand| operand != producer);
     let is_f32 = |id: Id| graph.nodes[id].value.dtype == DType::F32;
 
-    match (node.op()?, conv.tail) {
+    match (node.op()?, conv.post_op) {
         _ if node.value.shape != earlier.value.shape => return None,
-        (&Op::ClampQ8(clamp), Tail::None | Tail::Add(_)) => bound(&mut conv, clamp)?,
-        (&Op::AddQ8(clamp), Tail::None) if node.operands[2] != Some(producer) => {
-            (conv.tail, operands[ConvOp::RESIDUAL], operands[ConvOp::LAST]) =
-                (Tail::Add(clamp), other, node.operands[2]);
+        (&Op::ClampQ8(clamp), PostOp::None | PostOp::Add(_)) => bound(&mut conv, clamp)?,
+        (&Op::AddQ8(clamp), PostOp::None) if node.operands[2] != Some(producer) => {
+            (conv.post_op, operands[ConvOp::RESIDUAL], operands[ConvOp::LAST]) =
+                (PostOp::Add(clamp), other, node.operands[2]);
         }
-        (Op::Quantize(spread), Tail::None)
-            if is_f32(producer) && spread.axis.is_none() && node.value.dtype.is_byte() =>
+        (Op::Quantize(granularity), PostOp::None)
+            if is_f32(producer) && granularity.axis.is_none() && node.value.dtype.is_byte() =>
         {
-            (conv.tail, operands[ConvOp::LAST]) = (Tail::Quantize, other);
+            (conv.post_op, operands[ConvOp::LAST]) = (PostOp::Quantize, other);
         }
         (Op::Map(map), _) if is_f32(producer) => {
             let (adds, clamp) = sum_and_bounds(&map.formula.steps)?;
-            match other.filter(|&other| adds && is_f32(other) && conv.tail == Tail::None) {
+            match other.filter(|&other| adds && is_f32(other) && conv.post_op == PostOp::None) {
                 None if !adds => {}
                 Some(bias) if takes_bias(&conv, &operands, &graph.nodes[bias].value.shape) => {
                     operands[ConvOp::BIAS] = other
                 }
                 Some(residual) if graph.nodes[residual].value.shape == node.value.shape => {
-                    (conv.tail, operands[ConvOp::RESIDUAL]) = (Tail::Add(Clamp::NONE), other);
+                    (conv.post_op, operands[ConvOp::RESIDUAL]) = (PostOp::Add(Clamp::NONE), other);
                 }
                 _ => return None,
             }
@@ -97,7 +97,7 @@ fn takes_bias(conv: &ConvOp, operands: &[Option<Id>], shape: &[usize]) -> bool {
 
 /// Gives the kernel's last stage these bounds, unless it has its own.
 fn bound(conv: &mut ConvOp, clamp: Clamp) -> Option<()> {
-    let last = if let Tail::Add(bounds) = &mut conv.tail { bounds } else { &mut conv.clamp };
+    let last = if let PostOp::Add(bounds) = &mut conv.post_op { bounds } else { &mut conv.clamp };
     (clamp == Clamp::NONE || std::mem::replace(last, clamp) == Clamp::NONE).then_some(())
 }
 
@@ -106,40 +106,40 @@ mod tests {
     use super::*;
     use crate::{
         dtype::DType::F32,
-        plan::{dead::drop_dead, sketch::Sketch},
+        plan::{builder::GraphBuilder, dead::drop_dead},
     };
 
     const IMAGE: &[usize] = &[1, 8, 8, 8];
 
-    fn methods(sketch: Sketch, outputs: &[Id]) -> Vec<String> {
-        let graph = drop_dead(fuse_epilogues(sketch.finish(outputs)));
+    fn methods(builder: GraphBuilder, outputs: &[Id]) -> Vec<String> {
+        let graph = drop_dead(fuse_epilogues(builder.finish(outputs)));
         graph.nodes.iter().filter(|node| node.op().is_some()).map(|node| node.methods.join("+")).collect()
     }
 
     #[test]
     fn bias_activation_and_quantization_join_a_convolution() {
-        let mut sketch = Sketch::default();
-        let (x, bias) = (sketch.q8_input(IMAGE), sketch.input(F32, &[8, 1, 1]));
-        let y = sketch.conv(x, false);
-        let y = sketch.map("add", Function::Add, &[bias, y]);
-        let y = sketch.relu(y);
-        let y = sketch.quantize(y);
-        assert_eq!(methods(sketch, &[y]), ["conv+add+relu+quantize"]);
+        let mut builder = GraphBuilder::default();
+        let (x, bias) = (builder.q8_input(IMAGE), builder.input(F32, &[8, 1, 1]));
+        let y = builder.conv(x, false);
+        let y = builder.map("add", Function::Add, &[bias, y]);
+        let y = builder.relu(y);
+        let y = builder.quantize(y);
+        assert_eq!(methods(builder, &[y]), ["conv+add+relu+quantize"]);
     }
 
     #[test]
     fn a_residual_joins_the_branch_that_nothing_else_reads() {
-        let mut sketch = Sketch::default();
-        let x = sketch.q8_input(IMAGE);
-        let shortcut = sketch.conv(x, true);
-        let branch = sketch.conv(shortcut, true);
-        let sum = sketch.add_q8(shortcut, branch);
-        let y = sketch.relu(sum);
-        let graph = drop_dead(fuse_epilogues(sketch.finish(&[y])));
+        let mut builder = GraphBuilder::default();
+        let x = builder.q8_input(IMAGE);
+        let shortcut = builder.conv(x, true);
+        let branch = builder.conv(shortcut, true);
+        let sum = builder.add_q8(shortcut, branch);
+        let y = builder.relu(sum);
+        let graph = drop_dead(fuse_epilogues(builder.finish(&[y])));
         let last = graph.nodes.last().unwrap();
         assert_eq!(last.methods, ["conv", "add", "relu"]);
         assert!(
-            matches!(last.op(), Some(Op::Conv(conv)) if conv.tail == Tail::Add(Clamp::RELU) && conv.clamp == Clamp::NONE)
+            matches!(last.op(), Some(Op::Conv(conv)) if conv.post_op == PostOp::Add(Clamp::RELU) && conv.clamp == Clamp::NONE)
         );
         assert_eq!(last.operands[ConvOp::RESIDUAL], last.operands[ConvOp::INPUT]);
     }
@@ -147,12 +147,12 @@ mod tests {
     #[test]
     fn what_would_change_the_result_stays_apart() {
         let after_conv = |bias_shape: &[usize], relu_first: bool, also_output: bool| {
-            let mut sketch = Sketch::default();
-            let (x, bias) = (sketch.input(F32, IMAGE), sketch.input(F32, bias_shape));
-            let conv = sketch.conv(x, false);
-            let y = if relu_first { sketch.relu(conv) } else { conv };
-            let y = sketch.map("add", Function::Add, &[y, bias]);
-            methods(sketch, &[y, if also_output { conv } else { y }])
+            let mut builder = GraphBuilder::default();
+            let (x, bias) = (builder.input(F32, IMAGE), builder.input(F32, bias_shape));
+            let conv = builder.conv(x, false);
+            let y = if relu_first { builder.relu(conv) } else { conv };
+            let y = builder.map("add", Function::Add, &[y, bias]);
+            methods(builder, &[y, if also_output { conv } else { y }])
         };
         assert_eq!(after_conv(&[8], false, false), ["conv", "add"], "a row of pixels is no bias");
         assert_eq!(

@@ -62,16 +62,16 @@ mod tests {
     use crate::{
         dtype::DType,
         op::formula::Function,
-        plan::{dead::drop_dead, sketch::Sketch},
+        plan::{builder::GraphBuilder, dead::drop_dead},
     };
 
     #[test]
     fn scalars_become_part_of_their_formula() {
-        let mut sketch = Sketch::default();
-        let (x, two) = (sketch.input(DType::F32, &[4]), sketch.scalar(2.0));
-        let y = sketch.map("div", Function::Div, &[two, x]);
-        let graph = drop_dead(fold_constants(sketch.finish(&[y])));
-        assert_eq!(Sketch::describe(&graph), ["div(0)"]);
+        let mut builder = GraphBuilder::default();
+        let (x, two) = (builder.input(DType::F32, &[4]), builder.scalar(2.0));
+        let y = builder.map("div", Function::Div, &[two, x]);
+        let graph = drop_dead(fold_constants(builder.finish(&[y])));
+        assert_eq!(GraphBuilder::describe(&graph), ["div(0)"]);
         assert_eq!(
             graph.as_map(1).unwrap().0.formula.steps[0].arguments,
             [Argument::float(2.0), Argument::Operand(0)]
@@ -80,16 +80,19 @@ mod tests {
 
     #[test]
     fn moves_combine_and_cancel() {
-        let mut sketch = Sketch::default();
-        let x = sketch.input(DType::F32, &[2, 3, 4]);
-        let once = sketch.permute(x, &[1, 2, 0]);
-        let twice = sketch.permute(once, &[1, 2, 0]);
-        let thrice = sketch.permute(twice, &[1, 2, 0]);
-        let flat = sketch.reshape(thrice, &[24]);
-        let back = sketch.reshape(flat, &[2, 3, 4]);
+        let mut builder = GraphBuilder::default();
+        let x = builder.input(DType::F32, &[2, 3, 4]);
+        let once = builder.permute(x, &[1, 2, 0]);
+        let twice = builder.permute(once, &[1, 2, 0]);
+        let thrice = builder.permute(twice, &[1, 2, 0]);
+        let flat = builder.reshape(thrice, &[24]);
+        let back = builder.reshape(flat, &[2, 3, 4]);
 
-        let graph = drop_dead(fold_constants(sketch.finish(&[twice, back])));
-        assert_eq!((Sketch::describe(&graph), &graph.outputs), (vec!["permute(0)".to_owned()], &vec![1, 0]));
+        let graph = drop_dead(fold_constants(builder.finish(&[twice, back])));
+        assert_eq!(
+            (GraphBuilder::describe(&graph), &graph.outputs),
+            (vec!["permute(0)".to_owned()], &vec![1, 0])
+        );
         assert_eq!(
             graph.nodes[1].op(),
             Some(&Op::View(View::permute(&graph.nodes[0].value.shape, &[2, 0, 1]).unwrap()))

@@ -32,15 +32,15 @@ pub(super) fn keep_channels_last(mut graph: Graph) -> Graph {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{dtype::DType, plan::sketch::Sketch};
+    use crate::{dtype::DType, plan::builder::GraphBuilder};
 
     #[test]
     fn only_what_feeds_a_layer_is_written_channels_last() {
-        let mut sketch = Sketch::default();
-        let x = sketch.input(DType::F32, &[1, 8, 8, 8]);
-        let (fed, returned) = (sketch.quantize(x), sketch.quantize(x));
-        let y = sketch.conv(fed, true);
-        let graph = keep_channels_last(sketch.finish(&[y, returned]));
+        let mut builder = GraphBuilder::default();
+        let x = builder.input(DType::F32, &[1, 8, 8, 8]);
+        let (fed, returned) = (builder.quantize(x), builder.quantize(x));
+        let y = builder.conv(fed, true);
+        let graph = keep_channels_last(builder.finish(&[y, returned]));
         assert_eq!([fed, returned].map(|id| graph.as_map(id).unwrap().0.channels_last), [true, false]);
     }
 }

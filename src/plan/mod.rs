@@ -2,6 +2,8 @@
 //!
 //! [`optimize`] rewrites the graph of operations. [`schedule`] and [`memory`] then work on its dispatches.
 
+#[cfg(test)]
+mod builder;
 mod chains;
 mod dead;
 mod epilogue;
@@ -10,8 +12,6 @@ pub(crate) mod graph;
 mod layout;
 pub(crate) mod memory;
 pub(crate) mod schedule;
-#[cfg(test)]
-mod sketch;
 
 use graph::Graph;
 

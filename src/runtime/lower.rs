@@ -53,7 +53,7 @@ pub(super) fn lower(
 
 fn describe(graph: &Graph, node: &Node, step: &Step) -> Work {
     let tensor = |node: &Node| format!("{}{:?}", node.value.dtype, node.value.shape).replace(' ', "");
-    // Carriers are empty, and would only be noise.
+    // Leave quantization parameters, which are empty tensors, out of the label.
     let operands: Vec<String> = node
         .ids()
         .map(|id| &graph.nodes[id])

@@ -74,8 +74,8 @@ impl Executable {
         make_inputs: impl Fn() -> Result<Vec<Array>>,
     ) -> Result<Self> {
         // Packing weights would compile its pipelines one by one, so a rehearsal first finds them all.
-        let rehearsal = lower(&Stream::new(gpu, Mode::Rehearse), graph, constants, &make_inputs()?)?;
-        gpu.pipelines.compile_for(&rehearsal.steps);
+        let dry_run = lower(&Stream::new(gpu, Mode::DryRun), graph, constants, &make_inputs()?)?;
+        gpu.pipelines.compile_for(&dry_run.steps);
 
         let inputs = make_inputs()?;
         let Lowered { steps, work, outputs } =

@@ -48,15 +48,15 @@ impl Tensor {
         during("add", || {
             let (clamp, other) =
                 (options.epilogue.clamp.checked()?, self.operand("the other operand", other)?);
-            let carrier = options.epilogue.output.carrier(self)?;
-            if carrier.is_some() && self.is_q8() && other.is_q8() {
+            let qparams = options.epilogue.output.qparams(self)?;
+            if qparams.is_some() && self.is_q8() && other.is_q8() {
                 let shape = broadcast_shape(&[self.shape(), other.shape()])?;
                 return Self::apply(
                     Op::AddQ8(clamp),
                     &[
                         Some(&self.broadcast_to(&*shape)?),
                         Some(&other.broadcast_to(&*shape)?),
-                        carrier.as_ref(),
+                        qparams.as_ref(),
                     ],
                 );
             }
@@ -66,7 +66,7 @@ impl Tensor {
             if clamp != Clamp::NONE {
                 expression.formula.clamp(sum, clamp, dtype);
             }
-            expression.evaluate()?.quantized_by(carrier)
+            expression.evaluate()?.quantized_by(qparams)
         })
     }
 }

@@ -148,7 +148,7 @@ impl Tensor {
             };
             let encoded_alike = |part: &Self| match (&part.array.encoding, &first.array.encoding) {
                 (Some(own), Some(other)) => {
-                    own.equals(other) && own.spread.axis.is_none() && part.dtype() == first.dtype()
+                    own.equals(other) && own.granularity.axis.is_none() && part.dtype() == first.dtype()
                 }
                 (own, other) => own.is_none() && other.is_none(),
             };
@@ -278,9 +278,10 @@ impl Tensor {
     }
 
     fn view(&self, view: View) -> Result<Self> {
-        let spread = self.array.encoding.as_ref().map(|encoding| encoding.spread).unwrap_or_default();
-        let keeps_scales = spread.block.is_none()
-            && spread.axis.is_none_or(|axis| view.survivor(&self.array.shape, axis).is_some());
+        let granularity =
+            self.array.encoding.as_ref().map(|encoding| encoding.granularity).unwrap_or_default();
+        let keeps_scales = granularity.block.is_none()
+            && granularity.axis.is_none_or(|axis| view.survivor(&self.array.shape, axis).is_some());
         Self::apply(Op::View(view), &[Some(&if keeps_scales { self.clone() } else { self.dequantize()? })])
     }
 }

@@ -59,7 +59,7 @@ impl Device {
 
     /// Whether Q8 convolutions can run on matrix units.
     pub fn has_matrix_units(&self) -> bool {
-        crate::kernel::conv::audit::trusted_caps(&self.gpu).matrix.is_some()
+        crate::kernel::conv::self_test::usable_caps(&self.gpu).matrix.is_some()
     }
 
     /// The device memory that tensors, packed weights and the pool of idle buffers take.

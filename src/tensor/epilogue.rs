@@ -7,7 +7,7 @@ use crate::{
     op::{
         Op,
         activation::Clamp,
-        conv::{Choice, ConvOp, ConvShape, Tail},
+        conv::{Choice, ConvOp, ConvShape, PostOp},
     },
     shape::Shape,
 };
@@ -41,18 +41,25 @@ impl Epilogue {
         for (name, dtype) in [("input", x.dtype()), ("weights", x.operand("the weights", weights)?.dtype())] {
             ensure!(dtype.is_float() || dtype.is_byte(), "{name} must be f32, f16, i8 or u8, not {dtype}");
         }
-        let spread = weights.array.encoding.as_ref().map(|encoding| encoding.spread).unwrap_or_default();
+        let granularity =
+            weights.array.encoding.as_ref().map(|encoding| encoding.granularity).unwrap_or_default();
         let bytes = x.dtype().is_byte()
             && weights.dtype().is_byte()
-            && shape.keeps_integers(spread, weights.shape().len());
+            && shape.keeps_integers(granularity, weights.shape().len());
         if let Some(bias) = &self.bias {
             shape.check_bias(&x.operand("the bias", bias)?.array.shape)?;
             check_bias_type(bias, bytes)?;
         }
 
-        let mut conv =
-            ConvOp { shape, rows, clamp: self.clamp.checked()?, dtype: DType::F32, tail: Tail::None, choice };
-        let (mut operands, carrier) = ([None; ConvOp::OPERANDS], self.output.carrier(x)?);
+        let mut conv = ConvOp {
+            shape,
+            rows,
+            clamp: self.clamp.checked()?,
+            dtype: DType::F32,
+            post_op: PostOp::None,
+            choice,
+        };
+        let (mut operands, qparams) = ([None; ConvOp::OPERANDS], self.output.qparams(x)?);
         (operands[ConvOp::INPUT], operands[ConvOp::WEIGHTS], operands[ConvOp::BIAS]) =
             (Some(x), Some(weights), self.bias.as_ref());
         match &self.output {
@@ -71,16 +78,18 @@ impl Epilogue {
                 conv.dtype = dtype;
             }
             Output::Quantized(quant) if bytes => {
-                (conv.dtype, operands[ConvOp::OUTPUT]) = (quant.dtype(), carrier.as_ref())
+                (conv.dtype, operands[ConvOp::OUTPUT]) = (quant.dtype(), qparams.as_ref())
             }
-            Output::Quantized(_) => (conv.tail, operands[ConvOp::LAST]) = (Tail::Quantize, carrier.as_ref()),
+            Output::Quantized(_) => {
+                (conv.post_op, operands[ConvOp::LAST]) = (PostOp::Quantize, qparams.as_ref())
+            }
         }
         Tensor::apply(Op::Conv(Box::new(conv)), &operands)
     }
 }
 
 impl Output {
-    pub fn carrier(&self, x: &Tensor) -> Result<Option<Tensor>> {
+    pub fn qparams(&self, x: &Tensor) -> Result<Option<Tensor>> {
         match self {
             Self::Quantized(quant) => quant.for_output(x).map(Some),
             Self::Float | Self::Plain(_) => Ok(None),
@@ -90,23 +99,23 @@ impl Output {
 
 /// In a layer, scales along another axis than the output channels' are far more often a slip than a wish.
 pub(super) fn check_scales(x: &Tensor, weights: &Tensor, shape: &ConvShape) -> Result<()> {
-    let Some(spread) = weights
+    let Some(granularity) = weights
         .array
         .encoding
         .as_ref()
-        .map(|encoding| encoding.spread)
+        .map(|encoding| encoding.granularity)
         .or(weights.dtype().is_byte().then(Default::default))
     else {
         return Ok(());
     };
     let expected = shape.filter_axis(weights.shape().len());
-    if let Some(axis) = spread.axis.filter(|_| spread.block.is_none()) {
+    if let Some(axis) = granularity.axis.filter(|_| granularity.block.is_none()) {
         ensure!(
             axis == expected,
             "the weights' scales run along axis {axis}, but output channels are on axis {expected}"
         );
     }
-    if let Some(encoding) = x.array.encoding.as_ref().filter(|_| spread.block.is_none()) {
+    if let Some(encoding) = x.array.encoding.as_ref().filter(|_| granularity.block.is_none()) {
         ensure!(
             encoding.entries == 1,
             "the input has {} scales, but integer sums need one; dequantize it",

@@ -143,14 +143,15 @@ impl Tensor {
             let result = Shape::new([&batch, rows, columns].concat())?;
 
             let by_columns = |axis: usize| !columns.is_empty() && axis + 1 == other.shape().len();
-            let spread = other.array.encoding.as_ref().map(|encoding| encoding.spread).unwrap_or_default();
-            let keeps_form =
-                other.shape().len() == 2 || (spread.block.is_none() && spread.axis.is_none_or(by_columns));
+            let granularity =
+                other.array.encoding.as_ref().map(|encoding| encoding.granularity).unwrap_or_default();
+            let keeps_form = other.shape().len() == 2
+                || (granularity.block.is_none() && granularity.axis.is_none_or(by_columns));
             let (a, b) =
                 (self.with_one_scale()?, if keeps_form { other.clone() } else { other.dequantize()? });
             let [m, n] = [rows, columns].map(|axis| axis.iter().product::<usize>());
             if depth == 0 || result.elements() == 0 {
-                let by_column = spread.block.is_none() && spread.axis.is_some_and(by_columns);
+                let by_column = granularity.block.is_none() && granularity.axis.is_some_and(by_columns);
                 return a.empty_product(&b.zero_row(n, by_column)?, result, n, options);
             }
             if right_batch.iter().all(|&size| size == 1) {

@@ -192,7 +192,7 @@ impl Tensor {
         let device = &operands[0].expect("every operation has a first operand").device;
         let tape =
             operands.iter().flatten().find_map(|operand| operand.traced.as_ref()).map(|traced| &traced.tape);
-        let stream = Stream::new(&device.gpu, if tape.is_some() { Mode::Rehearse } else { Mode::Now });
+        let stream = Stream::new(&device.gpu, if tape.is_some() { Mode::DryRun } else { Mode::Now });
         let array = kernel::run(
             &stream,
             &op,

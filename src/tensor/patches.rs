@@ -71,9 +71,9 @@ impl Tensor {
         during("im2col", || {
             let shape =
                 PatchShape::of_image(&self.array.shape, &patches.kernel, &patches.slides, patches.rows)?;
-            let carrier = patches.output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
-            let x = if carrier.is_some() { self.to_float()? } else { self.with_one_scale()? };
-            Self::apply(Op::Im2col(shape), &[Some(&x), carrier.as_ref()])
+            let qparams = patches.output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
+            let x = if qparams.is_some() { self.to_float()? } else { self.with_one_scale()? };
+            Self::apply(Op::Im2col(shape), &[Some(&x), qparams.as_ref()])
         })
     }
 
@@ -100,8 +100,8 @@ impl Tensor {
         during("col2im", || {
             let Patches { kernel, slides, rows, output } = patches;
             let shape = PatchShape::of_matrix(&self.array.shape, &size.per_axis(), kernel, slides, *rows)?;
-            let carrier = output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
-            Self::apply(Op::Col2im(shape), &[Some(&self.with_one_scale()?)])?.quantized_by(carrier)
+            let qparams = output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
+            Self::apply(Op::Col2im(shape), &[Some(&self.with_one_scale()?)])?.quantized_by(qparams)
         })
     }
 }

@@ -160,11 +160,11 @@ impl Tensor {
                 window: window(&self.array.shape, &options.kernel, &options.slides, options.mode)?,
                 pooling,
             };
-            let carrier = options.output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
+            let qparams = options.output.as_ref().map(|quant| quant.for_output(self)).transpose()?;
             if self.is_q8() {
-                return Self::apply(op, &[Some(self), carrier.as_ref()]);
+                return Self::apply(op, &[Some(self), qparams.as_ref()]);
             }
-            Self::apply(op, &[Some(&self.to_float()?)])?.quantized_by(carrier)
+            Self::apply(op, &[Some(&self.to_float()?)])?.quantized_by(qparams)
         })
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     kernel::{array::Array, encoding::Encoding},
     op::{
         Op,
-        quant::{Spread, check_byte, check_values, fit_range},
+        quant::{Granularity, check_byte, check_values, fit_range},
     },
 };
 
@@ -105,13 +105,14 @@ impl Quant {
 
     pub(super) fn of(x: &Tensor) -> Option<Self> {
         let encoding = x.array.encoding.as_ref()?;
-        // A carrier does not keep the values alive. Scales that a trace computes get theirs when they are used.
-        let carrier = Array::carrier(x.dtype(), encoding).ok().filter(|_| !encoding.table.is_placeholder());
-        let values = Values::Of(carrier.map_or_else(|| x.clone(), |carrier| Tensor::new(&x.device, carrier)));
+        // Keep only the parameters, so that the values of `x` can be freed. In a trace the parameters are
+        // computed, so they are taken from `x` when they are used.
+        let qparams = Array::qparams(x.dtype(), encoding).ok().filter(|_| !encoding.table.is_placeholder());
+        let values = Values::Of(qparams.map_or_else(|| x.clone(), |qparams| Tensor::new(&x.device, qparams)));
         Some(Self {
             dtype: x.dtype(),
-            axis: encoding.spread.axis.map(|axis| axis as isize),
-            block: encoding.spread.block,
+            axis: encoding.granularity.axis.map(|axis| axis as isize),
+            block: encoding.granularity.block,
             values,
         })
     }
@@ -145,35 +146,36 @@ impl Quant {
         match &self.values {
             Values::Constants { scales, zero_points } => Ok((scales.to_vec(), zero_points.to_vec())),
             Values::Of(x) | Values::Tensors { scales: x, .. } => {
-                encoding_of(&self.carrier(x)?).read(&x.device.gpu, self.dtype)
+                encoding_of(&self.qparams(x)?).read(&x.device.gpu, self.dtype)
             }
         }
     }
 
-    /// The carrier for a tensor of the shape and on the device of `x`, and how its scales cover that.
-    pub(super) fn for_tensor(&self, x: &Tensor) -> Result<(Tensor, Spread)> {
-        let carrier = self.carrier(x)?;
-        let spread = Spread::new(&x.array.shape, self.axis, self.block, encoding_of(&carrier).entries)?;
-        Ok((carrier, spread))
+    /// The parameters for a tensor of the shape and on the device of `x`, and which elements each scale serves.
+    pub(super) fn for_tensor(&self, x: &Tensor) -> Result<(Tensor, Granularity)> {
+        let qparams = self.qparams(x)?;
+        let granularity =
+            Granularity::new(&x.array.shape, self.axis, self.block, encoding_of(&qparams).entries)?;
+        Ok((qparams, granularity))
     }
 
-    /// The carrier for the result of an operation on `x`: bytes, with one scale.
+    /// The parameters for the result of an operation on `x`: bytes, with one scale.
     pub(super) fn for_output(&self, x: &Tensor) -> Result<Tensor> {
-        let carrier = check_byte(self.dtype).and_then(|()| self.carrier(x))?;
-        let entries = encoding_of(&carrier).entries;
+        let qparams = check_byte(self.dtype).and_then(|()| self.qparams(x))?;
+        let entries = encoding_of(&qparams).entries;
         ensure!(entries == 1, "the output takes one scale, not {entries}");
-        Ok(carrier)
+        Ok(qparams)
     }
 
     /// The checked values on the device of `x`, not yet tied to an axis.
-    fn carrier(&self, x: &Tensor) -> Result<Tensor> {
+    fn qparams(&self, x: &Tensor) -> Result<Tensor> {
         match &self.values {
             Values::Constants { scales, zero_points } => {
                 check_values(self.dtype, scales, zero_points)?;
                 let encoding = Encoding::constant(&x.device.gpu, self.dtype, scales, zero_points)?;
-                Ok(Tensor::new(&x.device, Array::carrier(self.dtype, &encoding)?))
+                Ok(Tensor::new(&x.device, Array::qparams(self.dtype, &encoding)?))
             }
-            Values::Of(other) => Tensor::apply(Op::CarrierOf, &[Some(x.operand("the quantization", other)?)]),
+            Values::Of(other) => Tensor::apply(Op::QParamsOf, &[Some(x.operand("the quantization", other)?)]),
             Values::Tensors { scales, zero_points } => {
                 let operands = [x.operand("the scale", scales)?, x.operand("the zero point", zero_points)?];
                 ensure!(scales.dtype().is_float(), "scales are f32 or f16, not {}", scales.dtype());
@@ -191,8 +193,8 @@ impl Quant {
     }
 }
 
-fn encoding_of(carrier: &Tensor) -> &Encoding {
-    carrier.array.encoding.as_ref().expect("a carrier has an encoding")
+fn encoding_of(qparams: &Tensor) -> &Encoding {
+    qparams.array.encoding.as_ref().expect("quantization parameters have an encoding")
 }
 
 impl fmt::Debug for Quant {

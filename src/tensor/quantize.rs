@@ -6,7 +6,7 @@ use crate::{
     error::{Result, during, ensure},
     op::{
         Op,
-        quant::{Spread, check_byte},
+        quant::{Granularity, check_byte},
     },
 };
 
@@ -28,8 +28,8 @@ impl Tensor {
     /// If `quant` is not valid, or its scales do not match its axis.
     pub fn quantize(&self, quant: Quant) -> Result<Self> {
         during("quantize", || {
-            let (carrier, spread) = quant.for_tensor(self)?;
-            Self::apply(Op::Quantize(spread), &[Some(self), Some(&carrier)])
+            let (qparams, granularity) = quant.for_tensor(self)?;
+            Self::apply(Op::Quantize(granularity), &[Some(self), Some(&qparams)])
         })
     }
 
@@ -66,8 +66,11 @@ impl Tensor {
     pub fn quantize_per_axis(&self, axis: isize) -> Result<Self> {
         during("quantize_per_axis", || {
             let (axis, x) = (self.array.shape.axis(axis)?, self.to_float()?);
-            let carrier = x.fit(DType::I8, |other| other != axis, true)?;
-            Self::apply(Op::Quantize(Spread { axis: Some(axis), block: None }), &[Some(&x), Some(&carrier)])
+            let qparams = x.fit(DType::I8, |other| other != axis, true)?;
+            Self::apply(
+                Op::Quantize(Granularity { axis: Some(axis), block: None }),
+                &[Some(&x), Some(&qparams)],
+            )
         })
     }
 
@@ -93,14 +96,14 @@ impl Tensor {
             let lines = x.reshape([outer, shape[axis], shape.inner(axis)])?;
             let whole =
                 lines.pad([(0, 0), (0, blocks * size - shape[axis]), (0, 0)], Padding::Constant(0.0))?;
-            let carrier = whole.reshape([outer, blocks, size, shape.inner(axis)])?.fit(
+            let qparams = whole.reshape([outer, blocks, size, shape.inner(axis)])?.fit(
                 DType::I8,
                 |other| other == 2,
                 true,
             )?;
             Self::apply(
-                Op::Quantize(Spread { axis: Some(axis), block: Some(size) }),
-                &[Some(&x), Some(&carrier)],
+                Op::Quantize(Granularity { axis: Some(axis), block: Some(size) }),
+                &[Some(&x), Some(&qparams)],
             )
         })
     }
@@ -120,7 +123,10 @@ impl Tensor {
     pub fn quantize_dynamic(&self, dtype: DType) -> Result<Self> {
         during("quantize_dynamic", || {
             let x = check_byte(dtype).and_then(|()| self.to_float())?;
-            Self::apply(Op::Quantize(Spread::default()), &[Some(&x), Some(&x.fit(dtype, |_| true, false)?)])
+            Self::apply(
+                Op::Quantize(Granularity::default()),
+                &[Some(&x), Some(&x.fit(dtype, |_| true, false)?)],
+            )
         })
     }
 
@@ -158,8 +164,8 @@ impl Tensor {
                 self.dtype(),
                 quant.dtype()
             );
-            let (carrier, spread) = quant.for_tensor(self)?;
-            Self::apply(Op::Declare(spread), &[Some(self), Some(&carrier)])
+            let (qparams, granularity) = quant.for_tensor(self)?;
+            Self::apply(Op::Declare(granularity), &[Some(self), Some(&qparams)])
         })
     }
 
@@ -173,7 +179,7 @@ impl Tensor {
     /// # Ok::<(), tensor8::Error>(())
     /// ```
     pub fn without_quant(&self) -> Result<Self> {
-        during("without_quant", || Self::apply(Op::Declare(Spread::default()), &[Some(self), None]))
+        during("without_quant", || Self::apply(Op::Declare(Granularity::default()), &[Some(self), None]))
     }
 
     /// The tensor's quantization, if it has one.
@@ -210,14 +216,16 @@ impl Tensor {
     }
 
     /// The last step of an operation whose options may ask for Q8.
-    pub(super) fn quantized_by(self, carrier: Option<Self>) -> Result<Self> {
-        match carrier {
-            Some(carrier) => Self::apply(Op::Quantize(Spread::default()), &[Some(&self), Some(&carrier)]),
+    pub(super) fn quantized_by(self, qparams: Option<Self>) -> Result<Self> {
+        match qparams {
+            Some(qparams) => {
+                Self::apply(Op::Quantize(Granularity::default()), &[Some(&self), Some(&qparams)])
+            }
             None => Ok(self),
         }
     }
 
-    /// The carrier that covers these floats over the `reduced` axes. Weights want it `symmetric`.
+    /// Quantization parameters that cover these floats over the `reduced` axes. Weights use `symmetric` ones.
     fn fit(&self, dtype: DType, reduced: impl Fn(usize) -> bool, symmetric: bool) -> Result<Self> {
         Self::apply(
             Op::Fit { dtype, reduced: (0..self.shape().len()).map(reduced).collect(), symmetric },

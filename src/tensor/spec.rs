@@ -52,7 +52,7 @@ impl Spec {
 
     /// An array with a placeholder for all that a run supplies.
     pub(super) fn placeholder(&self) -> Result<Array> {
-        let stream = Stream::new(&self.device.gpu, Mode::Rehearse);
+        let stream = Stream::new(&self.device.gpu, Mode::DryRun);
         let encoding = match &self.encoding {
             Some(known @ Encoding { constants: Some(_), .. }) => Some(known.clone()),
             Some(other) => {
@@ -82,7 +82,7 @@ impl Spec {
             "input {index} is {given:?}, but the program was traced for {self:?}"
         );
         if let (Some(traced), Some(own)) = (&self.encoding, &given.encoding) {
-            let same_form = (own.entries, own.spread) == (traced.entries, traced.spread)
+            let same_form = (own.entries, own.granularity) == (traced.entries, traced.granularity)
                 && (own.symmetric || !traced.symmetric);
             ensure!(
                 if traced.constants.is_some() { traced.equals(own) } else { same_form },

@@ -17,7 +17,7 @@ use std::{
 pub use host::{Host, HostQuant};
 use tensor8::{
     Device, DeviceBuilder, Element, Result, ShaderPath, Specialization, Tensor,
-    internals::{self, Trial as _},
+    internals::{self, TestHooks as _},
 };
 
 /// Whether to run the long forms of the tests, as `cargo xtask test --full` asks.

@@ -20,7 +20,7 @@ struct Table {
     // The bounds of a float result and of an i32 one.
     float_bounds: vec2f,
     integer_bounds: vec2i,
-    // The tail: the addition of a Q8 residual to `rounded_bits`, the bounds after that of a float one, or the
+    // For the post-op: the addition of a Q8 residual to `rounded_bits`, the bounds after that of a float one, or the
     // encoding of a float result.
     addition: AddPlan,
     zero: u32,

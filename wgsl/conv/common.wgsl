@@ -48,7 +48,7 @@ fn geometry() -> Params {
 @group(0) @binding(4) var<storage, read> residual: array<YQuad>;
 @group(0) @binding(5) var<storage, read_write> y: array<YQuad>;
 
-// What TAIL may do with the convolution's own result, after rounding it as if it were stored.
+// What POST_OP may do with the convolution's own result, after rounding it as if it were stored.
 const ADD_RESIDUAL = 1u;
 const QUANTIZE_FLOATS = 2u;
 
@@ -105,9 +105,9 @@ fn store_result(sums: Sums, pixel: u32, quad: u32, channels: Channels) {
     let at = pixel * out_pitch() + quad;
     if Y_TYPE == I32 {
         y[at] = encode_y(vec4<YValue>(min(max(whole, table.integer_bounds.xxxx), table.integer_bounds.yyyy)));
-    } else if Y_TYPE != I8 || TAIL == QUANTIZE_FLOATS {
+    } else if Y_TYPE != I8 || POST_OP == QUANTIZE_FLOATS {
         store_real(select(vec4f(sums), vec4f(whole), X_TYPE == I8), at, channels);
-    } else if TAIL == ADD_RESIDUAL {
+    } else if POST_OP == ADD_RESIDUAL {
         let own = bitcast<vec4i>(rounded_bits(whole, channels.scale, table.bytes));
         y[at] = repack_y(add_bytes(own, vec4i(decode_y(residual[at])), table.addition));
     } else {
@@ -119,9 +119,9 @@ fn store_real(sums: vec4f, at: u32, channels: Channels) {
     // A zero that the compiler cannot see keeps the product from being fused with the bias.
     let product = bitcast<vec4f>(bitcast<vec4u>(sums * channels.scale) ^ vec4u(table.zero));
     var real = activate(product + channels.float_bias, table.float_bounds.x, table.float_bounds.y);
-    if TAIL == ADD_RESIDUAL { real = activate(real + vec4f(decode_y(residual[at])), table.sum_bounds.x, table.sum_bounds.y); }
+    if POST_OP == ADD_RESIDUAL { real = activate(real + vec4f(decode_y(residual[at])), table.sum_bounds.x, table.sum_bounds.y); }
     var result = vec4<YValue>(real);
-    if TAIL == QUANTIZE_FLOATS {
+    if POST_OP == QUANTIZE_FLOATS {
         for (var lane = 0; lane < 4; lane++) { result[lane] = YValue(quantize_i8(real[lane], table.encoding)); }
     }
     y[at] = encode_y(result);

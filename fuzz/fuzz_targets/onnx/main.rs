@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use tensor8::{
     DType, Device, ErrorKind, Result, Specialization, Tensor,
-    internals::Trial as _,
+    internals::TestHooks as _,
     onnx::{Dim, Model, Port},
 };
 

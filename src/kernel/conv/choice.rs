@@ -91,8 +91,8 @@ impl Plan {
                 // What one band's product may take. Mostly the gathering alone has lost by then.
                 let bands = problem.shape.pixels() as f64 / shape.pixels() as f64;
                 let spare = time / bands - cost::im2col_nanoseconds(caps, &shape);
-                let rival = (spare > 0.0).then(|| explicit(&shape)).filter(|(time, _)| *time < spare);
-                Ok(rival.map_or(plan, |(_, plan)| plan))
+                let candidate = (spare > 0.0).then(|| explicit(&shape)).filter(|(time, _)| *time < spare);
+                Ok(candidate.map_or(plan, |(_, plan)| plan))
             }
             Choice::Among(ConvAlgorithm::Im2col) => Ok(explicit(&unfolded()?).1),
             #[cfg(feature = "__internals")]

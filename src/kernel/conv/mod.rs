@@ -1,10 +1,10 @@
 //! Convolution: choose a kernel, pack the weights and the channels' constants once, and dispatch.
 
-pub(crate) mod audit;
 pub(crate) mod choice;
 mod cost;
 mod explicit;
 mod filter;
+pub(crate) mod self_test;
 mod shaders;
 #[cfg(test)]
 mod simulated;
@@ -32,7 +32,7 @@ use crate::{
     gpu::{Buffer, Stream},
     op::{
         activation::Clamp,
-        conv::{Choice, ConvOp, ConvShape, Tail},
+        conv::{Choice, ConvOp, ConvShape, PostOp},
     },
     shape::Shape,
 };
@@ -49,10 +49,10 @@ struct Convolution<'a> {
     /// A float type, or for byte inputs also `i32` or an encoded byte type.
     dtype: DType,
     encoding: Option<Encoding>,
-    tail: Tail,
+    post_op: PostOp,
     /// Channels-last.
     residual: Option<&'a Array>,
-    /// The type and encoding of the tail's result, if that is Q8.
+    /// The type and encoding of the post-op's result, if that is Q8.
     last: Option<(DType, Encoding)>,
     choice: Choice,
 }
@@ -62,20 +62,20 @@ impl Convolution<'_> {
         Problem::new(self.shape, self.x.dtype, self.weights.dtype)
     }
 
-    /// The type that is stored, after any tail.
+    /// The type that is stored, after any post-op.
     fn result_type(&self) -> DType {
         self.last.as_ref().map_or(self.dtype, |(dtype, _)| *dtype)
     }
 }
 
 pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Array> {
-    let ConvOp { shape, rows, clamp, dtype, tail, choice } = op;
+    let ConvOp { shape, rows, clamp, dtype, post_op, choice } = op;
     let operand = |position: usize| operands[position].expect("a convolution has its input and weights");
     let (x, weights) = (operand(ConvOp::INPUT), operand(ConvOp::WEIGHTS));
     let weights = if weights
         .encoding
         .as_ref()
-        .is_none_or(|encoding| shape.keeps_integers(encoding.spread, weights.shape.len()))
+        .is_none_or(|encoding| shape.keeps_integers(encoding.granularity, weights.shape.len()))
     {
         weights.clone()
     } else {
@@ -99,10 +99,10 @@ pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> 
             bias: operands[ConvOp::BIAS],
             clamp: *clamp,
             dtype: *dtype,
-            encoding: operands[ConvOp::OUTPUT].and_then(|carrier| carrier.encoding.clone()),
-            tail: *tail,
+            encoding: operands[ConvOp::OUTPUT].and_then(|qparams| qparams.encoding.clone()),
+            post_op: *post_op,
             residual: residual.transpose()?.as_ref(),
-            last: operands[ConvOp::LAST].and_then(|carrier| Some((carrier.dtype, carrier.encoding.clone()?))),
+            last: operands[ConvOp::LAST].and_then(|qparams| Some((qparams.dtype, qparams.encoding.clone()?))),
             choice: *choice,
         },
     )?;
@@ -117,7 +117,7 @@ fn convolve(stream: &Stream, conv: &Convolution<'_>) -> Result<Array> {
     if shape.batch == 0 {
         return Ok(y);
     }
-    let plan = tune::tuned(stream, conv, audit::trusted_plan(stream, conv)?)?;
+    let plan = tune::tuned(stream, conv, self_test::usable_plan(stream, conv)?)?;
     if plan.explicit { explicit::convolve(stream, conv, plan, y) } else { multiply(stream, conv, plan, y) }
 }
 
@@ -161,7 +161,7 @@ fn multiply(
         y: y.dtype,
         narrow: x.pitch() == 4,
         asymmetric,
-        tail: conv.tail,
+        post_op: conv.post_op,
     };
     let sum_into = |y: Array, operands| {
         stream.announce(shape.operations());
@@ -175,7 +175,7 @@ fn multiply(
     let sums_pitch = pitch(sum_type, shape.out_channels());
     let parts =
         Array::allocate(stream, Shape::new([splits, shape.pixels(), sums_pitch])?, sum_type, Layout::Dense)?;
-    let parts = sum_into(parts, shaders::Operands { y: sum_type, tail: Tail::None, ..operands })?;
+    let parts = sum_into(parts, shaders::Operands { y: sum_type, post_op: PostOp::None, ..operands })?;
 
     let variant = shaders::finish(shaders::Operands { asymmetric: window_sums.is_some(), ..operands });
     let params = Params { in_pitch: (sums_pitch / 4) as u32, ..params };
@@ -205,7 +205,7 @@ fn window_sums(stream: &Stream, conv: &Convolution<'_>) -> Result<Buffer> {
         clamp: Clamp::NONE,
         dtype: DType::I32,
         encoding: None,
-        tail: Tail::None,
+        post_op: PostOp::None,
         residual: None,
         last: None,
         choice: Choice::default(),

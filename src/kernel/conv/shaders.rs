@@ -13,7 +13,7 @@ use crate::{
         shader::{Code, Kernel, Variant, spirv, wgsl},
     },
     kernel::{FLOAT_TYPES, STORED_TYPES, window::WindowParams},
-    op::{activation::Clamp, conv::Tail},
+    op::{activation::Clamp, conv::PostOp},
 };
 
 params! {
@@ -67,11 +67,11 @@ pub(super) struct Operands {
     pub narrow: bool,
     /// Whether byte inputs meet weights that may have zero points.
     pub asymmetric: bool,
-    pub tail: Tail,
+    pub post_op: PostOp,
 }
 
 pub(super) fn main(algorithm: Algorithm, operands: Operands) -> Variant {
-    let Operands { x, weights, y, narrow, asymmetric, tail } = operands;
+    let Operands { x, weights, y, narrow, asymmetric, post_op } = operands;
     let tiled = |kernel: &'static Kernel| {
         let sizes = ["TILE_M", "TILE_N", "CHUNKS"].into_iter().zip(algorithm.tile().into_iter().flatten());
         sizes.fold(kernel.variant(), |variant, (name, size)| variant.constant(name, size as u32))
@@ -80,10 +80,11 @@ pub(super) fn main(algorithm: Algorithm, operands: Operands) -> Variant {
         let y_type =
             STORED_TYPES.iter().position(|&dtype| dtype == y.stored()).expect("every type is stored as one");
         let variant = variant.constant("THREADS", threads).constant("NARROW", narrow);
-        with_tail(variant.constant("Y_TYPE", y_type as u32).constant("WINDOW_SUMS", asymmetric), tail)
+        with_post_op(variant.constant("Y_TYPE", y_type as u32).constant("WINDOW_SUMS", asymmetric), post_op)
     };
-    let typed =
-        |variant: Variant| with_tail(variant.element("x", x).element("w", weights).element("y", y), tail);
+    let typed = |variant: Variant| {
+        with_post_op(variant.element("x", x).element("w", weights).element("y", y), post_op)
+    };
     let chunked = |variant: Variant| {
         let variant = typed(variant).constant("WINDOW_SUMS", asymmetric);
         match (x.is_byte(), narrow) {
@@ -115,18 +116,21 @@ pub(super) fn main(algorithm: Algorithm, operands: Operands) -> Variant {
     }
 }
 
-pub(super) fn finish(Operands { x, y, asymmetric, tail, .. }: Operands) -> Variant {
+pub(super) fn finish(Operands { x, y, asymmetric, post_op, .. }: Operands) -> Variant {
     let x = if x.is_byte() { DType::I8 } else { DType::F32 };
-    with_tail(FINISH.variant().element("x", x).element("y", y).constant("WINDOW_SUMS", asymmetric), tail)
+    with_post_op(
+        FINISH.variant().element("x", x).element("y", y).constant("WINDOW_SUMS", asymmetric),
+        post_op,
+    )
 }
 
-fn with_tail(variant: Variant, tail: Tail) -> Variant {
-    let number: u32 = match tail {
-        Tail::None => 0,
-        Tail::Add(_) => 1,
-        Tail::Quantize => 2,
+fn with_post_op(variant: Variant, post_op: PostOp) -> Variant {
+    let number: u32 = match post_op {
+        PostOp::None => 0,
+        PostOp::Add(_) => 1,
+        PostOp::Quantize => 2,
     };
-    variant.constant("TAIL", number)
+    variant.constant("POST_OP", number)
 }
 
 /// Every variant, with the tiles that these capabilities allow.
@@ -137,22 +141,26 @@ pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
     let in_spirv: Vec<_> =
         tiles.map(Algorithm::Dot).chain(MatrixTile::all(caps, caps.matrix).map(Algorithm::Matrix)).collect();
 
-    let add = Tail::Add(Clamp::NONE);
-    let of_floats =
-        [(DType::F32, Tail::None), (DType::F16, Tail::None), (DType::F32, add), (DType::I8, Tail::Quantize)];
-    let of_bytes = [(DType::I32, Tail::None), (DType::I8, Tail::None), (DType::I8, add)];
+    let add = PostOp::Add(Clamp::NONE);
+    let of_floats = [
+        (DType::F32, PostOp::None),
+        (DType::F16, PostOp::None),
+        (DType::F32, add),
+        (DType::I8, PostOp::Quantize),
+    ];
+    let of_bytes = [(DType::I32, PostOp::None), (DType::I8, PostOp::None), (DType::I8, add)];
     let mut variants = vec![table::PREPARE.variant()];
     variants.extend(filter::variants());
-    for (y, tail) in of_floats.into_iter().chain(of_bytes) {
+    for (y, post_op) in of_floats.into_iter().chain(of_bytes) {
         for (narrow, asymmetric) in [(false, false), (false, true), (true, false), (true, true)] {
-            let operands = Operands { x: DType::I8, weights: DType::I8, y, narrow, asymmetric, tail };
+            let operands = Operands { x: DType::I8, weights: DType::I8, y, narrow, asymmetric, post_op };
             variants.extend(in_wgsl.iter().chain(&in_spirv).map(|&algorithm| main(algorithm, operands)));
             variants.push(finish(operands));
         }
     }
-    for (x, (y, tail)) in FLOAT_TYPES.into_iter().flat_map(|x| of_floats.map(|result| (x, result))) {
+    for (x, (y, post_op)) in FLOAT_TYPES.into_iter().flat_map(|x| of_floats.map(|result| (x, result))) {
         for weights in [DType::F32, DType::F16, DType::I8] {
-            let operands = Operands { x, weights, y, narrow: false, asymmetric: false, tail };
+            let operands = Operands { x, weights, y, narrow: false, asymmetric: false, post_op };
             variants.extend(in_wgsl.iter().map(|&algorithm| main(algorithm, operands)));
             let units = caps.half_matrix.filter(|_| x == DType::F16 && weights != DType::F32);
             variants.extend(MatrixTile::all(caps, units).map(|tile| main(Algorithm::Matrix(tile), operands)));

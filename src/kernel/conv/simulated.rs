@@ -8,7 +8,7 @@ use crate::{
     dtype::DType,
     gpu::{Caps, ShaderPath, simulated},
     op::{
-        conv::{Choice, ConvShape, Tail},
+        conv::{Choice, ConvShape, PostOp},
         window::{Mode, Slide},
     },
     shape::Shape,
@@ -63,7 +63,7 @@ fn every_choice_fits_its_device_and_is_a_checked_variant() {
                     y: dtype,
                     narrow: false,
                     asymmetric: false,
-                    tail: Tail::None,
+                    post_op: PostOp::None,
                 };
                 let listed = checked.contains(&shaders::main(algorithm, operands));
                 assert!(fits(algorithm, &caps) && listed, "{algorithm} for {dtype} {layer:?} on {device}");

@@ -10,7 +10,7 @@ use crate::{
         shader::{Code, Kernel, wgsl},
     },
     kernel::{array::Array, convert::constant_f32, encoding::Encoding, workgroups_for},
-    op::{activation::Clamp, conv::Tail},
+    op::{activation::Clamp, conv::PostOp},
 };
 
 pub(super) static PREPARE: Kernel = Kernel {
@@ -49,7 +49,7 @@ pub(super) fn prepare(stream: &Stream, conv: &Convolution<'_>, filter: &Filter) 
     let bias = conv.bias.map(as_stored).transpose()?;
     let residual = conv.residual.map_or(Ok(y.clone()), |residual| residual.encoding_or_identity(stream))?;
     let last = conv.last.as_ref().map_or(&y, |(_, encoding)| encoding);
-    let sum_clamp = if let Tail::Add(clamp) = conv.tail { clamp } else { Clamp::NONE };
+    let sum_clamp = if let PostOp::Add(clamp) = conv.post_op { clamp } else { Clamp::NONE };
     let (channels, matrices) = (conv.shape.out_channels(), conv.shape.matrices);
     let params = Params {
         channels: channels as u32,

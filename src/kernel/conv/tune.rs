@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::{
-    Convolution, audit,
+    Convolution,
     choice::{self, Plan},
-    cost, multiply,
+    cost, multiply, self_test,
 };
 use crate::{
     error::Result,
@@ -30,11 +30,11 @@ pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> R
     else {
         return Ok(default);
     };
-    let (key, caps, problem) = (describe(stream, conv), &audit::trusted_caps(stream), conv.problem());
+    let (key, caps, problem) = (describe(stream, conv), &self_test::usable_caps(stream), conv.problem());
     let stored =
         winners.get(&key).and_then(|name| choice::plans(caps, problem).find(|plan| plan.to_string() == name));
     if let Some(plan) = stored
-        && audit::admits(stream, conv, plan.algorithm)?
+        && self_test::admits(stream, conv, plan.algorithm)?
     {
         return Ok(plan);
     }
@@ -42,20 +42,21 @@ pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> R
     let estimated = choice::plans(caps, problem).map(|plan| (cost::nanoseconds(caps, problem, plan), plan));
     let mut ranking = Vec::from_iter(estimated);
     ranking.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut plans, mut rivals, stand_ins) = (Vec::<Plan>::new(), Vec::new(), StandIns::new(stream, conv)?);
+    let (mut plans, mut candidates, stand_ins) =
+        (Vec::<Plan>::new(), Vec::new(), StandIns::new(stream, conv)?);
     for &(_, plan) in ranking.iter().take_while(|(estimate, _)| *estimate <= MARGIN * ranking[0].0) {
         let tried = plans.iter().filter(|other| other.algorithm == plan.algorithm).count();
         // One that fails here, as for lack of room for its partial sums, is no rival.
         if tried < SPLITS_TRIED
             && !plans.contains(&plan)
-            && audit::admits(stream, conv, plan.algorithm)?
+            && self_test::admits(stream, conv, plan.algorithm)?
             && let Ok(steps) = stand_ins.steps(stream, conv, plan)
         {
             plans.push(plan);
-            rivals.push(steps);
+            candidates.push(steps);
         }
     }
-    let times = if plans.len() > 1 { stream.race(&rivals)? } else { Vec::new() };
+    let times = if plans.len() > 1 { stream.race(&candidates)? } else { Vec::new() };
     let score = |(plan, time): (Plan, Option<std::time::Duration>)| {
         log::debug!("{key}: {plan} takes {time:?}");
         Some((time?.as_secs_f64() * if plan == default { 1.0 } else { LEAST_GAIN }, plan))

@@ -51,7 +51,7 @@ fn quantized(call: &Call<'_>) -> Result<Value> {
     let sides = Sides { a: call.input(0)?, b: call.input(3)? };
     let sums = sides.sums(call.optional(2), call.optional(5))?;
     let unit = by_row(call.input(1)?)?.dequantize()?.mul(&call.input(4)?.tensor()?.dequantize()?)?;
-    output.finish(&Value::new(ElementType::F32, sums.mul(&sides.spread(&unit, &sums)?)?)?)
+    output.finish(&Value::new(ElementType::F32, sums.mul(&sides.granularity(&unit, &sums)?)?)?)
 }
 
 fn varies_by_matrix(by_column: &Value) -> bool {
@@ -88,11 +88,11 @@ impl Sides<'_> {
                 (declare(a, quant(None, a_zero, a.ty, 0)?)?, declare(b, quant(None, b_zero, b.ty, -1)?)?);
             return a.matmul_with(&b, &Linear::new().output_dtype(DType::I32));
         };
-        sums.sub(&self.spread(&excess, &sums)?)
+        sums.sub(&self.granularity(&excess, &sums)?)
     }
 
     /// A term that has an axis for the rows and one for the columns, in the shape of a product that may not.
-    fn spread(self, term: &Tensor, product: &Tensor) -> Result<Tensor> {
+    fn granularity(self, term: &Tensor, product: &Tensor) -> Result<Tensor> {
         let mut shape = term.shape().to_vec();
         if self.a.shape().len() == 1 && shape.len() > 1 {
             shape.remove(shape.len() - 2);

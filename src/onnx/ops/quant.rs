@@ -36,12 +36,12 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// How the scales cover a tensor.
 #[derive(Clone, Copy)]
-struct Spread {
+struct Granularity {
     axis: isize,
     block: usize,
 }
 
-impl Spread {
+impl Granularity {
     fn read(attributes: &mut Attributes) -> Result<Self> {
         let block = attributes.int("block_size").unwrap_or(0);
         let Ok(block) = usize::try_from(block) else { bail!(Unsupported, "attribute block_size = {block}") };
@@ -59,20 +59,20 @@ fn quantize(attributes: &mut Attributes) -> Result<Kernel> {
     if let Some(precision) = attributes.element_type("precision")?.filter(|&ty| ty != ElementType::F32) {
         bail!(Unsupported, "attribute precision = {precision}");
     }
-    let (spread, stated) = (Spread::read(attributes)?, attributes.element_type("output_dtype")?);
+    let (granularity, stated) = (Granularity::read(attributes)?, attributes.element_type("output_dtype")?);
     single(move |call| {
         let ty = call.optional(2).map(|zero_point| zero_point.ty).or(stated).unwrap_or(ElementType::U8);
         let x = call.input(0)?;
         let x = if x.ty.is_float() { x.clone() } else { Value::new(ElementType::F32, x.tensor()?)? };
-        Output { ty, quant: spread.quant(call, ty)?, bounds: None }.finish(&x)
+        Output { ty, quant: granularity.quant(call, ty)?, bounds: None }.finish(&x)
     })
 }
 
 fn dequantize(attributes: &mut Attributes) -> Result<Kernel> {
-    let (spread, stated) = (Spread::read(attributes)?, attributes.element_type("output_dtype")?);
+    let (granularity, stated) = (Granularity::read(attributes)?, attributes.element_type("output_dtype")?);
     single(move |call| {
         let x = call.input(0)?;
-        Value::new(stated.unwrap_or(call.input(1)?.ty), declare(x, spread.quant(call, x.ty)?)?)
+        Value::new(stated.unwrap_or(call.input(1)?.ty), declare(x, granularity.quant(call, x.ty)?)?)
     })
 }
 

@@ -12,11 +12,11 @@ use crate::{
         encoding::Encoding,
         relayout::relayout,
     },
-    op::{Op, normalize::Rows, quant::Spread},
+    op::{Op, normalize::Rows, quant::Granularity},
     shape::Shape,
 };
 
-pub(super) struct Cutter<'a> {
+pub(super) struct Splitter<'a> {
     pub stream: &'a Stream,
     /// Runs an operation, and cuts it further if need be.
     pub runner: fn(&Stream, &Op, &[Option<&Array>]) -> Result<Array>,
@@ -27,7 +27,7 @@ pub(super) struct Cutter<'a> {
 }
 
 /// A result, and how it is cut.
-pub(super) struct Cut<'a> {
+pub(super) struct Split<'a> {
     pub shape: &'a Shape,
     pub dtype: DType,
     pub axis: usize,
@@ -35,7 +35,7 @@ pub(super) struct Cut<'a> {
     pub granule: usize,
 }
 
-impl<'a> Cut<'a> {
+impl<'a> Split<'a> {
     pub fn along(shape: &'a Shape, dtype: DType, axis: usize) -> Self {
         Self { shape, dtype, axis, granule: 1 }
     }
@@ -50,7 +50,7 @@ impl<'a> Cut<'a> {
     }
 }
 
-impl Cutter<'_> {
+impl Splitter<'_> {
     pub fn run<const N: usize>(&self, op: &Op, operands: [&Array; N]) -> Result<Array> {
         self.run_on(op, &operands.map(Some))
     }
@@ -78,13 +78,13 @@ impl Cutter<'_> {
     /// Joins what `piece` gives for each range of the cut axis. The result has the encoding of its pieces.
     pub fn assemble(
         &self,
-        cut: &Cut<'_>,
+        split: &Split<'_>,
         mut piece: impl FnMut(Range<usize>) -> Result<Array>,
     ) -> Result<Array> {
-        let length = cut.shape[cut.axis];
-        let step = self.step(length.div_ceil(cut.granule), cut.shape.elements()) * cut.granule;
+        let length = split.shape[split.axis];
+        let step = self.step(length.div_ceil(split.granule), split.shape.elements()) * split.granule;
         let pieces = (0..length).step_by(step).map(|start| piece(start..length.min(start + step)));
-        self.join(cut.shape, cut.dtype, cut.axis, pieces)
+        self.join(split.shape, split.dtype, split.axis, pieces)
     }
 
     pub fn join(
@@ -144,13 +144,13 @@ impl Cutter<'_> {
         axis: usize,
         range: &Range<usize>,
     ) -> Result<Encoding> {
-        let (rows, range) = match encoding.spread {
-            Spread { axis: Some(along), block: Some(block) } => {
+        let (rows, range) = match encoding.granularity {
+            Granularity { axis: Some(along), block: Some(block) } => {
                 let blocks = shape.with(along, shape[along].div_ceil(block))?;
                 let block = if along == axis { block } else { 1 };
                 (Rows::along(&blocks, axis..axis + 1), range.start / block..range.end.div_ceil(block))
             }
-            Spread { axis: along, .. } if along == Some(axis) => {
+            Granularity { axis: along, .. } if along == Some(axis) => {
                 (Rows { outer: 1, length: shape[axis], inner: 1 }, range.clone())
             }
             _ => return Ok(encoding.clone()),

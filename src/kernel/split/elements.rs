@@ -1,66 +1,67 @@
 //! Cuts the operations that move or map single elements.
 
-use super::cutter::{Cut, Cutter};
+use super::splitter::{Split, Splitter};
 use crate::{
     dtype::DType,
     error::Result,
     kernel::{array::Array, encoding::Encoding, view::viewed_encoding},
-    op::{Op, formula::Map, quant::Spread, view::View},
+    op::{Op, formula::Map, quant::Granularity, view::View},
     shape::Shape,
 };
 
-impl Cutter<'_> {
-    /// A cast, or with a carrier a quantization.
+impl Splitter<'_> {
+    /// A cast, or a quantization if there is a target encoding.
     pub fn convert(&self, x: &Array, dtype: DType, target: Option<Encoding>) -> Result<Option<Array>> {
-        let blocked = |encoding: &&Encoding| encoding.spread.block.is_some();
+        let blocked = |encoding: &&Encoding| encoding.granularity.block.is_some();
         let x =
             if target.iter().any(|target| blocked(&target)) { self.with_one_scale(x)? } else { x.clone() };
-        let Spread { axis: along, block } = target
+        let Granularity { axis: along, block } = target
             .iter()
             .chain(&x.encoding)
             .find(blocked)
-            .map(|encoding| encoding.spread)
+            .map(|encoding| encoding.granularity)
             .unwrap_or_default();
-        let cut = |axis: usize| Cut {
+        let split = |axis: usize| Split {
             granule: block.filter(|_| along == Some(axis)).unwrap_or(1),
-            ..Cut::along(&x.shape, dtype, axis)
+            ..Split::along(&x.shape, dtype, axis)
         };
-        let Some(cut) = (0..x.shape.len()).map(cut).find(Cut::divides) else { return Ok(None) };
-        let y = self.assemble(&cut, |range| {
-            let piece = self.take(&x, cut.axis, &range)?;
+        let Some(split) = (0..x.shape.len()).map(split).find(Split::divides) else { return Ok(None) };
+        let y = self.assemble(&split, |range| {
+            let piece = self.take(&x, split.axis, &range)?;
             let Some(target) = &target else { return self.run(&Op::Cast(dtype), [&piece]) };
-            let carrier = Array::carrier(dtype, &self.take_scales(target, &x.shape, cut.axis, &range)?)?;
-            self.run(&Op::Quantize(target.spread), [&piece, &carrier])
+            let qparams = Array::qparams(dtype, &self.take_scales(target, &x.shape, split.axis, &range)?)?;
+            self.run(&Op::Quantize(target.granularity), [&piece, &qparams])
         })?;
         Ok(Some(y.encoded(target)))
     }
 
     /// An operation whose first `cut` operands have the shape of its result, and one scale each.
-    pub fn alike(&self, op: &Op, operands: &[&Array], cut: usize, dtype: DType) -> Result<Option<Array>> {
-        let (values, carriers) = operands.split_at(cut);
-        let Some(cut) = Cut::outermost(&values[0].shape, dtype) else { return Ok(None) };
+    pub fn alike(&self, op: &Op, operands: &[&Array], split: usize, dtype: DType) -> Result<Option<Array>> {
+        let (values, qparams) = operands.split_at(split);
+        let Some(split) = Split::outermost(&values[0].shape, dtype) else { return Ok(None) };
         let piece = |range| {
-            let pieces = values.iter().map(|x| self.take(x, cut.axis, &range)).collect::<Result<Vec<_>>>()?;
-            let operands = Vec::from_iter(pieces.iter().chain(carriers.iter().copied()).map(Some));
+            let pieces =
+                values.iter().map(|x| self.take(x, split.axis, &range)).collect::<Result<Vec<_>>>()?;
+            let operands = Vec::from_iter(pieces.iter().chain(qparams.iter().copied()).map(Some));
             self.run_on(op, &operands)
         };
-        self.assemble(&cut, piece).map(Some)
+        self.assemble(&split, piece).map(Some)
     }
 
     pub fn map(&self, map: &Map, operands: &[&Array]) -> Result<Option<Array>> {
-        let Some(cut) = Cut::outermost(&map.shape, map.formula.dtype()) else { return Ok(None) };
+        let Some(split) = Split::outermost(&map.shape, map.formula.dtype()) else { return Ok(None) };
         let piece = |range: std::ops::Range<usize>| {
-            let part = |x: &&Array| match (cut.axis + x.shape.len()).checked_sub(map.shape.len()) {
+            let part = |x: &&Array| match (split.axis + x.shape.len()).checked_sub(map.shape.len()) {
                 // A formula reads the stored values.
                 Some(own) if x.shape[own] > 1 => self.take(&Array::clone(x).encoded(None), own, &range),
                 _ => Ok(Array::clone(x)),
             };
             let pieces = operands.iter().map(part).collect::<Result<Vec<_>>>()?;
             let map =
-                Map { shape: map.shape.with(cut.axis, range.len())?, channels_last: false, ..map.clone() };
+                Map { shape: map.shape.with(split.axis, range.len())?, channels_last: false, ..map.clone() };
             self.run_on(&Op::Map(map), &Vec::from_iter(pieces.iter().map(Some)))
         };
-        self.assemble(&cut, piece).map(Some)
+        self.assemble(&split, piece).map(Some)
     }
 
     /// First crops the source to what the view reaches, and only then cuts the view.
@@ -81,10 +82,10 @@ impl Cutter<'_> {
             let mut view = view.clone();
             view.start[axis] -= range.start;
             self.run(&Op::View(view), [&self.take(&plain, axis, &range)?])?
-        } else if let Some(cut) = Cut::outermost(&view.shape, x.dtype) {
-            self.assemble(&cut, |range| {
+        } else if let Some(split) = Split::outermost(&view.shape, x.dtype) {
+            self.assemble(&split, |range| {
                 let part =
-                    View::slice(&view.shape, cut.axis, &(range.start as isize..range.end as isize), 1)?;
+                    View::slice(&view.shape, split.axis, &(range.start as isize..range.end as isize), 1)?;
                 self.run(&Op::View(view.then(&part)), [&plain])
             })?
         } else {
@@ -117,6 +118,6 @@ impl Cutter<'_> {
             };
             self.run_on(&op(shape.with(own, range.len())?), &Vec::from_iter(operands.iter().map(Some)))
         };
-        self.assemble(&Cut::along(shape, x.dtype, own), piece).map(Some)
+        self.assemble(&Split::along(shape, x.dtype, own), piece).map(Some)
     }
 }

@@ -17,14 +17,14 @@ use crate::{
     },
     op::{
         activation::Clamp,
-        conv::{Choice, ConvShape, Tail},
+        conv::{Choice, ConvShape, PostOp},
         window::{Mode, Slide},
     },
     shape::Shape,
 };
 
 /// The device's capabilities, less those whose kernels have been rejected.
-pub(crate) fn trusted_caps(gpu: &Gpu) -> Caps {
+pub(crate) fn usable_caps(gpu: &Gpu) -> Caps {
     let Caps { packed_dot, matrix, half_matrix, .. } = gpu.caps;
     Caps {
         packed_dot: packed_dot && !gpu.trust.rejects(DOT.name),
@@ -35,9 +35,9 @@ pub(crate) fn trusted_caps(gpu: &Gpu) -> Caps {
 }
 
 /// The best plan whose kernel is right on this driver.
-pub(super) fn trusted_plan(stream: &Stream, conv: &Convolution<'_>) -> Result<Plan> {
+pub(super) fn usable_plan(stream: &Stream, conv: &Convolution<'_>) -> Result<Plan> {
     loop {
-        let plan = Plan::choose(&trusted_caps(stream), conv.problem(), conv.choice)?;
+        let plan = Plan::choose(&usable_caps(stream), conv.problem(), conv.choice)?;
         if admits(stream, conv, plan.algorithm)? {
             return Ok(plan);
         }
@@ -81,7 +81,7 @@ fn agrees(stream: &Stream, algorithm: Algorithm, dtype: DType) -> Result<bool> {
         clamp: Clamp::NONE,
         dtype,
         encoding: encoding(1500.0, 5)?,
-        tail: Tail::None,
+        post_op: PostOp::None,
         residual: None,
         last: None,
         choice: Choice::default(),

@@ -4,7 +4,7 @@ use std::{collections::HashMap, hash::Hash, sync::Mutex};
 
 use crate::{error::Result, lock::lock};
 
-pub(crate) struct Memo<K, V> {
+pub(crate) struct LruCache<K, V> {
     capacity: usize,
     state: Mutex<(Time, Entries<K, V>)>,
 }
@@ -13,7 +13,7 @@ type Time = u64;
 /// Each with when it was last used.
 type Entries<K, V> = HashMap<K, (Time, V)>;
 
-impl<K: Hash + Eq, V: Clone> Memo<K, V> {
+impl<K: Hash + Eq, V: Clone> LruCache<K, V> {
     pub fn new(capacity: usize) -> Self {
         Self { capacity, state: Mutex::default() }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::cutter::{Cut, Cutter};
+use super::splitter::{Split, Splitter};
 use crate::{
     dtype::DType,
     error::Result,
@@ -20,29 +20,29 @@ use crate::{
     shape::Shape,
 };
 
-impl Cutter<'_> {
+impl Splitter<'_> {
     pub fn conv(&self, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Option<Array>> {
         let shape = &op.shape;
-        let dtype = operands[ConvOp::LAST].map_or(op.dtype, |carrier| carrier.dtype);
-        let cut = |axis: usize| Cut {
+        let dtype = operands[ConvOp::LAST].map_or(op.dtype, |qparams| qparams.dtype);
+        let split = |axis: usize| Split {
             granule: match axis {
                 0 if shape.matrices > 1 => shape.batch / shape.matrices,
                 1 if shape.groups > 1 => shape.group_out,
                 _ => 1,
             },
-            ..Cut::along(&shape.output, dtype, axis)
+            ..Split::along(&shape.output, dtype, axis)
         };
         // Only a cut between channels, or between the matrices of a batch, makes the weights smaller.
         let weights = shape.out_channels() * shape.depth();
         let channels_first = shape.matrices == 1 && weights >= self.elements.max(shape.output.elements());
         let mut axes = Vec::from_iter(0..shape.output.len());
         axes.sort_by_key(|&axis| (axis == 1) != channels_first);
-        let Some(cut) = axes.into_iter().map(cut).find(Cut::divides) else { return Ok(None) };
+        let Some(split) = axes.into_iter().map(split).find(Split::divides) else { return Ok(None) };
 
         let operands = self.as_convolution(op, operands)?;
-        let y = self.assemble(&cut, |range| {
+        let y = self.assemble(&split, |range| {
             let mut operands = operands.clone();
-            let shape = self.conv_piece(shape, &mut operands, cut.axis, &range)?;
+            let shape = self.conv_piece(shape, &mut operands, split.axis, &range)?;
             let op = Op::Conv(Box::new(ConvOp { shape, rows: None, ..op.clone() }));
             self.run_on(&op, &Vec::from_iter(operands.iter().map(Option::as_ref)))
         })?;
@@ -58,8 +58,9 @@ impl Cutter<'_> {
             }
             ConvOp::INPUT => self.with_one_scale(x),
             ConvOp::WEIGHTS => {
-                let spread = x.encoding.as_ref().map(|encoding| encoding.spread).unwrap_or_default();
-                let x = if shape.keeps_integers(spread, x.shape.len()) {
+                let granularity =
+                    x.encoding.as_ref().map(|encoding| encoding.granularity).unwrap_or_default();
+                let x = if shape.keeps_integers(granularity, x.shape.len()) {
                     x.clone()
                 } else {
                     self.with_one_scale(x)?
@@ -77,7 +78,8 @@ impl Cutter<'_> {
         let sizes = [matrices, shape.group_out, shape.group_in];
         let shape = Shape::new(&sizes[usize::from(matrices == 1)..])?;
         let mut weights = Array { shape, ..relayout(self.stream, weights, Layout::Dense)? };
-        if let Some(axis) = weights.encoding.as_mut().and_then(|encoding| encoding.spread.axis.as_mut()) {
+        if let Some(axis) = weights.encoding.as_mut().and_then(|encoding| encoding.granularity.axis.as_mut())
+        {
             *axis = weights.shape.len() - 2;
         }
         Ok(weights)
@@ -137,7 +139,7 @@ impl Cutter<'_> {
         x: &Array,
         window: &Window,
         pooling: Pooling,
-        carrier: Option<&Array>,
+        qparams: Option<&Array>,
     ) -> Result<Option<Array>> {
         let shape = window.output_shape(x.shape[0], x.shape[1])?;
         // Channels go last, since a piece pads them to 4 or 16.
@@ -148,9 +150,9 @@ impl Cutter<'_> {
         let piece = |range| {
             let (window, inputs) =
                 if axis < 2 { (window.clone(), range) } else { window.part(axis - 2, &range) };
-            self.run_on(&Op::Pool { window, pooling }, &[Some(&self.take(x, axis, &inputs)?), carrier])
+            self.run_on(&Op::Pool { window, pooling }, &[Some(&self.take(x, axis, &inputs)?), qparams])
         };
-        self.assemble(&Cut::along(&shape, carrier.unwrap_or(x).dtype, axis), piece).map(Some)
+        self.assemble(&Split::along(&shape, qparams.unwrap_or(x).dtype, axis), piece).map(Some)
     }
 
     /// im2col or col2im, between images and then between channels.
@@ -159,7 +161,7 @@ impl Cutter<'_> {
         whole: &PatchShape,
         to_matrix: bool,
         x: &Array,
-        carrier: Option<&Array>,
+        qparams: Option<&Array>,
         dtype: DType,
     ) -> Result<Option<Array>> {
         let Some(axis) = [0, 1].into_iter().find(|&axis| whole.image[axis] > 1) else { return Ok(None) };
@@ -177,8 +179,8 @@ impl Cutter<'_> {
             };
             let piece = self.take(x, from.0, &(part.start * from.1..part.end * from.1))?;
             let op = if to_matrix { Op::Im2col(shape) } else { Op::Col2im(shape) };
-            self.run_on(&op, &[Some(&piece), carrier])
+            self.run_on(&op, &[Some(&piece), qparams])
         };
-        self.assemble(&Cut { shape, dtype, axis: to.0, granule: to.1 }, piece).map(Some)
+        self.assemble(&Split { shape, dtype, axis: to.0, granule: to.1 }, piece).map(Some)
     }
 }

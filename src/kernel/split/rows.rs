@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::cutter::{Cut, Cutter};
+use super::splitter::{Split, Splitter};
 use crate::{
     dtype::DType,
     error::Result,
@@ -17,7 +17,7 @@ use crate::{
     shape::Shape,
 };
 
-impl Cutter<'_> {
+impl Splitter<'_> {
     pub fn reduce(
         &self,
         x: &Array,
@@ -29,11 +29,11 @@ impl Cutter<'_> {
         let as_reals = x.quant_axis().is_some() || (x.encoding.is_some() && x.dtype == DType::I32);
         let x = &if as_reals { self.run(&Op::Cast(DType::F32), [x])? } else { x.clone() };
         let kept = &kept_shape(x, reduced)?;
-        let y = if let Some(cut) = Cut::outermost(kept, dtype) {
-            self.assemble(&cut, |range| {
-                let shape = kept.with(cut.axis, range.len())?;
+        let y = if let Some(split) = Split::outermost(kept, dtype) {
+            self.assemble(&split, |range| {
+                let shape = kept.with(split.axis, range.len())?;
                 let op = Op::Reduce { reduction, correction, reduced: reduced.to_vec(), shape };
-                self.run(&op, [&self.take(x, cut.axis, &range)?])
+                self.run(&op, [&self.take(x, split.axis, &range)?])
             })?
         } else if x.shape.elements() > 1 {
             let job = Job::new(x, reduction, correction, x.shape.elements());
@@ -63,7 +63,7 @@ impl Cutter<'_> {
         let floats = self.run(&Op::Cast(if x.dtype.is_float() { x.dtype } else { DType::F32 }), [x])?;
         let rows = &self.reshape(&floats, &[outer, length, inner])?;
         let y = if let Some(axis) = [0, 2].into_iter().find(|&axis| rows.shape[axis] > 1) {
-            self.assemble(&Cut::along(&rows.shape, rows.dtype, axis), |range| {
+            self.assemble(&Split::along(&rows.shape, rows.dtype, axis), |range| {
                 let piece = self.take(rows, axis, &range)?;
                 let op = Op::Normalize { kind, rows: Rows::along(&piece.shape, 1..2), epsilon };
                 self.run_on(&op, &[Some(&piece), weight, bias])
@@ -72,7 +72,7 @@ impl Cutter<'_> {
             let state = self.fold(&Job::new(rows, kind.reduction(), 0.0, length), false)?;
             let flat = |affine: &Array| self.reshape(&self.with_one_scale(affine)?, &[length]);
             let (weight, bias) = (weight.map(flat).transpose()?, bias.map(flat).transpose()?);
-            self.assemble(&Cut::along(&rows.shape, rows.dtype, 1), |range| {
+            self.assemble(&Split::along(&rows.shape, rows.dtype, 1), |range| {
                 let part =
                     |affine: &Option<Array>| affine.as_ref().map(|all| self.take(all, 0, &range)).transpose();
                 let (weight, bias, place) =

@@ -6,9 +6,9 @@ use crate::{
     op::{
         Op,
         activation::Clamp,
-        conv::{Choice, ConvOp, ConvShape, Tail},
+        conv::{Choice, ConvOp, ConvShape, PostOp},
         formula::{Argument, Formula, Function, Map},
-        quant::Spread,
+        quant::Granularity,
         view::{View, broadcast_shape},
         window::{Mode, Slide},
     },
@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Sketch(Graph);
+pub(super) struct GraphBuilder(Graph);
 
 /// Bytes always have this quantization.
 fn value(dtype: DType, shape: &[usize]) -> Value {
@@ -24,7 +24,7 @@ fn value(dtype: DType, shape: &[usize]) -> Value {
     Value { shape: Shape::new(shape).unwrap(), dtype, scales, scalar: None }
 }
 
-impl Sketch {
+impl GraphBuilder {
     pub fn finish(self, outputs: &[Id]) -> Graph {
         Graph { outputs: outputs.to_vec(), ..self.0 }
     }
@@ -64,7 +64,7 @@ impl Sketch {
         self.0.nodes[id].value.shape.clone()
     }
 
-    fn carrier(&mut self) -> Option<Id> {
+    fn qparams(&mut self) -> Option<Id> {
         Some(self.leaf(Source::Constant, value(DType::I8, &[0])))
     }
 
@@ -107,11 +107,11 @@ impl Sketch {
     }
 
     pub fn quantize(&mut self, x: Id) -> Id {
-        let carrier = self.carrier();
+        let qparams = self.qparams();
         self.op(
             "quantize",
-            Op::Quantize(Spread::default()),
-            &[Some(x), carrier],
+            Op::Quantize(Granularity::default()),
+            &[Some(x), qparams],
             value(DType::I8, &self.shape(x)),
         )
     }
@@ -121,8 +121,8 @@ impl Sketch {
     }
 
     pub fn add_q8(&mut self, a: Id, b: Id) -> Id {
-        let carrier = self.carrier();
-        self.op("add", Op::AddQ8(Clamp::NONE), &[Some(a), Some(b), carrier], value(DType::I8, &self.shape(a)))
+        let qparams = self.qparams();
+        self.op("add", Op::AddQ8(Clamp::NONE), &[Some(a), Some(b), qparams], value(DType::I8, &self.shape(a)))
     }
 
     pub fn permute(&mut self, x: Id, order: &[isize]) -> Id {
@@ -144,10 +144,10 @@ impl Sketch {
             rows: None,
             clamp: Clamp::NONE,
             dtype,
-            tail: Tail::None,
+            post_op: PostOp::None,
             choice: Choice::default(),
         };
-        let output = self.carrier().filter(|_| to_bytes);
+        let output = self.qparams().filter(|_| to_bytes);
         self.op(
             "conv",
             Op::Conv(Box::new(conv)),

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// More options for a [`DeviceBuilder`].
-pub trait Trial: Sized {
+pub trait TestHooks: Sized {
     /// Fills every new buffer with junk, and makes a read fail if a kernel wrote past the buffer's end.
     fn poisoned(self) -> Self;
     /// Keeps naga's run-time checks in the WGSL kernels.
@@ -34,12 +34,12 @@ pub trait Trial: Sized {
     fn patience(self, time: Duration) -> Self;
 }
 
-fn with(mut builder: DeviceBuilder, change: impl FnOnce(&mut trial::Trial)) -> DeviceBuilder {
+fn with(mut builder: DeviceBuilder, change: impl FnOnce(&mut trial::TestHooks)) -> DeviceBuilder {
     change(&mut builder.options.trial);
     builder
 }
 
-impl Trial for DeviceBuilder {
+impl TestHooks for DeviceBuilder {
     fn poisoned(self) -> Self {
         with(self, |trial| trial.poison = true)
     }

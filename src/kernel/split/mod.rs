@@ -4,13 +4,13 @@
 //! operands out, and runs the same operation on them, which may cut another axis.
 
 mod copy;
-mod cutter;
 mod elements;
 mod rows;
+mod splitter;
 mod windows;
 
 pub(super) use copy::variants;
-use cutter::Cutter;
+use splitter::Splitter;
 
 use super::{array::Array, encoding::Encoding, normalize::Normalize, patches::col2im_type, whole};
 use crate::{
@@ -24,7 +24,7 @@ pub(crate) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
     let overwork = operations(op, operands) as f64 / stream.caps.work_budget as f64;
     let in_pieces = || {
         let elements = operands.iter().flatten().map(|x| x.shape.elements()).max().unwrap_or(0);
-        cut(&Cutter { stream, runner: run, elements, overwork }, op, operands)
+        split(&Splitter { stream, runner: run, elements, overwork }, op, operands)
     };
     if overwork > 1.0
         && let Some(y) = in_pieces()?
@@ -47,46 +47,46 @@ fn operations(op: &Op, operands: &[Option<&Array>]) -> u64 {
 }
 
 /// `None` if the operation cannot be made any smaller.
-fn cut(cutter: &Cutter<'_>, op: &Op, operands: &[Option<&Array>]) -> Result<Option<Array>> {
+fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Result<Option<Array>> {
     let optional = |position: usize| operands.get(position).copied().flatten();
     let all = &Vec::from_iter(operands.iter().copied().flatten());
     let x = all[0];
     let on_extremes = |reduced: &[bool]| {
-        let run = |extremes: Array| run(cutter.stream, op, &[Some(&extremes), optional(1)]);
-        cutter.extremes(x, reduced)?.map(run).transpose()
+        let run = |extremes: Array| run(splitter.stream, op, &[Some(&extremes), optional(1)]);
+        splitter.extremes(x, reduced)?.map(run).transpose()
     };
     match op {
-        &Op::Cast(dtype) => cutter.convert(x, dtype, None),
-        &Op::Quantize(spread) => cutter.convert(
+        &Op::Cast(dtype) => splitter.convert(x, dtype, None),
+        &Op::Quantize(granularity) => splitter.convert(
             x,
             all[1].dtype,
-            all[1].encoding.clone().map(|encoding| Encoding { spread, ..encoding }),
+            all[1].encoding.clone().map(|encoding| Encoding { granularity, ..encoding }),
         ),
-        Op::Declare(_) | Op::CarrierOf | Op::Table(_) | Op::Pair | Op::Reshape(_) => Ok(None),
+        Op::Declare(_) | Op::QParamsOf | Op::Table(_) | Op::Pair | Op::Reshape(_) => Ok(None),
         Op::Fit { reduced, .. } => on_extremes(reduced),
         Op::Range => on_extremes(&vec![true; x.shape.len()]),
-        Op::View(view) => cutter.view(x, view),
+        Op::View(view) => splitter.view(x, view),
         Op::Concat { axis, shape } => {
-            cutter.join(shape, x.dtype, *axis, all.iter().copied().cloned().map(Ok)).map(Some)
+            splitter.join(shape, x.dtype, *axis, all.iter().copied().cloned().map(Ok)).map(Some)
         }
         &Op::Gather { axis, ref shape } => {
-            cutter.gather(x, &all[1..], axis, shape, |shape| Op::Gather { axis, shape })
+            splitter.gather(x, &all[1..], axis, shape, |shape| Op::Gather { axis, shape })
         }
         &Op::Interpolate { axis, ref shape, fill } => {
-            cutter.gather(x, &all[1..], axis, shape, |shape| Op::Interpolate { axis, shape, fill })
+            splitter.gather(x, &all[1..], axis, shape, |shape| Op::Interpolate { axis, shape, fill })
         }
-        Op::Map(map) => cutter.map(map, all),
-        Op::AddQ8(_) => cutter.alike(op, all, 2, all[2].dtype),
-        Op::ClampQ8(_) => cutter.alike(op, all, 1, x.dtype),
-        Op::Conv(op) => cutter.conv(op, operands),
-        Op::Pool { window, pooling } => cutter.pool(x, window, *pooling, optional(1)),
-        Op::Im2col(shape) => cutter.patches(shape, true, x, optional(1), optional(1).unwrap_or(x).dtype),
-        Op::Col2im(shape) => cutter.patches(shape, false, x, None, col2im_type(x)),
+        Op::Map(map) => splitter.map(map, all),
+        Op::AddQ8(_) => splitter.alike(op, all, 2, all[2].dtype),
+        Op::ClampQ8(_) => splitter.alike(op, all, 1, x.dtype),
+        Op::Conv(op) => splitter.conv(op, operands),
+        Op::Pool { window, pooling } => splitter.pool(x, window, *pooling, optional(1)),
+        Op::Im2col(shape) => splitter.patches(shape, true, x, optional(1), optional(1).unwrap_or(x).dtype),
+        Op::Col2im(shape) => splitter.patches(shape, false, x, None, col2im_type(x)),
         Op::Reduce { reduction, correction, reduced, shape } => {
-            cutter.reduce(x, (*reduction, *correction), reduced, shape)
+            splitter.reduce(x, (*reduction, *correction), reduced, shape)
         }
         &Op::Normalize { kind, rows, epsilon } => {
-            cutter.normalize(x, &Normalize { kind, rows, epsilon, weight: optional(1), bias: optional(2) })
+            splitter.normalize(x, &Normalize { kind, rows, epsilon, weight: optional(1), bias: optional(2) })
         }
     }
 }
