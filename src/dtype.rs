@@ -57,7 +57,12 @@ impl DType {
         }
     }
 
-    /// What a value of this type loses on its way to the device. See [`Self::stored`].
+    /// XORing each byte with this converts values to their [stored](Self::stored) type, and back.
+    pub(crate) const fn storage_mask(self) -> u8 {
+        self.storage_offset() as u8
+    }
+
+    /// What is subtracted from a value of this type on its way to the device. See [`Self::stored`].
     pub(crate) const fn storage_offset(self) -> i32 {
         match self {
             Self::U8 => 128,
@@ -86,21 +91,17 @@ pub trait Element: bytemuck::NoUninit + sealed::Sealed {
 }
 
 pub(crate) mod sealed {
-    pub trait Sealed: Sized {
-        /// What the device returns: a type of the same size, of which all bits are valid.
-        type Stored: bytemuck::Pod;
-
-        fn from_stored(values: Vec<Self::Stored>) -> Vec<Self>;
+    pub trait Sealed: bytemuck::Zeroable + Send {
+        /// Fills `values` from the device's bytes, each XORed with `mask`.
+        fn copy_from_device(stored: &[u8], mask: u8, values: &mut [Self]);
     }
 }
 
 macro_rules! numbers {
     ($($rust:ty => $dtype:ident),*) => {$(
         impl sealed::Sealed for $rust {
-            type Stored = Self;
-
-            fn from_stored(values: Vec<Self>) -> Vec<Self> {
-                values
+            fn copy_from_device(stored: &[u8], mask: u8, values: &mut [Self]) {
+                copy_masked(stored, mask, bytemuck::cast_slice_mut(values));
             }
         }
 
@@ -112,11 +113,16 @@ macro_rules! numbers {
 
 numbers!(f32 => F32, half::f16 => F16, i8 => I8, u8 => U8, i32 => I32);
 
-impl sealed::Sealed for bool {
-    type Stored = u8;
+fn copy_masked(from: &[u8], mask: u8, to: &mut [u8]) {
+    match mask {
+        0 => to.copy_from_slice(from),
+        _ => to.iter_mut().zip(from).for_each(|(to, from)| *to = from ^ mask),
+    }
+}
 
-    fn from_stored(values: Vec<u8>) -> Vec<Self> {
-        values.into_iter().map(|byte| byte != 0).collect()
+impl sealed::Sealed for bool {
+    fn copy_from_device(stored: &[u8], _: u8, values: &mut [Self]) {
+        values.iter_mut().zip(stored).for_each(|(value, &byte)| *value = byte != 0);
     }
 }
 

@@ -29,7 +29,6 @@
 
 mod dtype;
 mod error;
-mod file;
 mod gpu;
 #[cfg(feature = "image")]
 pub mod image25;
@@ -47,6 +46,7 @@ mod op;
 #[cfg(feature = "ort")]
 pub mod ort;
 mod plan;
+mod platform;
 mod runtime;
 mod safetensors;
 mod shape;

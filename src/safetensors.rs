@@ -10,7 +10,7 @@ use safetensors::{
 use crate::{
     DType, Device, Quant, Tensor,
     error::{Error, ErrorKind, Result, bail, during, ensure},
-    file::{io_error, write_atomically},
+    platform::file,
 };
 
 /// Names and metadata keys under this prefix are the format's own.
@@ -63,7 +63,7 @@ impl Safetensors {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         during("Safetensors::open", || {
-            let bytes = std::fs::read(path).map_err(|error| io_error("read", path, &error))?;
+            let bytes = file::read(path)?;
             Self::parse(bytes, path.display().to_string())
         })
     }
@@ -219,8 +219,7 @@ impl Safetensors {
                 contents.metadata.insert(key.to_owned(), value.to_owned());
             }
             tensors.into_iter().try_for_each(|(name, tensor)| contents.add(name.as_ref(), tensor))?;
-            let path = path.as_ref();
-            write_atomically(path, &contents.serialize()?).map_err(|error| io_error("write", path, &error))
+            file::write_atomically(path.as_ref(), &contents.serialize()?)
         })
     }
 }
@@ -267,7 +266,7 @@ impl Contents {
         ensure!(!self.tensors.contains_key(name), "tensor name {name:?} appears twice");
         let &(_, dtype) =
             DTYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype()).expect("every type is listed");
-        self.tensors.insert(name.to_owned(), (dtype, tensor.shape().to_vec(), tensor.to_bytes()?));
+        self.tensors.insert(name.to_owned(), (dtype, tensor.shape().to_vec(), tensor.read_bytes()?.wait()?));
 
         if let Some(quant) = tensor.quant() {
             let (scales, zero_points) = quant.read()?;

@@ -2,11 +2,11 @@
 
 use std::{sync::Mutex, thread};
 
-use tensor8::{Device, Program, Tensor};
+use tensor8::{Device, Program, Specialization, Tensor};
 
 use crate::support::{
-    Host, assert_close, assert_variants_are_listed, on_cramped_devices, on_every_path, random_graph::Graph,
-    seeds, specialized_on_every_path,
+    Host, assert_close, assert_variants_are_listed, builder, on_cramped_devices, on_every_path,
+    random_graph::Graph, seeds, specialized_on_every_path,
 };
 
 pub fn check(graph: &Graph, seed: u64, device: &Device) {
@@ -45,6 +45,8 @@ fn random_graphs_agree_everywhere() {
     let devices = Mutex::new(Vec::new());
     on_every_path(|device| devices.lock().unwrap().push(device.clone()));
     on_cramped_devices(|device| devices.lock().unwrap().push(device.clone()));
+    // Only a device without poisoned buffers reuses one within a batch, as users' devices do.
+    devices.lock().unwrap().push(builder().specialization(Specialization::Never).open().unwrap());
     let (devices, threads) = (devices.into_inner().unwrap(), thread::available_parallelism().unwrap().get());
     // One device at a time: a GPU takes longer to switch between two than to run a graph.
     for device in &devices {
@@ -62,7 +64,7 @@ fn random_graphs_agree_everywhere() {
 
 #[test]
 fn specialized_pipelines_agree_too() {
-    for seed in seeds(1) {
+    for seed in seeds(6) {
         specialized_on_every_path(|device| check(&Graph::random(seed), seed, device));
     }
 }

@@ -48,7 +48,7 @@ fn no_read_waits_for_ever() {
         return skip("stalls", device());
     }
     for blocking in [true, false] {
-        let device = builder().patience(Duration::from_micros(20)).open().unwrap();
+        let device = builder().stall_timeout(Duration::from_micros(20)).open().unwrap();
         let (raw, _queue) = tensor8::wgpu30::handles(&device).unwrap();
         let (count, turns) =
             if device.adapter_name().contains("llvmpipe") { (1 << 22, 8) } else { (1 << 26, 120) };

@@ -1,4 +1,4 @@
-//! Inside a host application: its device, its buffers and its encoder, and reads that do not block.
+//! Inside a host application: its device and its buffers, and reads that do not block.
 
 use std::{
     pin::pin,
@@ -8,20 +8,14 @@ use std::{
 };
 
 use tensor8::{
-    Conv2d, DType, ErrorKind, Program, Quant, ShaderPath, Spec, Tensor,
-    wgpu30::{self, from_buffer, record, to_buffer, wgpu},
+    Conv2d, DType, ErrorKind, Program, ShaderPath, Tensor,
+    wgpu30::{self, from_buffer, to_buffer, wgpu},
 };
 
 use crate::support::{
-    application::{Application, adapter, in_applications},
+    application::{Application, adapter, in_applications, layer},
     assert_error, builder, device, tensor,
 };
-
-/// Swaps the two channels of `[1, 2, 1, 2]` and doubles them. The result is channels-last `u8`.
-fn layer(x: &Tensor) -> tensor8::Result<Tensor> {
-    let weights = tensor(x.device(), &[0i8, 2, 2, 0], [2, 2, 1, 1]);
-    x.quantize(Quant::i8(1.0, 0))?.conv2d(&weights, &Conv2d::new().output(Quant::u8(1.0, 0)))
-}
 
 #[test]
 fn the_descriptor_decides_the_path() {
@@ -161,55 +155,6 @@ fn bad_buffers_harm_nothing() {
         to_buffer(&pending).unwrap().destroy();
         assert_error(pending.to_vec::<i32>(), "to_vec", &["destroyed"]);
         assert_eq!(tensor(&app.device, &[2], [1]).mul(4).unwrap().to_vec::<i32>().unwrap(), [8]);
-    });
-}
-
-#[test]
-fn a_recording_runs_between_the_hosts_commands() {
-    in_applications(|app| {
-        let (input, later) = (app.buffer(&[0.0f32; 4]), tensor(&app.device, &[1.0f32, 2.0, 3.0, 4.0], [4]));
-        let result = to_buffer(&tensor(&app.device, &[0u8; 4], [4])).unwrap();
-        let mut encoder = app.encoder();
-        encoder.copy_buffer_to_buffer(&to_buffer(&later).unwrap(), 0, &input, 0, 16);
-        let output = record(&app.device, &mut encoder, || {
-            let x = from_buffer(&app.device, input.slice(..), DType::F32, [1, 2, 1, 2])?;
-            to_buffer(&Program::trace([x.spec()], |[x]| layer(&x))?.run([&x.add(10.0)?])?)
-        });
-        encoder.copy_buffer_to_buffer(&output.unwrap(), 0, &result, 0, 4);
-
-        // All of the above is dropped by now, and other work would take its buffers.
-        let others =
-            Vec::from_iter((0..30).map(|value| tensor(&app.device, &[value; 4], [4]).neg().unwrap()));
-        app.device.synchronize().unwrap();
-        assert_eq!(app.read::<u8>(&result, 4), [0; 4]);
-        app.queue.submit([encoder.finish()]);
-        assert_eq!(app.read::<u8>(&result, 4), [26, 28, 22, 24]);
-        (0..).zip(&others).for_each(|(value, other)| assert_eq!(other.to_vec::<i32>().unwrap(), [-value; 4]));
-    });
-}
-
-#[test]
-fn a_recording_that_is_never_submitted_leaves_no_trace() {
-    in_applications(|app| {
-        let buffer = app.buffer(&[3i8; 16]);
-        let weights = tensor(&app.device, &[1i8; 18], [1, 2, 3, 3]);
-        let conv = || {
-            let x = from_buffer(&app.device, buffer.slice(..), DType::I8, [1, 2, 1, 1])?;
-            x.conv2d(&weights, &Conv2d::new().padding(1).output_dtype(DType::I32))
-        };
-        record(&app.device, &mut app.encoder(), conv).unwrap();
-        assert_eq!(conv().unwrap().to_vec::<i32>().unwrap(), [6]);
-
-        let read = record(&app.device, &mut app.encoder(), || conv()?.to_vec::<i32>());
-        assert_error(read, "to_vec", &["until the encoder"]);
-        let nested =
-            record(&app.device, &mut app.encoder(), || record(&app.device, &mut app.encoder(), conv));
-        assert_error(nested, "wgpu30::record", &["already recording"]);
-        assert_eq!(conv().unwrap().to_vec::<i32>().unwrap(), [6]);
-
-        let traced =
-            Program::trace([Spec::new(&app.device, DType::F32, [1])], |[x]| to_buffer(&x).map(|_| x));
-        assert_error(traced, "wgpu30::to_buffer", &["trace"]);
     });
 }
 

@@ -195,3 +195,17 @@ fn what_cannot_be_cut_names_the_limit() {
         assert_error(product, "matmul", &["at once", &CRAMPED_BYTES.to_string()]);
     });
 }
+
+#[test]
+fn a_product_that_is_split_by_columns_takes_an_addend_of_any_rank() {
+    for addend in [&[300][..], &[1, 300], &[1, 1, 300], &[1, 1]] {
+        let (rng, x) = (&mut Rng::with_seed(1), (I8, &[1, 64][..]));
+        let [weights, constant] =
+            [(I8, &[64, 300][..]), (F32, addend)].map(|(dtype, shape)| Host::random(rng, dtype, shape));
+        compare([x, (I8, &[64, 300]), (F32, addend)], 0.0, |[x, w, addend]| x.matmul(&w)?.add(&addend));
+        compare([x, (I8, &[64, 300])], 0.0, |[x, w]| x.matmul(&w)?.add(&constant.upload(x.device())));
+        compare([x, (F32, &[5000])], 0.0, |[x, _]| {
+            x.matmul(&weights.upload(x.device()))?.add(&constant.upload(x.device()))
+        });
+    }
+}

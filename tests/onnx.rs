@@ -155,7 +155,7 @@ fn programs_are_bounded_and_share_their_weights() {
         device.allocated_bytes()
     };
     let (early, late) = (after(0..80), after(80..160));
-    assert!(late == early && late < 40 * 4 * (1 << 16), "{early} bytes, then {late}");
+    assert!(late == early && late < 6 * 4 * (1 << 16), "{early} bytes, then {late}");
 }
 
 #[test]

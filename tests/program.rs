@@ -34,7 +34,7 @@ fn a_run_makes_no_buffers_or_bind_groups() {
                 let y = program.run([&tensor(&device, &[value; 600], [200, 3])]).unwrap();
                 assert_eq!(y.to_vec::<i32>().unwrap(), [6 * (value + 1); 200]);
             }
-            (device.allocated_bytes(), internals::bind_groups_made(&program))
+            (device.allocated_bytes(), internals::bind_groups_made(&device))
         };
         assert_eq!(after(10), after(100));
     }

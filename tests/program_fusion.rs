@@ -174,3 +174,15 @@ fn attention_cancels_its_transposes() {
         assert_eq!(operations, ["matmul", "layer_norm", "matmul", "div + add", "softmax"]);
     });
 }
+
+/// As in a decoder, where the residual of one row has the shape of a bias.
+#[test]
+fn a_one_row_residual_takes_no_dispatch_of_its_own() {
+    on_every_path(|device| {
+        for rows in [1, 2] {
+            let weights = random(device, 1, F32, &[16, 16]);
+            let operations = check(&random(device, 0, F32, &[rows, 16]), |x| x.matmul(&weights)?.add(x));
+            assert_eq!(operations, ["matmul + add"]);
+        }
+    });
+}

@@ -1,13 +1,8 @@
-//! Devices, batching, the buffer pool and threads.
+//! Opening devices, sharing them between threads, and their errors.
 
-use tensor8::{Conv2d, DType, Device, ErrorKind, Quant, ShaderPath, Specialization, Tensor, internals};
+use tensor8::{Conv2d, Device, ErrorKind, Quant, Tensor, internals};
 
-use crate::support::{assert_error, builder, child, device, resident_kibibytes, tensor};
-
-/// Unlike the other tests' devices, these recycle buffers within a batch, as users' do.
-fn plain_devices() -> [Device; 2] {
-    [ShaderPath::Portable, ShaderPath::Native].map(|path| builder().max_path(path).open().unwrap())
-}
+use crate::support::{assert_error, builder, child, device, tensor};
 
 #[test]
 fn handles_are_shareable() {
@@ -17,71 +12,6 @@ fn handles_are_shareable() {
     assert!(shareable(device()).contains(device().adapter_name()));
     assert_eq!(shareable(&tensor(device(), &[1u8, 2], [1, 2])), "Tensor(u8 [1, 2])");
     assert!(shareable(&Conv2d::new().output(Quant::i8(0.5, 3))).contains("[0.5]"));
-}
-
-#[test]
-fn an_upload_never_lands_under_a_pending_dispatch() {
-    for device in plain_devices() {
-        let a = tensor(&device, &[1.0f32; 100], [100]);
-        let doubled = a.add(&a).unwrap();
-        drop(a);
-        let b = tensor(&device, &[5.0f32; 100], [100]);
-        assert_eq!(doubled.to_vec::<f32>().unwrap(), [2.0; 100]);
-        assert_eq!(b.to_vec::<f32>().unwrap(), [5.0; 100]);
-    }
-}
-
-#[test]
-fn a_long_chain_spans_batches_and_reuses_its_buffers() {
-    for device in plain_devices() {
-        let one = tensor(&device, &[1; 1000], [1000]);
-        let total = (0..700).fold(one.clone(), |total, _| total.add(&one).unwrap());
-        assert_eq!(total.to_vec::<i32>().unwrap(), [701; 1000]);
-        assert!(device.allocated_bytes() < 4 * 4096, "{} bytes", device.allocated_bytes());
-    }
-}
-
-#[test]
-fn memory_levels_off() {
-    for (device, reads) in plain_devices().into_iter().zip([true, false]) {
-        let weights = tensor(&device, &[1i8; 8], [1, 8, 1, 1]);
-        let run = |turns: std::ops::Range<i32>| {
-            for turn in turns {
-                let x = tensor(&device, &[turn as i8; 32], [1, 8, 2, 2]);
-                let conv = Conv2d::new().bias(&tensor(&device, &[turn], [1])).output_dtype(DType::I32);
-                let y = x.conv2d(&weights, &conv).unwrap();
-                if reads {
-                    assert_eq!(y.to_vec::<i32>().unwrap(), [8 * i32::from(turn as i8) + turn; 4]);
-                }
-            }
-            device.allocated_bytes()
-        };
-        let (early, late) = (run(0..1000), run(1000..5000));
-        assert!(late <= early + early / 4, "{early} bytes grew to {late}");
-    }
-}
-
-/// What a driver holds shows only in the memory of the whole process, so this test runs itself again alone.
-#[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
-fn the_drivers_memory_levels_off_without_push_constants() {
-    if !child::is_this() {
-        return child::assert_passes("runtime::the_drivers_memory_levels_off_without_push_constants");
-    }
-    let device =
-        builder().max_path(ShaderPath::Portable).specialization(Specialization::Never).open().unwrap();
-    let x = tensor(&device, &[1i8; 21 * 8 * 8], [1, 21, 8, 8]);
-    let weights = tensor(&device, &[1i8; 10 * 21 * 9], [10, 21, 3, 3]);
-    let run = |turns: i32| {
-        for turn in 0..turns {
-            let conv = Conv2d::new().bias(&tensor(&device, &[turn as f32; 10], [10]));
-            let y = x.conv2d(&weights, &conv.output_dtype(DType::F32)).unwrap();
-            assert_eq!(y.to_vec::<f32>().unwrap(), [(21 * 9 + turn) as f32; 10 * 6 * 6]);
-        }
-        resident_kibibytes()
-    };
-    let (early, late) = (run(50), run(400));
-    assert!(early > 0 && late < early + (8 << 10), "{early} KiB grew to {late}");
 }
 
 #[test]
@@ -120,7 +50,7 @@ fn a_lost_device_is_an_error() {
     let device = builder().open().unwrap();
     let x = tensor(&device, &[1.0f32], [1]);
     let y = x.add(&x).unwrap();
-    internals::destroy(&device);
+    internals::destroy(&device).unwrap();
     assert_eq!(y.to_vec::<f32>().unwrap_err().kind(), ErrorKind::DeviceLost);
     assert_eq!(x.add(&x).unwrap_err().kind(), ErrorKind::DeviceLost);
     assert_error(device.synchronize(), "synchronize", &["lost"]);

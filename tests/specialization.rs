@@ -4,10 +4,13 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use tensor8::{
-    Conv2d, DType::I8, Device, Program, Quant, Specialization, Tensor, internals::pipeline_counts,
+    Conv2d,
+    DType::I8,
+    Device, Program, Quant, Specialization, Tensor,
+    internals::{self, TestHooks as _, pipeline_counts},
 };
 
-use crate::support::{Host, builder, child, tensor};
+use crate::support::{Host, builder, child, full, tensor};
 
 /// Three layers that one generic pipeline can serve.
 fn layers(device: &Device) -> (Program, Tensor) {
@@ -74,22 +77,37 @@ fn image_sizes_share_pipelines() {
 }
 
 #[test]
-fn geometries_past_the_limit_run_on_the_generic_pipeline() {
-    let device = builder().open().unwrap();
-    // Reading a channels-last tensor takes a small kernel, which is specialized for its channels.
-    let ones = tensor(&device, &[1i8; 1400], [1400]);
-    for channels in 5..700 {
-        let x = ones.slice(0, ..2 * channels as isize).unwrap().reshape([1, channels, 2]).unwrap();
-        let y = x.max_pool1d(&tensor8::Pool1d::new(1)).unwrap();
-        if channels == 699 {
-            assert_eq!(y.to_vec::<i8>().unwrap(), vec![1; 2 * channels]);
+fn a_full_cache_evicts_pipelines_and_still_specializes_new_geometries() {
+    let device = builder().limit_pipelines(1 << 20).open().unwrap();
+    let (program, x) = layers(&device);
+    let expected = program.run([&x]).unwrap().to_vec::<i8>().unwrap();
+    let ones = tensor(&device, &[1.0f32; 400], [1, 4, 100]);
+    let pool = |size: usize| ones.max_pool1d(&tensor8::Pool1d::new(size)).unwrap();
+    (1..100).for_each(|size| drop(pool(size)));
+    device.settle();
+    assert!(internals::pipeline_slots(&device) <= 32, "{}", internals::pipeline_slots(&device));
+
+    // A geometry that comes back gets a place, however full the cache is.
+    let specialized_before = internals::specialized_in_background(&device);
+    (0..2).for_each(|_| assert_eq!(pool(100).to_vec::<f32>().unwrap(), [1.0; 4]));
+    device.settle();
+    assert!(internals::specialized_in_background(&device) > specialized_before);
+    assert_eq!(program.run([&x]).unwrap().to_vec::<i8>().unwrap(), expected);
+}
+
+/// Attention's two products, whose sizes follow the length.
+#[test]
+fn sequence_lengths_keep_the_pipelines_within_their_budget() {
+    let [generic, specialized] = [Specialization::Never, Specialization::Background].map(|choice| {
+        let device = builder().specialization(choice).limit_pipelines(4 << 20).open().unwrap();
+        for length in 1..=if full() { 300 } else { 40 } {
+            let x = tensor(&device, &vec![1.0f32; 2 * length * 8], [2, length, 8]);
+            let y = x.matmul(&x.transpose(1, 2).unwrap()).unwrap().matmul(&x).unwrap();
+            assert_eq!(y.to_vec::<f32>().unwrap(), vec![8.0 * length as f32; 2 * length * 8]);
         }
-    }
-    assert!(
-        (512..530).contains(&tensor8::internals::pipeline_slots(&device)),
-        "{}",
-        tensor8::internals::pipeline_slots(&device)
-    );
+        internals::pipeline_slots(&device)
+    });
+    assert!(generic <= 16 && specialized <= 128, "{generic} and {specialized} pipelines");
 }
 
 /// The process must end well too, with the compiler's threads in the middle of their work.

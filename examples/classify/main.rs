@@ -8,6 +8,8 @@
 mod download;
 mod photo;
 mod prepare;
+#[cfg(test)]
+mod released;
 mod resnet;
 
 use std::{

@@ -7,74 +7,37 @@ use std::{
     sync::Arc,
 };
 
-use super::{Buffer, Gpu, buffer::Writer, params::Params, pipeline::Key, shader::Variant, texture::Texture};
+use super::{
+    handle::Gpu,
+    memory::buffer::Buffer,
+    pipeline::slot::Key,
+    queue::{step::Step, texture::Texture},
+    shader::{Variant, params::Params},
+};
 use crate::error::{Result, bail};
 
 /// A slow GPU does about this many operations in the time that it moves a byte.
 const WORK_PER_BYTE: u64 = 8;
 
-/// One run of a kernel.
+/// One run of a kernel. Its bindings are `inputs` and then `outputs`.
 pub(crate) struct Dispatch<'a, P> {
     pub variant: Variant,
     pub params: P,
     pub inputs: &'a [&'a Buffer],
-    pub output: &'a Buffer,
+    /// The buffers that the kernel writes, or updates in place.
+    pub outputs: &'a [&'a Buffer],
     /// The grid may be rounded up, so a kernel must expect workgroups past this count.
     pub workgroups: usize,
-}
-
-/// A [`Dispatch`] that owns its parts.
-#[derive(Clone)]
-pub(crate) struct Step {
-    pub(super) key: Key,
-    pub(super) params: Arc<[u8]>,
-    pub(super) grid: [u32; 2],
-    pub inputs: Vec<Buffer>,
-    pub output: Buffer,
-    /// Multiplications and additions, where the kernel has said.
-    pub operations: u64,
-    /// Those, and the bytes that it may touch: roughly how long it takes.
-    pub(super) work: u64,
-}
-
-impl Step {
-    pub fn kernel(&self) -> String {
-        self.key.variant.to_string()
-    }
-
-    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
-        self.inputs.iter().chain([&self.output])
-    }
-
-    /// Puts the buffers of `real` in place of the placeholders with those ids.
-    pub fn substitute(&mut self, real: &HashMap<u64, Buffer>) {
-        for buffer in self.inputs.iter_mut().chain([&mut self.output]) {
-            if let Some(real) = real.get(&buffer.id()) {
-                *buffer = buffer.moved_to(real);
-            }
-        }
-    }
-
-    /// The same, after adding scratch to `real` for each placeholder that it lacks.
-    pub fn give_memory(&mut self, gpu: &Gpu, real: &mut HashMap<u64, Buffer>) -> Result<()> {
-        for buffer in self.buffers().filter(|buffer| buffer.is_placeholder()) {
-            if let Entry::Vacant(entry) = real.entry(buffer.id()) {
-                entry.insert(gpu.scratch(buffer.bytes())?);
-            }
-        }
-        self.substitute(real);
-        Ok(())
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     /// Dispatches join the device's batch.
     Now,
-    /// They are recorded, and write placeholders. Only what is [`derived`](Stream::derived) from real buffers
-    /// is made at once, so that every program finds it.
+    /// Dispatches are recorded, and write placeholders. Only what is [`derived`](Stream::derived) from real
+    /// buffers is computed at once, so that every program finds it.
     Record,
-    /// They are all recorded, and the device does nothing.
+    /// All dispatches are recorded, and the device does nothing.
     DryRun,
 }
 
@@ -95,32 +58,31 @@ impl Stream {
         Self::new(&self.gpu, Mode::Now)
     }
 
-    /// One that has recorded nothing yet.
+    /// A new stream to the same device that records.
     pub fn recording(&self) -> Self {
         Self::new(&self.gpu, Mode::Record)
     }
 
-    /// A buffer for a dispatch to fill. Until then it holds junk.
+    /// A buffer for a dispatch to fill. Until then its contents are undefined.
     pub fn allocate(&self, bytes: u64) -> Result<Buffer> {
-        self.check_bindable(bytes)?;
+        self.caps.check_bindable(bytes)?;
         self.allocate_large(bytes)
     }
 
-    /// A small one that no other tensor of a program shares. wgpu puts a barrier before a write to any buffer
-    /// that the pass has used, and without one a dispatch runs alongside the one before it.
-    pub fn allocate_apart(&self, bytes: u64) -> Result<Buffer> {
-        self.check_bindable(bytes)?;
-        if self.mode == Mode::DryRun { self.placeholder(bytes) } else { self.lease(bytes, Writer::Dispatch) }
+    /// As [`allocate`](Self::allocate), but the buffer may be larger than a binding. Dispatches then each fill
+    /// [a window](Buffer::window_at) of it.
+    pub fn allocate_large(&self, bytes: u64) -> Result<Buffer> {
+        if self.mode == Mode::Now { self.queue.allocate(bytes) } else { self.memory.placeholder(bytes) }
     }
 
-    /// As [`allocate`](Self::allocate), for dispatches that each fill [a window](Buffer::window_at).
-    pub fn allocate_large(&self, bytes: u64) -> Result<Buffer> {
-        if self.mode == Mode::Now { self.lease(bytes, Writer::Dispatch) } else { self.placeholder(bytes) }
+    /// A read-only buffer with these contents, shared by all who ask for the same.
+    pub fn constant(&self, bytes: &[u8]) -> Result<Buffer> {
+        self.queue.constant(bytes)
     }
 
     /// Returns the name of the kernel's variant.
     pub fn dispatch<P: Params>(&self, dispatch: Dispatch<'_, P>) -> Result<Arc<str>> {
-        self.faults.check()?;
+        self.context.faults.check()?;
         if dispatch.workgroups == 0 {
             self.announced.take();
             return Ok(dispatch.variant.to_string().into());
@@ -134,33 +96,38 @@ impl Stream {
         Ok(name)
     }
 
-    /// Runs a variant that [reads a texture](Variant::reading_texture). No program can hold one.
+    /// Runs a variant that [reads a texture](Variant::reading_texture). This is never recorded into a program.
     pub fn dispatch_on<P: Params>(
         &self,
         texture: &Texture<'_>,
         dispatch: Dispatch<'_, P>,
     ) -> Result<Arc<str>> {
-        self.enqueue_on_texture(&self.step(dispatch)?, texture)
+        let step = self.step(dispatch)?;
+        let pipeline = self.pipelines.get(&step.key)?.best();
+        self.queue.enqueue_on_texture(&step, &pipeline, texture)?;
+        Ok(Arc::clone(&pipeline.name))
     }
 
     fn step<P: Params>(&self, dispatch: Dispatch<'_, P>) -> Result<Step> {
-        let Dispatch { variant, params, inputs, output, workgroups } = dispatch;
+        let Dispatch { variant, params, inputs, outputs, workgroups } = dispatch;
+        let buffers: Vec<Buffer> = inputs.iter().chain(outputs).copied().cloned().collect();
         let (operations, mut bytes) = (self.announced.take(), 0);
-        for reach in inputs.iter().chain([&output]).map(|buffer| buffer.reach(self.caps.binding_bytes)) {
-            self.check_bindable(reach)?;
+        for reach in buffers.iter().map(|buffer| buffer.reach(self.caps.binding_bytes)) {
+            self.caps.check_bindable(reach)?;
             bytes += reach;
         }
-        let mut fixed = Vec::new();
+        let mut fixed = Vec::with_capacity(32);
         params.push_fixed(&mut fixed);
-        Ok(Step {
+        let step = Step {
             key: Key { variant, fixed },
             params: params.bytes().into(),
-            grid: self.fold(workgroups)?,
-            inputs: inputs.iter().copied().cloned().collect(),
-            output: output.clone(),
+            grid: self.grid(workgroups)?,
+            buffers,
             operations,
             work: operations.saturating_add(WORK_PER_BYTE * bytes),
-        })
+        };
+        debug_assert_eq!(step.writes().count(), outputs.len(), "the access modes of {}", step.kernel());
+        Ok(step)
     }
 
     /// Says how much arithmetic the next dispatch does, for the profiler and the budget of a submission.
@@ -173,8 +140,19 @@ impl Stream {
         self.steps.take()
     }
 
-    /// A buffer computed from `sources`, such as packed weights. It is made on first use and freed with the
-    /// first source. `key` must hold everything else that it depends on.
+    /// Gives each placeholder of `step` its buffer from `real`. One that has none there gets a new one.
+    pub fn give_memory(&self, step: &mut Step, real: &mut HashMap<u64, Buffer>) -> Result<()> {
+        for buffer in step.buffers.iter().filter(|buffer| buffer.is_placeholder()) {
+            if let Entry::Vacant(entry) = real.entry(buffer.id()) {
+                entry.insert(self.queue.allocate(buffer.bytes())?);
+            }
+        }
+        step.substitute(real);
+        Ok(())
+    }
+
+    /// A buffer that is computed from `sources`, such as packed weights. It is made on first use, and cached with
+    /// the first source. `key` must hold everything else that it depends on.
     pub fn derived(
         &self,
         what: &'static str,
@@ -183,17 +161,18 @@ impl Stream {
         make: impl FnOnce(&Self) -> Result<Buffer>,
     ) -> Result<Buffer> {
         key.extend(sources.iter().map(|source| source.id()));
-        // What a recording computes must not outlive it in the memory of a real buffer.
+        let key = &(what, key);
         match (sources.iter().find(|source| source.is_placeholder()), self.mode) {
-            (Some(placeholder), _) => placeholder.derived().get((what, key), || make(self)),
-            (None, _) if sources.iter().any(|source| source.is_volatile()) => make(self),
-            (None, Mode::DryRun) => sources[0].derived().peek(&(what, key)).map_or_else(|| make(self), Ok),
-            (None, _) => sources[0].derived().get((what, key), || make(&self.immediate())),
+            // The result is a placeholder too, and must not outlive its trace in the cache of a real buffer.
+            (Some(placeholder), _) => placeholder.derived().get_or_insert(key, || make(self), Buffer::bytes),
+            (None, _) if sources.iter().any(|source| source.is_external()) => make(self),
+            (None, Mode::DryRun) => sources[0].derived().get(key).map_or_else(|| make(self), Ok),
+            (None, _) => sources[0].derived().get_or_insert(key, || make(&self.immediate()), Buffer::bytes),
         }
     }
 
     /// Spreads a count over two axes, since one may end at 65,535. `workgroup_index` in the shaders undoes it.
-    fn fold(&self, workgroups: usize) -> Result<[u32; 2]> {
+    fn grid(&self, workgroups: usize) -> Result<[u32; 2]> {
         let axis = self.caps.workgroups_per_axis as usize;
         let rows = workgroups.div_ceil(axis);
         if rows > axis || workgroups > i32::MAX as usize {

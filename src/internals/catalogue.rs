@@ -6,8 +6,7 @@ use crate::{
     Result,
     gpu::{
         Caps,
-        native::spirv::specialize,
-        shader::{Code, Place, Variant},
+        shader::{Code, Place, Variant, spirv::specialize},
         simulated,
     },
     kernel,
@@ -27,8 +26,8 @@ pub struct Shader {
     pub pushed: bool,
     /// The geometry constants that the host sets in a specialized pipeline.
     pub geometry: Vec<String>,
-    /// Storage buffers that are read. The one after them is written.
-    pub inputs: u32,
+    /// For each binding but that of the parameters, whether the host lets the shader write it.
+    pub writable: Vec<bool>,
     /// The most invocations that a workgroup may have on the least device that is given this variant.
     pub max_threads: u32,
     /// The most workgroup memory, likewise.
@@ -81,7 +80,7 @@ fn shader(variant: &Variant, caps: &Caps, pushed: bool) -> Result<Shader> {
         params_bytes: block.bytes,
         pushed,
         geometry: block.constant_names().collect(),
-        inputs: variant.kernel.inputs,
+        writable: variant.kernel.bindings.iter().map(|access| access.writes()).collect(),
         max_threads: caps.workgroup_threads,
         max_workgroup_bytes: caps.workgroup_bytes,
     })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     DeviceBuilder,
-    gpu::trial::{self, Planted},
+    gpu::hooks::{self, InjectedFault},
 };
 
 /// More options for a [`DeviceBuilder`].
@@ -28,60 +28,72 @@ pub trait TestHooks: Sized {
     fn limit_bindings(self, bytes: u64) -> Self;
     /// Runs out of memory once the tensors take this much.
     fn limit_memory(self, bytes: u64) -> Self;
+    /// Lowers the budget of the cache of pipelines.
+    fn limit_pipelines(self, bytes: u64) -> Self;
+    /// Encodes every run of a program at its call.
+    fn no_encoding_ahead(self) -> Self;
     /// Sets the work in one submission.
     fn work_budget(self, operations: u64) -> Self;
     /// Gives up on a device that finishes nothing for this long.
-    fn patience(self, time: Duration) -> Self;
+    fn stall_timeout(self, time: Duration) -> Self;
 }
 
-fn with(mut builder: DeviceBuilder, change: impl FnOnce(&mut trial::TestHooks)) -> DeviceBuilder {
-    change(&mut builder.options.trial);
+fn with(mut builder: DeviceBuilder, change: impl FnOnce(&mut hooks::TestHooks)) -> DeviceBuilder {
+    change(&mut builder.options.hooks);
     builder
 }
 
 impl TestHooks for DeviceBuilder {
     fn poisoned(self) -> Self {
-        with(self, |trial| trial.poison = true)
+        with(self, |hooks| hooks.poison = true)
     }
 
     fn with_naga_checks(self) -> Self {
-        with(self, |trial| trial.naga_checks = true)
+        with(self, |hooks| hooks.naga_checks = true)
     }
 
     #[cfg(target_os = "linux")]
     fn unguarded(self) -> Self {
-        with(self, |trial| trial.unguarded = true)
+        with(self, |hooks| hooks.unguarded = true)
     }
 
     fn untested(self) -> Self {
-        with(self, |trial| trial.untested = true)
+        with(self, |hooks| hooks.untested = true)
     }
 
     fn edit_kernel(self, kernel: &'static str, edit: fn(&mut [u32])) -> Self {
-        with(self, |trial| trial.planted = Some((kernel, Planted::Edit(edit))))
+        with(self, |hooks| hooks.fault = Some((kernel, InjectedFault::Edit(edit))))
     }
 
     fn break_kernel(self, kernel: &'static str) -> Self {
-        with(self, |trial| trial.planted = Some((kernel, Planted::Unbuildable)))
+        with(self, |hooks| hooks.fault = Some((kernel, InjectedFault::Unbuildable)))
     }
 
     fn limit_push_constants(self, bytes: u32) -> Self {
-        with(self, |trial| trial.push_constant_bytes = Some(bytes))
+        with(self, |hooks| hooks.push_constant_bytes = Some(bytes))
     }
 
     fn limit_bindings(self, bytes: u64) -> Self {
-        with(self, |trial| trial.binding_bytes = Some(bytes))
+        with(self, |hooks| hooks.binding_bytes = Some(bytes))
     }
 
     fn limit_memory(self, bytes: u64) -> Self {
-        with(self, |trial| trial.memory_bytes = Some(bytes))
+        with(self, |hooks| hooks.memory_bytes = Some(bytes))
+    }
+
+    fn limit_pipelines(self, bytes: u64) -> Self {
+        with(self, |hooks| hooks.pipeline_bytes = Some(bytes))
+    }
+
+    fn no_encoding_ahead(self) -> Self {
+        with(self, |hooks| hooks.no_encoding_ahead = true)
     }
 
     fn work_budget(self, operations: u64) -> Self {
-        with(self, |trial| trial.work_budget = Some(operations))
+        with(self, |hooks| hooks.work_budget = Some(operations))
     }
 
-    fn patience(self, time: Duration) -> Self {
-        with(self, |trial| trial.patience = Some(time))
+    fn stall_timeout(self, time: Duration) -> Self {
+        with(self, |hooks| hooks.stall_timeout = Some(time))
     }
 }

@@ -3,7 +3,7 @@
 mod catalogue;
 mod hooks;
 
-use std::{collections::HashSet, fmt, sync::atomic::Ordering};
+use std::{collections::HashSet, fmt};
 
 pub use catalogue::{Shader, Source, shaders};
 pub use hooks::TestHooks;
@@ -21,24 +21,53 @@ use crate::{
 };
 
 /// Destroys the wgpu device, as if it had been lost.
-pub fn destroy(device: &Device) {
-    device.gpu.destroy();
+pub fn destroy(device: &Device) -> Result<()> {
+    device.gpu.context.handles().map(|(raw, _)| raw.destroy())
 }
 
 /// How often the device has submitted work.
 pub fn submissions(device: &Device) -> u64 {
-    device.gpu.submissions()
+    device.gpu.queue.counts()[0]
 }
 
-/// How many generic pipelines the device has compiled, and how many specialized ones.
+/// How often the host has waited for work that was not yet done.
+pub fn waits(device: &Device) -> u64 {
+    device.gpu.queue.counts()[1]
+}
+
+/// How many submissions were unfinished after the last one.
+pub fn submissions_in_flight(device: &Device) -> usize {
+    device.gpu.queue.submissions_in_flight()
+}
+
+/// The size of the staging buffers that are kept for reuse.
+pub fn staging_bytes(device: &Device) -> u64 {
+    device.gpu.memory.staging_bytes()
+}
+
+/// Waits until the next run of every program that has run twice is encoded. Returns how many command buffers have
+/// been submitted that were encoded ahead.
+pub fn finish_encoding_ahead(device: &Device) -> u64 {
+    device.gpu.replayer.wait_for_encoders()
+}
+
+/// How many generic pipelines the device holds, and how many specialized ones.
 pub fn pipeline_counts(device: &Device) -> [usize; 2] {
-    let compiled = device.gpu.pipelines.compiled();
-    [false, true].map(|kind| compiled.iter().filter(|(_, specialized)| *specialized == kind).count())
+    let contents = device.gpu.pipelines.contents();
+    let count = |generic: bool| {
+        contents.iter().filter(|(key, ready)| *ready && key.fixed.is_empty() == generic).count()
+    };
+    [true, false].map(count)
 }
 
-/// The pipelines that the device has compiled or means to.
+/// The pipelines in the device's cache, compiled or not.
 pub fn pipeline_slots(device: &Device) -> usize {
-    device.gpu.pipelines.slots()
+    device.gpu.pipelines.contents().len()
+}
+
+/// How many pipelines the device has compiled on other threads.
+pub fn specialized_in_background(device: &Device) -> u64 {
+    device.gpu.pipelines.generation()
 }
 
 /// The operation of each dispatch of a program, as its profile would give it.
@@ -68,15 +97,15 @@ pub fn onnx_program(model: &crate::onnx::Model, inputs: &[(&str, &Tensor)]) -> R
     model.program(inputs.iter().copied()).map(|(program, _)| program)
 }
 
-/// The bind groups that a program's runs have made.
-pub fn bind_groups_made<O>(program: &Program<O>) -> u64 {
-    program.executable.replay.groups_made.load(Ordering::Relaxed)
+/// How many bind groups over its own buffers the device has made.
+pub fn bind_groups_made(device: &Device) -> u64 {
+    device.gpu.memory.bind_groups_made()
 }
 
 /// Variants that the device has compiled, but that [`shaders`] would miss.
 pub fn unlisted_variants(device: &Device) -> Vec<String> {
     let listed: HashSet<_> = kernel::variants(&device.gpu.caps).into_iter().collect();
-    let compiled = device.gpu.pipelines.compiled().into_iter().map(|(variant, _)| variant);
+    let compiled = device.gpu.pipelines.contents().into_iter().map(|(key, _)| key.variant);
     compiled.filter(|variant| !listed.contains(variant)).map(|variant| variant.to_string()).collect()
 }
 
@@ -159,5 +188,5 @@ impl fmt::Display for ConvPlan {
 
 /// A copy of a SPIR-V module with one specialization constant set.
 pub fn specialize_spirv(module: &[u8], name: &str, value: u32) -> Result<Vec<u32>> {
-    crate::gpu::native::spirv::specialize(module, &[(name.to_owned(), value)])
+    crate::gpu::shader::spirv::specialize(module, &[(name.to_owned(), value)])
 }

@@ -12,7 +12,10 @@ use crate::{
     gpu::{
         Dispatch, Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     op::activation::Clamp,
 };
@@ -20,13 +23,13 @@ use crate::{
 static ADD_Q8: Kernel = Kernel {
     name: "add_q8",
     code: Code::Wgsl(&[wgsl!("exact"), wgsl!("add_common"), wgsl!("add_q8")]),
-    inputs: 3,
+    bindings: &[Read, Read, Read, Write],
     params: Q8Params::block,
 };
 static PLAN: Kernel = Kernel {
     name: "add_plan",
     code: Code::Wgsl(&[wgsl!("exact"), wgsl!("add_common"), wgsl!("add_plan")]),
-    inputs: 3,
+    bindings: &[Read, Read, Read, Write],
     params: PlanParams::block,
 };
 
@@ -76,7 +79,7 @@ pub(crate) fn add_q8(
             variant: PLAN.variant(),
             params,
             inputs: &inputs,
-            output: &output,
+            outputs: &[&output],
             workgroups: 1,
         })?;
         Ok(output)

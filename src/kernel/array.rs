@@ -1,13 +1,14 @@
 //! A tensor's data as kernels see it: a buffer, and how to read it.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use super::encoding::Encoding;
 use crate::{
-    dtype::DType,
+    dtype::{DType, Element},
     error::Result,
     gpu::{Buffer, Dispatch, Download, Gpu, Stream, params::Params, shader::Variant},
     op::{normalize::Rows, quant::Granularity},
+    platform::thread,
     shape::Shape,
 };
 
@@ -19,8 +20,9 @@ pub(crate) enum Layout {
     ChannelsLast,
 }
 
-/// The elements from one pixel to the next in [`Layout::ChannelsLast`]. A pixel is whole quads, and for
-/// bytes whole chunks of 16, unless one word holds it: an RGB image would be five times its size.
+/// The elements from one pixel to the next in [`Layout::ChannelsLast`]. Channels are padded to a multiple of four
+/// (a *quad*), and bytes to a multiple of 16 (a *chunk*). Up to four bytes stay in one word, or an RGB image
+/// would take five times its size.
 pub(crate) fn pitch(dtype: DType, channels: usize) -> usize {
     channels.next_multiple_of(if dtype.is_byte() && channels > 4 { 16 } else { 4 })
 }
@@ -44,7 +46,7 @@ impl Array {
         Ok(Self { layout, ..Self::dense(buffer, shape, dtype) })
     }
 
-    /// A dense one that may be larger than a binding.
+    /// A dense array that may be larger than a binding.
     pub fn allocate_large(stream: &Stream, shape: Shape, dtype: DType) -> Result<Self> {
         Ok(Self::dense(
             stream.allocate_large(shape.elements() as u64 * dtype.size_in_bytes() as u64)?,
@@ -59,21 +61,27 @@ impl Array {
 
     /// `bytes` are row-major and little-endian.
     pub fn upload(stream: &Stream, bytes: &[u8], shape: Shape, dtype: DType) -> Result<Self> {
-        let mut bytes = Cow::Borrowed(bytes);
-        if dtype == DType::U8 {
-            flip_signs(bytes.to_mut());
-        }
-        Ok(Self::dense(stream.upload(&bytes)?, shape, dtype))
+        Ok(Self::dense(stream.queue.upload(bytes, dtype.storage_mask())?, shape, dtype))
     }
 
-    /// Waits for the download of this dense array, and returns it as `T`: its own type, or bytes.
-    pub fn collect<T: bytemuck::Pod>(&self, gpu: &Gpu, download: &Download) -> Result<Vec<T>> {
-        let count = self.shape.elements() * self.dtype.size_in_bytes() / size_of::<T>();
-        let mut values = gpu.collect::<T>(download, count)?;
-        if self.dtype == DType::U8 {
-            flip_signs(bytemuck::cast_slice_mut(&mut values));
-        }
-        Ok(values)
+    /// Waits for the download of this dense array, and copies it into `values`, which are of its own type or bytes.
+    pub fn collect<T: Element>(&self, gpu: &Gpu, download: &Download, values: &mut [T]) -> Result<()> {
+        let (share, mask) = (thread::copy_share(size_of_val(values)), self.dtype.storage_mask());
+        gpu.collect(download, |stored| {
+            let parts =
+                stored[..size_of_val(values)].chunks(share).zip(values.chunks_mut(share / size_of::<T>()));
+            thread::for_each("copy", parts, |(stored, values)| T::copy_from_device(stored, mask, values));
+        })
+    }
+
+    /// Whether a host application controls the values or the scales.
+    pub fn is_external(&self) -> bool {
+        self.buffers().any(Buffer::is_external)
+    }
+
+    /// The buffer of the values, and that of the scales.
+    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        [&self.buffer].into_iter().chain(self.encoding.as_ref().map(|encoding| &encoding.table))
     }
 
     /// Queues the dispatch that computes this array.
@@ -85,8 +93,13 @@ impl Array {
         inputs: &[&Buffer],
         workgroups: usize,
     ) -> Result<Self> {
-        self.kernel =
-            Some(stream.dispatch(Dispatch { variant, params, inputs, output: &self.buffer, workgroups })?);
+        self.kernel = Some(stream.dispatch(Dispatch {
+            variant,
+            params,
+            inputs,
+            outputs: &[&self.buffer],
+            workgroups,
+        })?);
         Ok(self)
     }
 
@@ -144,9 +157,4 @@ fn stored_elements(shape: &Shape, dtype: DType, layout: Layout) -> u64 {
         Layout::Dense => shape.elements() as u64,
         Layout::ChannelsLast => (shape[0] * shape.inner(1)) as u64 * pitch(dtype, shape[1]) as u64,
     }
-}
-
-/// Between `u8` and the `i8` that is 128 less, either way. See [`DType::stored`].
-fn flip_signs(bytes: &mut [u8]) {
-    bytes.iter_mut().for_each(|byte| *byte ^= 0x80);
 }

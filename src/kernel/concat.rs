@@ -10,7 +10,10 @@ use crate::{
     gpu::{
         Stream,
         params::{Params as _, UVec, UVec4, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     shape::Shape,
 };
@@ -18,7 +21,7 @@ use crate::{
 static CONCAT: Kernel = Kernel {
     name: "concat",
     code: Code::Wgsl(&[wgsl!("concat")]),
-    inputs: PARTS as u32,
+    bindings: &[Read, Read, Read, Read, Write],
     params: Params::block,
 };
 const PARTS: usize = 4;

@@ -14,7 +14,10 @@ use crate::{
     gpu::{
         Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     op::{
         formula::{Argument, Formula, Map},
@@ -25,7 +28,7 @@ use crate::{
 static CONVERT: Kernel = Kernel {
     name: "convert",
     code: Code::Wgsl(&[wgsl!("exact"), wgsl!("convert")]),
-    inputs: 2,
+    bindings: &[Read, Read, Write],
     params: Params::block,
 };
 

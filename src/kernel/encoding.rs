@@ -30,7 +30,7 @@ impl Encoding {
         let entry = |(scale, zero): (&f32, &i32)| [scale.to_bits() as i32, zero - dtype.storage_offset()];
         let entries: Arc<[[i32; 2]]> = scales.iter().zip(zero_points).map(entry).collect();
         let computed = Self::computed(
-            gpu.constant(bytemuck::cast_slice(&entries))?,
+            gpu.queue.constant(bytemuck::cast_slice(&entries))?,
             entries.len(),
             entries.iter().all(|[_, zero]| *zero == 0),
         );

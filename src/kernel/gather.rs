@@ -11,18 +11,25 @@ use crate::{
     gpu::{
         Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     op::normalize::Rows,
     shape::Shape,
 };
 
-static GATHER: Kernel =
-    Kernel { name: "gather", code: Code::Wgsl(&[wgsl!("gather")]), inputs: 2, params: GatherParams::block };
+static GATHER: Kernel = Kernel {
+    name: "gather",
+    code: Code::Wgsl(&[wgsl!("gather")]),
+    bindings: &[Read, Read, Write],
+    params: GatherParams::block,
+};
 static INTERPOLATE: Kernel = Kernel {
     name: "interpolate",
     code: Code::Wgsl(&[wgsl!("interpolate")]),
-    inputs: 3,
+    bindings: &[Read, Read, Read, Write],
     params: InterpolateParams::block,
 };
 

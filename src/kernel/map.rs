@@ -12,7 +12,10 @@ use crate::{
     gpu::{
         Stream,
         params::{Params as _, UVec, UVec4, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     op::{
         formula::{Argument, Formula, MAX_OPERANDS, MAX_STEPS, Map},
@@ -23,7 +26,7 @@ use crate::{
 static MAP: Kernel = Kernel {
     name: "map",
     code: Code::Wgsl(&[wgsl!("exact"), wgsl!("map/math"), wgsl!("map/functions"), wgsl!("map/main")]),
-    inputs: 5,
+    bindings: &[Read, Read, Read, Read, Read, Write],
     params: Params::block,
 };
 

@@ -14,7 +14,10 @@ use crate::{
     gpu::{
         Buffer, Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     op::normalize::{Normalization, Rows},
 };
@@ -22,13 +25,13 @@ use crate::{
 static ROWS: Kernel = Kernel {
     name: "normalize_rows",
     code: Code::Wgsl(&[wgsl!("reduce/team"), wgsl!("normalize/common"), wgsl!("normalize/rows")]),
-    inputs: 3,
+    bindings: &[Read, Read, Read, Write],
     params: Params::block,
 };
 static APPLY: Kernel = Kernel {
     name: "normalize_apply",
     code: Code::Wgsl(&[wgsl!("normalize/common"), wgsl!("normalize/apply")]),
-    inputs: 4,
+    bindings: &[Read, Read, Read, Read, Write],
     params: Params::block,
 };
 

@@ -17,7 +17,10 @@ use crate::{
     gpu::{
         Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     op::{patches::PatchShape, window::Window},
     shape::Shape,
@@ -26,13 +29,13 @@ use crate::{
 static IM2COL: Kernel = Kernel {
     name: "im2col",
     code: Code::Wgsl(&[wgsl!("exact"), wgsl!("window"), wgsl!("im2col")]),
-    inputs: 2,
+    bindings: &[Read, Read, Write],
     params: Im2colParams::block,
 };
 static COL2IM: Kernel = Kernel {
     name: "col2im",
     code: Code::Wgsl(&[wgsl!("window"), wgsl!("col2im")]),
-    inputs: 2,
+    bindings: &[Read, Read, Write],
     params: Col2imParams::block,
 };
 

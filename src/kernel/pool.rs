@@ -13,7 +13,10 @@ use crate::{
     gpu::{
         Stream,
         params::{Params as _, UVec3, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     op::{pool::Pooling, window::Window},
 };
@@ -21,7 +24,7 @@ use crate::{
 static POOL: Kernel = Kernel {
     name: "pool",
     code: Code::Wgsl(&[wgsl!("exact"), wgsl!("window"), wgsl!("pool")]),
-    inputs: 3,
+    bindings: &[Read, Read, Read, Write],
     params: Params::block,
 };
 

@@ -12,9 +12,12 @@ use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Dispatch, Stream,
+        BINDING_ALIGNMENT, Buffer, Dispatch, Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     op::reduce::Reduction,
     shape::Shape,
@@ -23,11 +26,21 @@ use crate::{
 static TABLE: Kernel = Kernel {
     name: "quant_table",
     code: Code::Wgsl(&[wgsl!("quant_table")]),
-    inputs: 2,
+    bindings: &[Read, Read, Write],
     params: TableParams::block,
 };
-static RANGE: Kernel =
-    Kernel { name: "range", code: Code::Wgsl(&[wgsl!("range")]), inputs: 3, params: RangeParams::block };
+static UNPAIR: Kernel = Kernel {
+    name: "quant_unpair",
+    code: Code::Wgsl(&[wgsl!("quant_unpair")]),
+    bindings: &[Read, Write, Write],
+    params: UnpairParams::block,
+};
+static RANGE: Kernel = Kernel {
+    name: "range",
+    code: Code::Wgsl(&[wgsl!("range")]),
+    bindings: &[Read, Read, Read, Write],
+    params: RangeParams::block,
+};
 
 params! {
     struct RangeParams {
@@ -42,8 +55,16 @@ params! {
     }
 }
 
+params! {
+    struct UnpairParams {
+        pushed entries: u32,
+    }
+}
+
 pub(crate) fn variants() -> Vec<Variant> {
-    vec![TABLE.variant().element("z", DType::I8), TABLE.variant().element("z", DType::I32), RANGE.variant()]
+    let typed =
+        |kernel: &'static Kernel| [DType::I8, DType::I32].map(|dtype| kernel.variant().element("z", dtype));
+    [&TABLE, &UNPAIR].into_iter().flat_map(typed).chain([RANGE.variant()]).collect()
 }
 
 /// Pairs `scales` with `zero_points`, of which there are as many or one.
@@ -61,12 +82,32 @@ pub(crate) fn from_arrays(stream: &Stream, scales: &Array, zero_points: &Array) 
             variant,
             params,
             inputs,
-            output: &table,
+            outputs: &[&table],
             workgroups: workgroups_for(entries),
         })?;
         Ok(table)
     })?;
     Ok(Encoding::computed(table, entries, false))
+}
+
+/// The scales of an encoding, and its zero points as `dtype`.
+pub(super) fn unpair(stream: &Stream, encoding: &Encoding, dtype: DType) -> Result<Vec<Array>> {
+    let list = |dtype: DType| Array::allocate_large(stream, Shape::new([encoding.entries])?, dtype);
+    let (scales, zero_points) = (list(DType::F32)?, list(dtype)?);
+    // The table may be larger than a binding. Every window of all three buffers starts on an aligned offset.
+    let most = stream.caps.binding_bytes as usize / ENTRY_BYTES / BINDING_ALIGNMENT * BINDING_ALIGNMENT;
+    for first in (0..encoding.entries).step_by(most) {
+        let entries = most.min(encoding.entries - first);
+        let window = |buffer: &Buffer, entry_bytes: usize| buffer.window_at((first * entry_bytes) as u64);
+        stream.dispatch(Dispatch {
+            variant: UNPAIR.variant().element("z", dtype),
+            params: UnpairParams { entries: entries as u32 },
+            inputs: &[&window(&encoding.table, ENTRY_BYTES)],
+            outputs: &[&window(&scales.buffer, 4), &window(&zero_points.buffer, dtype.size_in_bytes())],
+            workgroups: workgroups_for(entries.div_ceil(4)),
+        })?;
+    }
+    Ok(vec![scales, zero_points])
 }
 
 /// The scale of an encoding that has one, with zero point 0.

@@ -16,7 +16,10 @@ use crate::{
     gpu::{
         Buffer, Caps, Dispatch, Stream,
         params::{Params as _, params},
-        shader::{Code, File, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, File, Kernel, Variant, wgsl,
+        },
     },
     op::{normalize::Rows, reduce::Reduction, view::View},
     shape::Shape,
@@ -25,7 +28,7 @@ use crate::{
 static REDUCE: Kernel = Kernel {
     name: "reduce",
     code: Code::Wgsl(&[wgsl!("exact"), wgsl!("reduce/team"), wgsl!("reduce/pass")]),
-    inputs: 2,
+    bindings: &[Read, Read, Write],
     params: Params::block,
 };
 
@@ -300,7 +303,7 @@ impl<'a> Job<'a> {
                 ),
                 params,
                 inputs: &[&input, &table],
-                output: &output,
+                outputs: &[&output],
                 workgroups: teams.div_ceil(WORKGROUP / pass.lanes),
             })?;
             let kernel = first_kernel.take().unwrap_or(kernel);

@@ -9,12 +9,19 @@ use crate::{
     gpu::{
         Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
 };
 
-static RELAYOUT: Kernel =
-    Kernel { name: "relayout", code: Code::Wgsl(&[wgsl!("relayout")]), inputs: 1, params: Params::block };
+static RELAYOUT: Kernel = Kernel {
+    name: "relayout",
+    code: Code::Wgsl(&[wgsl!("relayout")]),
+    bindings: &[Read, Write],
+    params: Params::block,
+};
 
 params! {
     struct Params {

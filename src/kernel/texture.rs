@@ -11,7 +11,10 @@ use crate::{
     gpu::{
         Dispatch, Stream,
         params::{Params as _, UVec, UVec4, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
         texture::{Packing, ROW_ALIGNMENT, Region, Texture},
     },
     op::resize::Taps,
@@ -21,13 +24,13 @@ use crate::{
 static LOAD: Kernel = Kernel {
     name: "texture_load",
     code: Code::Wgsl(&[wgsl!("texture/load")]),
-    inputs: 3,
+    bindings: &[Read, Read, Read, Write],
     params: LoadParams::block,
 };
 static PACK: Kernel = Kernel {
     name: "texture_pack",
     code: Code::Wgsl(&[wgsl!("texture/pack")]),
-    inputs: 1,
+    bindings: &[Read, Write],
     params: PackParams::block,
 };
 
@@ -110,7 +113,7 @@ pub(crate) fn load(
         variant: LOAD.variant().reading_texture(),
         params,
         inputs: &[&indices, &weights],
-        output: &y.buffer,
+        outputs: &[&y.buffer],
         workgroups: workgroups_for(region.height * width),
     };
     let kernel = Some(stream.dispatch_on(texture, dispatch)?);
@@ -143,6 +146,6 @@ pub(crate) fn store(
         words: words as u32,
     };
     let (inputs, workgroups) = (&[&x.buffer], workgroups_for(words));
-    stream.dispatch(Dispatch { variant: PACK.variant(), params, inputs, output: &texels, workgroups })?;
-    stream.copy_to_texture(&texels, row_bytes, texture, region)
+    stream.dispatch(Dispatch { variant: PACK.variant(), params, inputs, outputs: &[&texels], workgroups })?;
+    stream.queue.copy_to_texture(&texels, row_bytes, texture, region)
 }

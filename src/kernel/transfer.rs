@@ -11,13 +11,20 @@ use crate::{
     gpu::{
         Buffer, Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     shape::Shape,
 };
 
-static TRANSFER: Kernel =
-    Kernel { name: "transfer", code: Code::Wgsl(&[wgsl!("transfer")]), inputs: 1, params: Params::block };
+static TRANSFER: Kernel = Kernel {
+    name: "transfer",
+    code: Code::Wgsl(&[wgsl!("transfer")]),
+    bindings: &[Read, Write],
+    params: Params::block,
+};
 
 params! {
     struct Params {
@@ -38,7 +45,7 @@ pub(crate) fn is_stored_plainly(dtype: DType) -> bool {
 }
 
 /// A copy of the plain values that start `first` words into `source`.
-pub(crate) fn import(
+pub(super) fn import(
     stream: &Stream,
     source: &Buffer,
     first: u32,

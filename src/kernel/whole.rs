@@ -1,4 +1,4 @@
-//! Hands each operation to its kernels, in one piece.
+//! Hands each operation to its kernels, without splitting it.
 
 use super::{
     add::{add_q8, clamp_q8},
@@ -12,13 +12,14 @@ use super::{
     normalize::{Normalize, normalize},
     patches::{col2im, im2col},
     pool::pool,
-    quant::{fit, from_arrays, widen_range},
+    quant::{fit, from_arrays, unpair, widen_range},
     reduce::reduce,
+    transfer::import,
     view::{reshape, view},
 };
-use crate::{error::Result, gpu::Stream, op::Op, shape::Shape};
+use crate::{error::Result, gpu::Stream, op::Op};
 
-pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
+pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Vec<Array>> {
     let optional = |position: usize| operands.get(position).copied().flatten();
     let operand = |position: usize| optional(position).expect("the operation has this operand");
     let quantization = |position: usize| {
@@ -26,7 +27,7 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
     };
     let output = |position: usize| quantization(position).expect("the operand has an encoding");
     let (x, all) = (operand(0), || operands.iter().copied().flatten().collect::<Vec<_>>());
-    match op {
+    let result = match op {
         &Op::Cast(dtype) => cast(stream, x, dtype),
         &Op::Quantize(granularity) => {
             quantize(stream, x, output(1).0, Encoding { granularity, ..output(1).1 })
@@ -35,14 +36,13 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
             Ok(x.clone().encoded(quantization(1).map(|(_, encoding)| Encoding { granularity, ..encoding })))
         }
         Op::QParamsOf => Array::qparams(x.dtype, &output(0).1),
-        &Op::Table(dtype) => {
-            Ok(Array::dense(output(0).1.table, Shape::new([output(0).1.entries, 2])?, dtype))
-        }
+        Op::Unpair => return unpair(stream, &output(0).1, x.dtype),
         Op::Pair => Array::qparams(operand(1).dtype, &from_arrays(stream, x, operand(1))?),
         Op::Fit { dtype, reduced, symmetric } => {
             Array::qparams(*dtype, &fit(stream, x, reduced, *symmetric)?)
         }
         Op::Range => widen_range(stream, optional(1), x),
+        &Op::Import { first, ref shape, dtype } => import(stream, &x.buffer, first, shape.clone(), dtype),
         Op::Reshape(shape) => reshape(stream, x, shape),
         Op::View(picked) => view(stream, x, picked),
         Op::Concat { axis, shape } => concat(stream, &all(), *axis, shape),
@@ -63,5 +63,6 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         &Op::Normalize { kind, rows, epsilon } => {
             normalize(stream, x, &Normalize { kind, rows, epsilon, weight: optional(1), bias: optional(2) })
         }
-    }
+    };
+    Ok(vec![result?])
 }

@@ -1,10 +1,6 @@
 //! The contents of the tensors in a model, wherever they are stored.
 
-use std::{
-    fs::File,
-    io::{Read as _, Seek as _, SeekFrom},
-    path::{Component, Path},
-};
+use std::path::{Component, Path};
 
 use prost::bytes::Bytes;
 
@@ -17,7 +13,7 @@ use crate::{
     Device, Tensor,
     error::{Result, bail},
     f16,
-    file::io_error,
+    platform::file::{io_error, read_range},
     shape::Shape,
 };
 
@@ -100,9 +96,5 @@ fn external(tensor: &proto::Tensor, folder: Option<&Path>, length: u64) -> Resul
     if stated != length {
         bail!(Format, "it claims {stated} bytes of {location:?}, but its shape takes {length}");
     }
-    let mut bytes = Vec::new();
-    let read = File::open(&path).and_then(|mut file| {
-        file.seek(SeekFrom::Start(offset)).and_then(|_| file.take(length).read_to_end(&mut bytes))
-    });
-    read.map(|_| bytes).map_err(|error| io_error("read", &path, &error))
+    read_range(&path, offset, length)
 }

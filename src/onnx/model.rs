@@ -13,17 +13,18 @@ use super::{
 use crate::{
     Device, Profile, Program, Tensor,
     error::{Error, Result, bail, during, ensure},
-    file::io_error,
     lru::LruCache,
+    platform::file,
 };
 
-/// Each holds the buffers for its activations, so few are kept.
-const PROGRAMS_KEPT: usize = 16;
+/// The bounds of a model's cache of programs, each of which holds the buffers for its activations.
+const PROGRAMS_KEPT: u64 = 16;
+const ACTIVATION_BYTES_KEPT: u64 = 2 << 30;
 
 /// An ONNX model on a device.
 ///
-/// The first run with each set of input shapes traces a [`Program`]. The last 16 are kept, and they share one
-/// copy of the packed weights. An input that decides a shape, such as the axes of a reduction, is read back on
+/// The first run with each set of input shapes traces a [`Program`]. The last 16 are kept, or fewer if their
+/// activations exceed 2 GiB, and they share one copy of the packed weights. An input that decides a shape, such as the axes of a reduction, is read back on
 /// every run, and its values select the program too. Clones share the model, and may run it from any thread.
 #[derive(Clone)]
 pub struct Model(Arc<Loaded>);
@@ -68,10 +69,7 @@ impl Summary {
 }
 
 fn read(path: &Path) -> Result<Graph> {
-    Graph::parse(
-        std::fs::read(path).map_err(|error| io_error("read", path, &error))?.into(),
-        &path.display().to_string(),
-    )
+    Graph::parse(file::read(path)?.into(), &path.display().to_string())
 }
 
 impl Model {
@@ -125,7 +123,8 @@ impl Model {
         constants.retain(|name, _| used.contains(name));
 
         let on_host = graph.inputs.iter().map(|port| for_host.contains(&port.name)).collect();
-        let (inputs, outputs, programs) = (graph.inputs, graph.outputs.into(), LruCache::new(PROGRAMS_KEPT));
+        let (inputs, outputs, programs) =
+            (graph.inputs, graph.outputs.into(), LruCache::new(ACTIVATION_BYTES_KEPT, PROGRAMS_KEPT));
         Ok(Self(Arc::new(Loaded {
             device: device.clone(),
             metadata: graph.metadata,
@@ -208,9 +207,9 @@ impl Model {
             }
             model.evaluate(values)
         };
-        let program = model.programs.get(key, || {
-            Program::builder().trace(&inputs.iter().map(Tensor::spec).collect::<Vec<_>>(), function)
-        })?;
+        let trace =
+            || Program::builder().trace(&inputs.iter().map(Tensor::spec).collect::<Vec<_>>(), function);
+        let program = model.programs.get_or_insert(&key, trace, |program| program.memory().activations)?;
         Ok((program, inputs))
     }
 }

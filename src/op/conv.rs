@@ -59,7 +59,7 @@ pub(crate) enum PostOp {
 }
 
 /// How far the caller has settled which kernel runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Choice {
     Among(ConvAlgorithm),
     #[cfg(feature = "__internals")]
@@ -76,7 +76,7 @@ impl Default for Choice {
 }
 
 /// A convolution whose input, weights and options agree.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ConvShape {
     pub batch: usize,
     pub groups: usize,

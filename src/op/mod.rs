@@ -18,8 +18,8 @@ use crate::{dtype::DType, shape::Shape};
 /// trace records them.
 ///
 /// Each takes the operands that its comment lists, of which those with a `?` may be absent, and gives one
-/// result. `qparams` are quantization parameters: an empty tensor with a type, scales and zero points. That
-/// makes scales operands like any other, so a program can compute them.
+/// result unless the comment says otherwise. `qparams` are quantization parameters: an empty tensor with a type,
+/// scales and zero points. That makes scales operands like any other, so a program can compute them.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Op {
     /// `x`
@@ -30,14 +30,16 @@ pub(crate) enum Op {
     Declare(quant::Granularity),
     /// `x`: its quantization parameters.
     QParamsOf,
-    /// `x`: its scales beside its stored zero points, with the bits of both read as this type.
-    Table(DType),
+    /// `x`: two results, its scales and its zero points.
+    Unpair,
     /// `scales, zero points`: quantization parameters with those values.
     Pair,
     /// `x`: the quantization parameters that cover its values over the marked axes.
     Fit { dtype: DType, reduced: Vec<bool>, symmetric: bool },
     /// `x, earlier range?`: the minimum and the maximum of both.
     Range,
+    /// `words`, which are a host application's: a copy of the plain values that start at word `first`.
+    Import { first: u32, shape: Shape, dtype: DType },
     /// `x`
     Reshape(Shape),
     /// `x`

@@ -33,7 +33,7 @@ impl<const N: usize> PerAxis<N> for [usize; N] {
 }
 
 /// How a window moves along one axis, as the user asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Slide {
     pub stride: usize,
     pub dilation: usize,
@@ -59,7 +59,7 @@ impl Slide {
 }
 
 /// How the output's size follows from the input's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Mode {
     /// Whole windows only.
     Floor,
@@ -70,7 +70,7 @@ pub(crate) enum Mode {
 }
 
 /// One checked axis. Every position that it can produce, padding included, fits an `i32`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Axis {
     pub input: usize,
     pub output: usize,
@@ -79,7 +79,7 @@ pub(crate) struct Axis {
 }
 
 /// A checked window over one to three spatial axes, outermost first.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Window {
     pub axes: Vec<Axis>,
     pub mode: Mode,

@@ -94,7 +94,9 @@ impl Session {
             let port = find(model.outputs(), |port| &port.name, "output", name)?;
             Value::download(outputs.get(name)?, port.element_type)
         };
-        wanted.iter().map(download).collect()
+        // All reads start before the first is waited for, so that they share one round trip to the GPU.
+        let reads = wanted.iter().map(download).collect::<Result<Vec<_>>>()?;
+        reads.into_iter().map(|wait| wait()).collect()
     }
 }
 

@@ -177,12 +177,17 @@ impl Value {
         }?)
     }
 
-    pub fn download(x: &Tensor, ty: ElementType) -> Result<Self> {
+    /// Starts to read `x`, and returns the function that waits for it.
+    pub fn download(x: &Tensor, ty: ElementType) -> Result<impl FnOnce() -> Result<Self> + use<>> {
         let described = Type::new(code(ty), x.shape().iter().map(|&size| size as i64).collect());
-        if (ty, x.dtype()) != (ElementType::I64, DType::I32) {
-            return Self::with_contents(described, &x.to_bytes()?);
-        }
-        let wide = Vec::from_iter(x.to_vec::<i32>()?.into_iter().map(i64::from));
-        Self::with_contents(described, bytemuck::cast_slice(&wide))
+        let (widens, readback) = ((ty, x.dtype()) == (ElementType::I64, DType::I32), x.read_bytes()?);
+        Ok(move || {
+            let bytes = readback.wait()?;
+            if !widens {
+                return Self::with_contents(described, &bytes);
+            }
+            let wide = bytes.as_chunks().0.iter().map(|&word| i64::from(i32::from_le_bytes(word)));
+            Self::with_contents(described, bytemuck::cast_slice(&Vec::from_iter(wide)))
+        })
     }
 }

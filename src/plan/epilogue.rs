@@ -52,10 +52,13 @@ fn fused(graph: &Graph, node: &Node, producer: Id) -> Option<(ConvOp, Vec<Option
             let (adds, clamp) = sum_and_bounds(&map.formula.steps)?;
             match other.filter(|&other| adds && is_f32(other) && conv.post_op == PostOp::None) {
                 None if !adds => {}
-                Some(bias) if takes_bias(&conv, &operands, &graph.nodes[bias].value.shape) => {
+                Some(bias) if takes_bias(&conv, &operands, &graph.nodes[bias], node) => {
                     operands[ConvOp::BIAS] = other
                 }
-                Some(residual) if graph.nodes[residual].value.shape == node.value.shape => {
+                // Broadcasting to as many elements only adds axes of size 1.
+                Some(residual)
+                    if graph.nodes[residual].value.shape.elements() == node.value.shape.elements() =>
+                {
                     (conv.post_op, operands[ConvOp::RESIDUAL]) = (PostOp::Add(Clamp::NONE), other);
                 }
                 _ => return None,
@@ -87,7 +90,13 @@ fn sum_and_bounds(steps: &[Step]) -> Option<(bool, Clamp)> {
     }
 }
 
-fn takes_bias(conv: &ConvOp, operands: &[Option<Id>], shape: &[usize]) -> bool {
+/// Whether `addend` should become the bias, where `sum` is the addition.
+fn takes_bias(conv: &ConvOp, operands: &[Option<Id>], addend: &Node, sum: &Node) -> bool {
+    let shape = &addend.value.shape;
+    // A bias goes into the layer's table, and one that varies would take a dispatch in each run to get there.
+    if shape.elements() == sum.value.shape.elements() && !matches!(addend.source, Source::Constant(_)) {
+        return false;
+    }
     let (channels, axes_after) =
         (conv.shape.out_channels(), if conv.rows.is_some() { 0 } else { conv.shape.window.axes.len() });
     let runs_along_channels =

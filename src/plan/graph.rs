@@ -11,7 +11,7 @@ use crate::{
     shape::Shape,
 };
 
-/// The position of a node, which names its result too.
+/// The position of a node in its graph, which also identifies the node's value.
 pub(crate) type Id = usize;
 
 /// A node comes after its operands.
@@ -34,8 +34,14 @@ pub(crate) struct Node {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Source {
     Input(usize),
+    /// A tensor that the traced function captured, by its position among those.
     Constant(usize),
+    /// A captured tensor in a host application's buffer, whose contents may differ from run to run.
+    External(usize),
+    /// The node's value is the operation's first result.
     Op(Op),
+    /// A later result, by its position, of the operation that is this node's one operand.
+    ResultOf(usize),
 }
 
 /// What is known of a node's result.
@@ -60,7 +66,7 @@ impl Node {
     pub fn op(&self) -> Option<&Op> {
         match &self.source {
             Source::Op(op) => Some(op),
-            Source::Input(_) | Source::Constant(_) => None,
+            Source::Input(_) | Source::Constant(_) | Source::External(_) | Source::ResultOf(_) => None,
         }
     }
 
@@ -68,7 +74,7 @@ impl Node {
         self.operands.iter().copied().flatten()
     }
 
-    /// Takes on the description of a node whose work it now does.
+    /// Adds the methods and the name of `earlier`, which has been fused into this node.
     pub fn absorb(&mut self, earlier: &Self) {
         self.methods.splice(..0, earlier.methods.iter().copied());
         self.name = earlier.name.clone().or(self.name.take());

@@ -19,26 +19,46 @@ pub(crate) struct Assignment {
     pub places: Vec<usize>,
 }
 
+/// Makes the tensors at these positions the first users of their buffers, which spares their dispatches
+/// [a barrier](super::overlap). That costs memory, so the smallest tensors go first, within a budget.
+pub(crate) fn give_unused_buffers(tensors: &mut [Lifetime], positions: impl Iterator<Item = usize>) {
+    // Writing more than this fills the GPU, and takes much longer than a barrier.
+    const LARGEST_TENSOR_BYTES: u64 = 4 << 20;
+    const BUDGET_BYTES: u64 = 32 << 20;
+    let mut positions =
+        Vec::from_iter(positions.filter(|&position| tensors[position].bytes <= LARGEST_TENSOR_BYTES));
+    positions.sort_by_key(|&position| tensors[position].bytes);
+    let mut spent = 0;
+    for position in positions {
+        let tensor = &mut tensors[position];
+        spent += tensor.bytes;
+        if spent <= BUDGET_BYTES {
+            tensor.dispatches = 0..=*tensor.dispatches.end();
+        }
+    }
+}
+
 /// Largest first, each tensor takes the smallest buffer that is free for as long as it lives.
 pub(crate) fn assign(tensors: &[Lifetime]) -> Assignment {
     let mut order: Vec<usize> = (0..tensors.len()).collect();
     order.sort_by_key(|&index| Reverse(tensors[index].bytes));
     let mut assignment = Assignment { buffers: Vec::new(), places: vec![0; tensors.len()] };
-    // For each buffer, in order of time.
-    let mut tenants: Vec<Vec<&RangeInclusive<usize>>> = Vec::new();
+    // For each buffer, the lifetimes of the tensors that use it, in order.
+    let mut users: Vec<Vec<&RangeInclusive<usize>>> = Vec::new();
     for index in order {
         let Lifetime { bytes, dispatches } = &tensors[index];
-        let gap = |stays: &[&RangeInclusive<usize>]| {
-            let next = stays.partition_point(|stay| stay.end() < dispatches.start());
-            stays.get(next).is_none_or(|stay| stay.start() > dispatches.end()).then_some(next)
+        let gap = |lifetimes: &[&RangeInclusive<usize>]| {
+            let next = lifetimes.partition_point(|other| other.end() < dispatches.start());
+            lifetimes.get(next).is_none_or(|other| other.start() > dispatches.end()).then_some(next)
         };
-        let free = tenants.iter().enumerate().rev().find_map(|(place, stays)| Some((place, gap(stays)?)));
+        let free =
+            users.iter().enumerate().rev().find_map(|(place, lifetimes)| Some((place, gap(lifetimes)?)));
         let (place, position) = free.unwrap_or_else(|| {
             assignment.buffers.push(*bytes);
-            tenants.push(Vec::new());
-            (tenants.len() - 1, 0)
+            users.push(Vec::new());
+            (users.len() - 1, 0)
         });
-        tenants[place].insert(position, dispatches);
+        users[place].insert(position, dispatches);
         assignment.places[index] = place;
     }
     assignment

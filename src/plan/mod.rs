@@ -1,6 +1,6 @@
 //! The passes that plan a program. Each maps plain data to plain data, and none needs a GPU.
 //!
-//! [`optimize`] rewrites the graph of operations. [`schedule`] and [`memory`] then work on its dispatches.
+//! [`optimize`] rewrites the graph of operations. [`schedule`], [`overlap`] and [`memory`] then work on its dispatches.
 
 #[cfg(test)]
 mod builder;
@@ -11,6 +11,7 @@ mod fold;
 pub(crate) mod graph;
 mod layout;
 pub(crate) mod memory;
+pub(crate) mod overlap;
 pub(crate) mod schedule;
 
 use graph::Graph;

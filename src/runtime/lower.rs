@@ -1,4 +1,4 @@
-//! Walks a graph through the same kernel choice as eager calls, and collects the dispatches.
+//! Walks a graph through the same kernel choice as direct calls, and collects the dispatches.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -8,6 +8,9 @@ use crate::{
     kernel::{self, array::Array},
     plan::graph::{Graph, Node, Source},
 };
+
+/// A profile lists this many of a node's operands.
+const MOST_OPERANDS_SHOWN: usize = 8;
 
 pub(super) struct Lowered {
     pub steps: Vec<Step>,
@@ -32,14 +35,16 @@ pub(super) fn lower(
     constants: &[Arc<Array>],
     inputs: &[Array],
 ) -> Result<Lowered> {
-    let (mut values, mut steps, mut work) = (Vec::<Array>::new(), Vec::new(), Vec::new());
+    // For each node, all of its results. Its own value is the first.
+    let (mut results, mut steps, mut work) = (Vec::<Vec<Array>>::new(), Vec::new(), Vec::new());
     for node in &graph.nodes {
-        values.push(match &node.source {
-            &Source::Input(index) => inputs[index].clone(),
-            &Source::Constant(index) => Array::clone(&constants[index]),
+        results.push(match &node.source {
+            &Source::Input(index) => vec![inputs[index].clone()],
+            &Source::Constant(index) | &Source::External(index) => vec![Array::clone(&constants[index])],
+            &Source::ResultOf(index) => node.ids().map(|id| results[id][index].clone()).collect(),
             Source::Op(op) => {
                 let operands: Vec<_> =
-                    node.operands.iter().map(|operand| operand.map(|id| &values[id])).collect();
+                    node.operands.iter().map(|operand| operand.map(|id| &results[id][0])).collect();
                 kernel::run(stream, op, &operands)?
             }
         });
@@ -48,19 +53,17 @@ pub(super) fn lower(
             steps.push(step);
         }
     }
-    Ok(Lowered { steps, work, outputs: graph.outputs.iter().map(|&id| values[id].clone()).collect() })
+    Ok(Lowered { steps, work, outputs: graph.outputs.iter().map(|&id| results[id][0].clone()).collect() })
 }
 
 fn describe(graph: &Graph, node: &Node, step: &Step) -> Work {
     let tensor = |node: &Node| format!("{}{:?}", node.value.dtype, node.value.shape).replace(' ', "");
+    let shown = node.ids().take(MOST_OPERANDS_SHOWN).map(|id| &graph.nodes[id]);
     // Leave quantization parameters, which are empty tensors, out of the label.
-    let operands: Vec<String> = node
-        .ids()
-        .map(|id| &graph.nodes[id])
-        .filter(|operand| *operand.value.shape != [0])
-        .map(tensor)
-        .collect();
-    let buffers: HashMap<u64, u64> = step.buffers().map(|buffer| (buffer.id(), buffer.bytes())).collect();
+    let mut operands: Vec<String> = shown.filter(|operand| *operand.value.shape != [0]).map(tensor).collect();
+    operands.extend(node.ids().nth(MOST_OPERANDS_SHOWN).map(|_| "...".to_owned()));
+    let buffers: HashMap<u64, u64> =
+        step.buffers.iter().map(|buffer| (buffer.id(), buffer.bytes())).collect();
     let methods = node.methods.join(" + ");
     Work {
         operation: node.name.as_ref().map_or(methods.clone(), |name| format!("{name}: {methods}")),

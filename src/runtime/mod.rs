@@ -1,9 +1,13 @@
 //! From a planned graph to a list of dispatches that is ready to replay.
 
+mod activations;
 mod lower;
 pub(crate) mod profile;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use lower::{Lowered, Work, lower};
 use profile::Profile;
@@ -13,23 +17,24 @@ use crate::{
     gpu::{Buffer, Gpu, Mode, Replay, Step, Stream},
     kernel::array::Array,
     plan::{
-        graph::Graph,
-        memory::{self, Lifetime},
-        schedule::{Access, When, schedule},
+        graph::{Graph, Source},
+        schedule::{When, schedule},
     },
 };
 
 pub(crate) struct Executable {
-    pub replay: Replay,
-    /// With placeholders for what differs from run to run.
+    replay: Replay,
+    /// These hold placeholders for the buffers that differ from run to run.
     inputs: Vec<Array>,
     outputs: Vec<Array>,
-    /// Those placeholders: the inputs', and then the ones that a run allocates.
+    /// Those placeholders: first those of the inputs, and then those that a run allocates for its outputs.
     arguments: Vec<Buffer>,
     /// What each dispatch of a run does.
     pub work: Vec<Work>,
     pub memory: ProgramMemory,
-    /// Last, so that it outlives the bind groups.
+    /// Whether a run reads a host application's buffer besides its inputs.
+    pub reads_external: bool,
+    /// The last field, so that the device outlives the bind groups.
     gpu: Arc<Gpu>,
 }
 
@@ -47,13 +52,8 @@ pub struct ProgramMemory {
     pub outputs: u64,
 }
 
-/// The buffers of an array that may be placeholders: its values, and its scales.
-fn parts(array: &Array) -> impl Iterator<Item = &Buffer> {
-    [&array.buffer].into_iter().chain(array.encoding.as_ref().map(|encoding| &encoding.table))
-}
-
 fn placeholders(arrays: &[Array]) -> impl Iterator<Item = &Buffer> {
-    arrays.iter().flat_map(parts).filter(|buffer| buffer.is_placeholder())
+    arrays.iter().flat_map(Array::buffers).filter(|buffer| buffer.is_placeholder())
 }
 
 impl Executable {
@@ -64,7 +64,7 @@ impl Executable {
         constants: &[Arc<Array>],
         make_inputs: impl Fn() -> Result<Vec<Array>>,
     ) -> Result<Self> {
-        gpu.with_fallback(|| Self::try_build(gpu, graph, constants, &make_inputs))
+        gpu.pipelines.self_tests.with_fallback(|| Self::try_build(gpu, graph, constants, &make_inputs))
     }
 
     fn try_build(
@@ -73,34 +73,31 @@ impl Executable {
         constants: &[Arc<Array>],
         make_inputs: impl Fn() -> Result<Vec<Array>>,
     ) -> Result<Self> {
-        // Packing weights would compile its pipelines one by one, so a rehearsal first finds them all.
+        // Packing weights would compile its pipelines one by one, so a dry run first finds them all.
         let dry_run = lower(&Stream::new(gpu, Mode::DryRun), graph, constants, &make_inputs()?)?;
-        gpu.pipelines.compile_for(&dry_run.steps);
+        gpu.pipelines.precompile(dry_run.steps.iter().map(|step| &step.key));
 
         let inputs = make_inputs()?;
-        let Lowered { steps, work, outputs } =
-            lower(&Stream::new(gpu, Mode::Record), graph, constants, &inputs)?;
+        let stream = Stream::new(gpu, Mode::Record);
+        let Lowered { steps, work, outputs } = lower(&stream, graph, constants, &inputs)?;
         let mut arguments: Vec<Buffer> = placeholders(&inputs).cloned().collect();
-        let given = arguments.len();
-        for buffer in placeholders(&outputs) {
-            if arguments.iter().all(|known| known.id() != buffer.id()) {
-                arguments.push(buffer.clone());
-            }
-        }
+        let (input_count, mut ids) = (arguments.len(), HashSet::from_iter(arguments.iter().map(Buffer::id)));
+        arguments.extend(placeholders(&outputs).filter(|buffer| ids.insert(buffer.id())).cloned());
 
-        let access = |step: &Step| Access {
-            reads: step.inputs.iter().map(Buffer::id).collect(),
-            writes: step.output.id(),
-        };
-        let ids: Vec<u64> = arguments.iter().map(Buffer::id).collect();
-        let when = schedule(&steps.iter().map(access).collect::<Vec<_>>(), &ids[..given], &ids[given..]);
+        let (input_buffers, output_buffers) = arguments.split_at(input_count);
+        let external = steps.iter().flat_map(Step::reads).filter(|buffer| buffer.is_external());
+        let when = schedule(
+            &Vec::from_iter(steps.iter().map(activations::accesses)),
+            &Vec::from_iter(input_buffers.iter().chain(external).map(Buffer::id)),
+            &Vec::from_iter(output_buffers.iter().map(Buffer::id)),
+        );
         let (mut real, mut repeated) = (HashMap::new(), Vec::new());
         for ((mut step, work), when) in steps.into_iter().zip(work).zip(when) {
             match when {
                 When::Never => {}
                 When::Once => {
-                    // Its inputs too, since no dispatch writes an empty tensor.
-                    step.give_memory(gpu, &mut real)?;
+                    // This covers its inputs too, since no dispatch writes an empty tensor.
+                    stream.give_memory(&mut step, &mut real)?;
                     gpu.enqueue(&step)?;
                 }
                 When::EveryRun => {
@@ -113,35 +110,37 @@ impl Executable {
 
         let constants: HashMap<u64, u64> = steps
             .iter()
-            .flat_map(Step::buffers)
+            .flat_map(|step| &step.buffers)
             .filter(|buffer| !buffer.is_placeholder())
             .map(|buffer| (buffer.id(), buffer.bytes()))
             .collect();
-        let (activations, peak_live) = place_activations(gpu, &mut steps, &ids)?;
+        let placed = activations::place(gpu, &mut steps, &ids)?;
         let memory = ProgramMemory {
-            activations,
-            peak_live,
+            activations: placed.allocated_bytes,
+            peak_live: placed.peak_live_bytes,
             constants: constants.values().sum(),
-            outputs: arguments[given..].iter().map(Buffer::bytes).sum(),
+            outputs: output_buffers.iter().map(Buffer::bytes).sum(),
         };
         Ok(Self {
             gpu: Arc::clone(gpu),
-            replay: gpu.prepare_replay(steps, &arguments)?,
+            replay: gpu.replayer.prepare(steps, &arguments)?,
             inputs,
             outputs,
             arguments,
             work,
             memory,
+            reads_external: graph.nodes.iter().any(|node| matches!(node.source, Source::External(_))),
         })
     }
 
-    /// The inputs lie as those that the program was built for.
+    /// The inputs must have the layouts that were traced.
     pub fn run(&self, inputs: &[Array]) -> Result<Vec<Array>> {
         let buffers = self.buffers(inputs)?;
-        self.gpu.replay(&self.replay, &buffers, placeholders(&self.inputs).count())?;
+        self.gpu.replayer.run(&self.replay, &buffers, placeholders(&self.inputs).count())?;
         let real = |buffer: &mut Buffer| {
-            let position = self.arguments.iter().position(|argument| argument.id() == buffer.id());
-            position.into_iter().for_each(|position| *buffer = buffers[position].clone());
+            if let Some(position) = self.replay.argument_position(buffer) {
+                *buffer = buffers[position].clone();
+            }
         };
         let mut outputs = self.outputs.clone();
         for output in &mut outputs {
@@ -153,43 +152,18 @@ impl Executable {
 
     pub fn profile(&self, inputs: &[Array]) -> Result<Profile> {
         let buffers = self.buffers(inputs)?;
-        Profile::measure(&self.work, || self.gpu.replay_timed(&self.replay, &buffers))
+        Profile::measure(&self.work, || self.gpu.replayer.run_timed(&self.replay, &buffers))
     }
 
     /// A real buffer for each argument.
     fn buffers(&self, inputs: &[Array]) -> Result<Vec<Buffer>> {
         let pairs =
-            self.inputs.iter().zip(inputs).flat_map(|(traced, given)| parts(traced).zip(parts(given)));
+            self.inputs.iter().zip(inputs).flat_map(|(traced, given)| traced.buffers().zip(given.buffers()));
         let mut buffers: Vec<Buffer> =
             pairs.filter(|(traced, _)| traced.is_placeholder()).map(|(_, given)| given.clone()).collect();
         for output in &self.arguments[buffers.len()..] {
-            buffers.push(self.gpu.scratch(output.bytes())?);
+            buffers.push(self.gpu.queue.allocate(output.bytes())?);
         }
         Ok(buffers)
     }
-}
-
-/// Gives every placeholder but the `arguments` a buffer. Returns their size, and the least that it could be.
-fn place_activations(gpu: &Gpu, steps: &mut [Step], arguments: &[u64]) -> Result<(u64, u64)> {
-    let (mut positions, mut lifetimes) = (HashMap::new(), Vec::new());
-    for (index, step) in steps.iter().enumerate() {
-        for buffer in
-            step.buffers().filter(|buffer| buffer.is_placeholder() && !arguments.contains(&buffer.id()))
-        {
-            let position = *positions.entry(buffer.id()).or_insert(lifetimes.len());
-            lifetimes.extend(
-                (position == lifetimes.len())
-                    .then_some(Lifetime { bytes: buffer.bytes(), dispatches: index..=index }),
-            );
-            lifetimes[position].dispatches = *lifetimes[position].dispatches.start()..=index;
-        }
-    }
-    let assignment = memory::assign(&lifetimes);
-    let buffers = assignment.buffers.iter().map(|&bytes| gpu.scratch(bytes)).collect::<Result<Vec<_>>>()?;
-    let real = positions
-        .into_iter()
-        .map(|(id, position)| (id, buffers[assignment.places[position]].clone()))
-        .collect();
-    steps.iter_mut().for_each(|step| step.substitute(&real));
-    Ok((buffers.iter().map(Buffer::allocated_bytes).sum(), memory::peak_bytes(&lifetimes)))
 }

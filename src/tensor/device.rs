@@ -49,7 +49,7 @@ impl Device {
 
     /// The adapter's name, as its driver gives it.
     pub fn adapter_name(&self) -> &str {
-        &self.gpu.adapter.name
+        &self.gpu.context.adapter.name
     }
 
     /// The tier of shaders in use. [`Tensor::kernel`](crate::Tensor::kernel) names single kernels.
@@ -64,7 +64,25 @@ impl Device {
 
     /// The device memory that tensors, packed weights and the pool of idle buffers take.
     pub fn allocated_bytes(&self) -> u64 {
-        self.gpu.allocated_bytes()
+        self.gpu.memory.allocated_bytes()
+    }
+
+    /// Waits for all queued work, and then frees the memory that is kept only for reuse: idle buffers, staging
+    /// buffers and cached constants. Tensors, programs and compiled pipelines stay.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// let device = Device::new()?;
+    /// drop(Tensor::from_slice(&device, &[0.0f32; 1000], [1000])?);
+    /// device.trim()?;
+    /// assert_eq!(device.allocated_bytes(), 0);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the device is lost.
+    pub fn trim(&self) -> Result<()> {
+        during("trim", || self.gpu.trim())
     }
 
     /// Submits all queued work, and does not wait for it. Otherwise the GPU starts on it at a read, or once
@@ -73,7 +91,7 @@ impl Device {
     /// # Errors
     /// If the device is lost.
     pub fn flush(&self) -> Result<()> {
-        during("flush", || self.gpu.flush())
+        during("flush", || self.gpu.queue.flush())
     }
 
     /// Waits until all queued work is done. Reading a tensor does this by itself.
@@ -103,8 +121,8 @@ impl Device {
     /// If `work` fails, if the adapter has no timestamps, or if the device is already being timed.
     pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<Duration> {
         let mut outcome = Ok(());
-        let elapsed = self.gpu.time(|| outcome = work());
-        let elapsed = during("time", || elapsed);
+        let elapsed = self.gpu.queue.time(|| outcome = work());
+        let elapsed = during("time", || elapsed.inspect(|_| self.gpu.pipelines.start_background()));
         outcome.and(elapsed)
     }
 
@@ -112,10 +130,10 @@ impl Device {
     #[cfg(any(feature = "image", feature = "ndarray"))]
     pub(crate) fn check_room(&self, shape: &[usize], dtype: crate::DType) -> Result<()> {
         let elements = crate::shape::Shape::new(shape)?.elements();
-        self.gpu.placeholder(elements as u64 * dtype.size_in_bytes() as u64).map(drop)
+        self.gpu.memory.placeholder(elements as u64 * dtype.size_in_bytes() as u64).map(drop)
     }
 
-    /// `things` are what must be on one device.
+    /// Fails unless `other` is this device. `things` names the tensors in the message.
     pub(crate) fn check_same(&self, things: &str, other: &Self) -> Result<()> {
         ensure!(
             self == other,
@@ -139,7 +157,7 @@ impl Eq for Device {}
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let adapter = &self.gpu.adapter;
+        let adapter = &self.gpu.context.adapter;
         let mut fields = f.debug_struct("Device");
         fields
             .field("adapter", &adapter.name)

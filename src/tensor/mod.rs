@@ -24,7 +24,7 @@ mod trace;
 use std::{fmt, sync::Arc};
 
 use device::Device;
-use trace::Traced;
+use trace::{Operand, Tape, Traced};
 
 use crate::{
     dtype::{DType, Element},
@@ -57,7 +57,9 @@ pub struct Tensor {
     array: Arc<Array>,
     /// Set within a trace, where the array's buffers are placeholders.
     traced: Option<Traced>,
-    /// For one uploaded element, its bits as a formula computes on them.
+    /// Set if the tensor has data, but a trace has also recorded how it follows from a host application's buffer.
+    recomputed: Option<Traced>,
+    /// For an uploaded tensor of one element, that element's bits as `f32` or `i32`.
     scalar: Option<u32>,
 }
 
@@ -116,7 +118,7 @@ impl Tensor {
     }
 
     pub(crate) fn new(device: &Device, array: Array) -> Self {
-        Self { device: device.clone(), array: Arc::new(array), traced: None, scalar: None }
+        Self { device: device.clone(), array: Arc::new(array), traced: None, recomputed: None, scalar: None }
     }
 
     /// The array, for the code that hands it to a host application.
@@ -186,20 +188,43 @@ impl Tensor {
         during("cast", || Self::apply(Op::Cast(dtype), &[Some(self)]))
     }
 
-    /// Runs an operation, or records it if an operand is traced. A recorded one still goes through its kernels,
-    /// which gives its result's shape and its errors just as they would be.
-    fn apply(op: Op, operands: &[Option<&Self>]) -> Result<Self> {
+    /// As [`apply_all`](Self::apply_all), for an operation with one result.
+    pub(crate) fn apply(op: Op, operands: &[Option<&Self>]) -> Result<Self> {
+        Ok(Self::apply_all(op, operands)?.swap_remove(0))
+    }
+
+    /// Runs an operation, or records it if an operand is traced. A recorded operation still makes a dry run
+    /// through its kernels, which gives the shapes and the errors of a direct call.
+    ///
+    /// An operation on a host application's buffer does both while a function is traced: its result has data,
+    /// like any other that the function computes from captured tensors, but each run computes it anew.
+    fn apply_all(op: Op, operands: &[Option<&Self>]) -> Result<Vec<Self>> {
         let device = &operands[0].expect("every operation has a first operand").device;
-        let tape =
-            operands.iter().flatten().find_map(|operand| operand.traced.as_ref()).map(|traced| &traced.tape);
-        let stream = Stream::new(&device.gpu, if tape.is_some() { Mode::DryRun } else { Mode::Now });
-        let array = kernel::run(
-            &stream,
-            &op,
-            &operands.iter().map(|operand| operand.map(|x| &*x.array)).collect::<Vec<_>>(),
-        )?;
-        let traced = tape.map(|tape| tape.record(current_operation(), op, operands, &array)).transpose()?;
-        Ok(Self { traced, ..Self::new(device, array) })
+        let present = || operands.iter().flatten();
+        let traced = present().find_map(|operand| operand.traced.as_ref());
+        let stream = Stream::new(&device.gpu, if traced.is_some() { Mode::DryRun } else { Mode::Now });
+        let arrays = Vec::from_iter(operands.iter().map(|operand| operand.map(|x| &*x.array)));
+        let results = kernel::run(&stream, &op, &arrays)?;
+
+        let tape = match traced {
+            Some(traced) => Some(Arc::clone(&traced.tape)),
+            None => Tape::active().filter(|tape| present().any(|x| x.as_operand().is_live_in(tape))),
+        };
+        let record = |tape: Arc<Tape>| {
+            let operands = Vec::from_iter(operands.iter().map(|operand| operand.map(Self::as_operand)));
+            tape.record(current_operation(), op, &operands, &results)
+        };
+        let mut nodes = tape.map(record).transpose()?.unwrap_or_default().into_iter();
+        let tensor = |array: Array| match traced {
+            Some(_) => Self { traced: nodes.next(), ..Self::new(device, array) },
+            None => Self { recomputed: nodes.next(), ..Self::new(device, array) },
+        };
+        Ok(results.into_iter().map(tensor).collect())
+    }
+
+    fn as_operand(&self) -> Operand<'_> {
+        let (traced, recomputed) = (self.traced.as_ref(), self.recomputed.as_ref());
+        Operand { array: &self.array, traced, recomputed, scalar: self.scalar }
     }
 
     /// Checks that another operand is on this tensor's device.

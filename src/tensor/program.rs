@@ -13,8 +13,9 @@ use crate::{
 /// A traced function: fused, planned and ready to replay.
 ///
 /// Tracing calls the function once, on tensors that hold no data. Their methods record themselves; methods on
-/// other tensors, such as weights, run at once and give the program its constants. Integer results are the same
-/// bytes as those of calling the function directly.
+/// other tensors, such as weights, run at once and give the program its constants. A tensor over
+/// [a host's buffer](crate::wgpu30::from_buffer) is no constant: each run reads it anew. Integer results are the
+/// same bytes as those of calling the function directly.
 ///
 /// A run reuses the program's buffers and bind groups, and allocates only its outputs, which stay the caller's.
 /// Clones share the program, and any number of threads may run it.
@@ -149,6 +150,14 @@ impl<O: ProgramOutputs> Program<O> {
             self.specs.len(),
             inputs.len()
         );
+        // The result would become a constant of the outer program, and miss later changes to the buffer.
+        let reads_live =
+            |tape| self.executable.reads_external || inputs.iter().any(|x| x.as_operand().is_live_in(&tape));
+        ensure!(
+            !Tape::active().is_some_and(reads_live),
+            "this run reads a host application's buffer while another program is being traced; call the program's \
+             function there instead"
+        );
         self.specs.iter().zip(inputs).enumerate().map(|(index, (spec, x))| spec.admit(index, x)).collect()
     }
 }
@@ -207,8 +216,10 @@ impl ProgramBuilder {
             inputs.iter().enumerate().map(input).collect::<Result<Vec<_>>>()
         })?;
 
-        let outputs = function(&traced);
-        let recording = during("Program::trace", || tape.finish(outputs.iter().flat_map(O::tensors)));
+        let outputs = tape.while_active(|| function(&traced));
+        let recording = during("Program::trace", || {
+            tape.finish(outputs.iter().flat_map(O::tensors).map(Tensor::as_operand))
+        });
         let (outputs, recording, device) = (outputs?, recording?, &inputs[0].device);
         let executable = during("Program::trace", || {
             outputs

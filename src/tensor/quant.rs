@@ -107,7 +107,9 @@ impl Quant {
         let encoding = x.array.encoding.as_ref()?;
         // Keep only the parameters, so that the values of `x` can be freed. In a trace the parameters are
         // computed, so they are taken from `x` when they are used.
-        let qparams = Array::qparams(x.dtype(), encoding).ok().filter(|_| !encoding.table.is_placeholder());
+        let qparams = Array::qparams(x.dtype(), encoding)
+            .ok()
+            .filter(|_| !encoding.table.is_placeholder() && x.recomputed.is_none());
         let values = Values::Of(qparams.map_or_else(|| x.clone(), |qparams| Tensor::new(&x.device, qparams)));
         Some(Self {
             dtype: x.dtype(),

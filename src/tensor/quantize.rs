@@ -204,14 +204,8 @@ impl Tensor {
     pub fn quant_tensors(&self) -> Result<(Self, Self)> {
         during("quant_tensors", || {
             ensure!(self.array.encoding.is_some(), "{self:?} has no quantization");
-            let column = |dtype: DType, index: isize| {
-                let table = Self::apply(Op::Table(dtype), &[Some(self)])?;
-                table.slice(1, index..=index)?.reshape([table.shape()[0]])
-            };
-            Ok((
-                column(DType::F32, 0)?,
-                column(DType::I32, 1)?.add(self.dtype().storage_offset())?.cast(self.dtype())?,
-            ))
+            let lists = Self::apply_all(Op::Unpair, &[Some(self)])?;
+            Ok((lists[0].clone(), lists[1].clone()))
         })
     }
 

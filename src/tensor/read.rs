@@ -32,7 +32,8 @@ impl Tensor {
         during("to_vec", || self.read()?.wait())
     }
 
-    /// Starts to read what [`to_vec`](Self::to_vec) would return, with its errors, and does not wait.
+    /// Starts to read what [`to_vec`](Self::to_vec) would return, with its errors, and does not wait. To read several
+    /// tensors in one round trip to the GPU, start all of the reads before waiting for the first.
     ///
     /// ```
     /// # use tensor8::{Device, Tensor};
@@ -55,25 +56,42 @@ impl Tensor {
                 held == wanted,
                 "the tensor holds {held}, not {wanted}; `cast` or `dequantize` converts it"
             );
-            let (array, download) = self.download()?;
-            Ok(Readback { array, download, element: PhantomData, device: self.device.clone() })
+            self.start_reading()
         })
     }
 
-    /// Waits for the values, row-major and little-endian.
-    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let (array, download) = self.download()?;
-        array.collect(&self.device.gpu, &download)
+    /// As [`to_vec`](Self::to_vec), into memory that the caller keeps. For a large tensor that is several times
+    /// faster, because the system must map and clear each page of a new `Vec`.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # let device = Device::new()?;
+    /// let mut values = [0; 3];
+    /// Tensor::from_slice(&device, &[1, 2, 3], [3])?.mul(2)?.read_into(&mut values)?;
+    /// assert_eq!(values, [2, 4, 6]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`to_vec`](Self::to_vec), and if `values` has not exactly the tensor's number of elements. After any
+    /// error, `values` is unchanged.
+    pub fn read_into<T: Element>(&self, values: &mut [T]) -> Result<()> {
+        during("read_into", || self.read()?.wait_into(values))
     }
 
-    fn download(&self) -> Result<(Array, Download)> {
+    /// Starts to read the values of any type as bytes, row-major and little-endian.
+    pub(crate) fn read_bytes(&self) -> Result<Readback<u8>> {
+        self.start_reading()
+    }
+
+    fn start_reading<T>(&self) -> Result<Readback<T>> {
         let array = readable(&Stream::new(&self.device.gpu, Mode::Now), &self.array)?;
-        let download = self.device.gpu.start_read(&array.buffer)?;
-        Ok((array, download))
+        let download = self.device.gpu.queue.download(&array.buffer)?;
+        Ok(Readback { array, download, element: PhantomData, device: self.device.clone() })
     }
 }
 
-/// A tensor's values on their way to the host, from [`Tensor::read`]. Dropping it cancels nothing else.
+/// A tensor's values on their way to the host, from [`Tensor::read`]. Dropping it discards the values, and affects no other work.
 ///
 /// It is a [`Future`] that needs no particular executor: while one is awaited, a thread of this crate polls
 /// the device.
@@ -82,14 +100,13 @@ pub struct Readback<T> {
     array: Array,
     download: Download,
     element: PhantomData<fn() -> T>,
-    /// Last, so that it outlives the download's buffer.
     device: Device,
 }
 
 impl<T: Element> Readback<T> {
     /// Whether [`wait`](Self::wait) would return at once, with the values or with an error. Never blocks.
     pub fn is_ready(&self) -> bool {
-        self.device.gpu.has_arrived(&self.download)
+        self.device.gpu.queue.has_arrived(&self.download)
     }
 
     /// Blocks until the values are here.
@@ -100,8 +117,30 @@ impl<T: Element> Readback<T> {
         self.values()
     }
 
+    /// As [`wait`](Self::wait), into memory that the caller keeps. See [`Tensor::read_into`].
+    ///
+    /// # Errors
+    /// If the device is lost, or if `values` has not exactly the tensor's number of elements.
+    pub fn wait_into(self, values: &mut [T]) -> Result<()> {
+        during("read", || {
+            let (shape, count) = (&self.array.shape, self.count());
+            ensure!(
+                values.len() == count,
+                "shape {shape:?} holds {count} values, and the slice has {}",
+                values.len()
+            );
+            self.array.collect(&self.device.gpu, &self.download, values)
+        })
+    }
+
+    fn count(&self) -> usize {
+        self.array.shape.elements() * self.array.dtype.size_in_bytes() / size_of::<T>()
+    }
+
     fn values(&self) -> Result<Vec<T>> {
-        during("read", || self.array.collect(&self.device.gpu, &self.download).map(T::from_stored))
+        // Zeroed pages come from the system untouched, so the threads that fill them share the cost of mapping them.
+        let mut values = bytemuck::zeroed_vec(self.count());
+        during("read", || self.array.collect(&self.device.gpu, &self.download, &mut values)).map(|()| values)
     }
 }
 
@@ -112,14 +151,14 @@ impl<T: Element> Future for Readback<T> {
         if self.is_ready() {
             return Poll::Ready(self.values());
         }
-        self.device.gpu.wake_on_arrival(&self.download, context.waker());
+        self.device.gpu.queue.wake_on_arrival(&self.download, context.waker());
         Poll::Pending
     }
 }
 
 impl<T> Drop for Readback<T> {
     fn drop(&mut self) {
-        self.device.gpu.forget(&self.download);
+        self.device.gpu.queue.cancel_wake(&self.download);
     }
 }
 

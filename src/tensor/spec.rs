@@ -50,7 +50,7 @@ impl Spec {
         &self.shape
     }
 
-    /// An array with a placeholder for all that a run supplies.
+    /// An array whose buffers are placeholders for the ones that a run supplies.
     pub(super) fn placeholder(&self) -> Result<Array> {
         let stream = Stream::new(&self.device.gpu, Mode::DryRun);
         let encoding = match &self.encoding {

@@ -1,11 +1,11 @@
-//! Records operations on tensors that stand for a program's values.
+//! Records the operations of a function that is being traced, as a graph.
 
 use std::{
+    cell::RefCell,
     collections::HashMap,
     sync::{Arc, Mutex},
 };
 
-use super::Tensor;
 use crate::{
     error::{Result, bail, ensure},
     kernel::array::Array,
@@ -15,6 +15,11 @@ use crate::{
 };
 
 const MAX_NODES: usize = 1 << 18;
+
+thread_local! {
+    /// The tape of the function that this thread is tracing.
+    static ACTIVE: RefCell<Option<Arc<Tape>>> = const { RefCell::new(None) };
+}
 
 /// The recording of one trace, until that ends.
 pub(super) struct Tape(Mutex<Option<Recording>>);
@@ -27,11 +32,26 @@ pub(super) struct Recording {
     known: HashMap<usize, Id>,
 }
 
-/// What a traced tensor stands for.
+/// The node that a tensor stands for.
 #[derive(Clone)]
 pub(super) struct Traced {
     pub tape: Arc<Tape>,
     id: Id,
+}
+
+/// What a tape needs to know of a tensor.
+pub(super) struct Operand<'a> {
+    pub array: &'a Arc<Array>,
+    pub traced: Option<&'a Traced>,
+    pub recomputed: Option<&'a Traced>,
+    pub scalar: Option<u32>,
+}
+
+impl Operand<'_> {
+    /// Whether the tensor has data now, but the program on `tape` must read or compute it anew in each run.
+    pub fn is_live_in(&self, tape: &Arc<Tape>) -> bool {
+        self.array.is_external() || self.recomputed.is_some_and(|node| Arc::ptr_eq(&node.tape, tape))
+    }
 }
 
 impl Tape {
@@ -39,34 +59,61 @@ impl Tape {
         Arc::new(Self(Mutex::new(Some(Recording::default()))))
     }
 
+    /// The tape that this thread is tracing onto, if any.
+    pub fn active() -> Option<Arc<Self>> {
+        ACTIVE.try_with(|active| active.borrow().clone()).ok().flatten()
+    }
+
+    /// Calls `function` with this as the thread's active tape.
+    pub fn while_active<T>(self: &Arc<Self>, function: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Arc<Tape>>);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                ACTIVE.set(self.0.take());
+            }
+        }
+
+        let _restore = Restore(ACTIVE.replace(Some(Arc::clone(self))));
+        function()
+    }
+
     pub fn input(self: &Arc<Self>, index: usize, array: &Array) -> Result<Traced> {
         self.push(|_| Ok(leaf(Source::Input(index), array, None)))
     }
 
+    /// Adds an operation, and returns a node for each of its results.
     pub fn record(
         self: &Arc<Self>,
         method: &'static str,
         op: Op,
-        operands: &[Option<&Tensor>],
-        result: &Array,
-    ) -> Result<Traced> {
-        self.push(|recording| {
+        operands: &[Option<Operand<'_>>],
+        results: &[Array],
+    ) -> Result<Vec<Traced>> {
+        let first = self.push(|recording| {
             let operands = operands
                 .iter()
-                .map(|operand| operand.map(|tensor| self.id_of(recording, tensor)).transpose());
+                .map(|operand| operand.as_ref().map(|operand| self.id_of(recording, operand)).transpose());
             Ok(Node {
                 operands: operands.collect::<Result<_>>()?,
                 methods: vec![method],
-                ..leaf(Source::Op(op), result, None)
+                ..leaf(Source::Op(op), &results[0], None)
             })
-        })
+        })?;
+        let node = |(index, result): (usize, &Array)| match index {
+            0 => Ok(first.clone()),
+            _ => self.push(|_| {
+                Ok(Node { operands: vec![Some(first.id)], ..leaf(Source::ResultOf(index), result, None) })
+            }),
+        };
+        results.iter().enumerate().map(node).collect()
     }
 
-    /// Ends the trace. Its tensors are of no use from here on.
-    pub fn finish<'a>(self: &Arc<Self>, outputs: impl IntoIterator<Item = &'a Tensor>) -> Result<Recording> {
+    /// Ends the trace. Its tensors without data are of no use from here on.
+    pub fn finish<'a>(self: &Arc<Self>, outputs: impl IntoIterator<Item = Operand<'a>>) -> Result<Recording> {
         let mut recording = lock(&self.0).take().unwrap_or_default();
         recording.graph.outputs =
-            outputs.into_iter().map(|output| self.id_of(&mut recording, output)).collect::<Result<_>>()?;
+            outputs.into_iter().map(|output| self.id_of(&mut recording, &output)).collect::<Result<_>>()?;
         Ok(recording)
     }
 
@@ -87,22 +134,29 @@ impl Tape {
         Ok(Traced { tape: Arc::clone(self), id })
     }
 
-    fn id_of(self: &Arc<Self>, recording: &mut Recording, tensor: &Tensor) -> Result<Id> {
-        if let Some(traced) = &tensor.traced {
-            ensure!(Arc::ptr_eq(self, &traced.tape), "{tensor:?} belongs to another trace");
-            return Ok(traced.id);
+    fn id_of(self: &Arc<Self>, recording: &mut Recording, operand: &Operand<'_>) -> Result<Id> {
+        let &Operand { array, traced, recomputed, scalar } = operand;
+        if let Some(node) = traced.or(recomputed.filter(|node| Arc::ptr_eq(self, &node.tape))) {
+            ensure!(
+                Arc::ptr_eq(self, &node.tape),
+                "the tensor {} {:?} belongs to another trace",
+                array.dtype,
+                array.shape
+            );
+            return Ok(node.id);
         }
         let Recording { graph, constants, known } = recording;
-        Ok(*known.entry(Arc::as_ptr(&tensor.array).addr()).or_insert_with(|| {
-            constants.push(Arc::clone(&tensor.array));
-            graph.push(leaf(Source::Constant(constants.len() - 1), &tensor.array, tensor.scalar))
+        Ok(*known.entry(Arc::as_ptr(array).addr()).or_insert_with(|| {
+            let source = if array.is_external() { Source::External } else { Source::Constant };
+            constants.push(Arc::clone(array));
+            graph.push(leaf(source(constants.len() - 1), array, scalar))
         }))
     }
 }
 
 impl Traced {
     pub fn set_name(&self, name: &str) {
-        // A trace that has ended has no use for it.
+        // A trace that has ended has no use for the name.
         _ = self.tape.edit(|recording| {
             Ok(recording.graph.nodes[self.id].name.get_or_insert_with(|| name.into()).len())
         });

@@ -6,8 +6,9 @@ use crate::{
     gpu::{ALIGNMENT, BINDING_ALIGNMENT, Mode, Stream},
     kernel::{
         array::{Array, Layout},
-        transfer::{export, import, is_stored_plainly},
+        transfer::{export, is_stored_plainly},
     },
+    op::Op,
     shape::Shape,
 };
 
@@ -16,8 +17,11 @@ use crate::{
 ///
 /// The tensor uses the buffer in place if the slice starts at a multiple of 256, if the buffer has room to round
 /// the values up to 16 bytes, and if the type is not `u8` or `bool`. Otherwise one dispatch copies them. So after
-/// changing the buffer call this again, which is cheap. Weights that are used in place are packed anew for each
-/// direct call, and once for a [`Program`](crate::Program).
+/// changing the buffer call this again, which is cheap.
+///
+/// A [`Program`](crate::Program) gives what a direct call of its function would. If the function captures a tensor
+/// that uses the buffer in place, or calls this itself, every run reads the buffer anew and repeats all work that
+/// depends on it, such as packing weights. To pack weights only once, copy them before the trace, as with `mul(1)`.
 ///
 /// # Errors
 /// If the buffer lacks `STORAGE`, if the slice starts at no multiple of 4, or if it is too short. Work on a buffer
@@ -46,27 +50,28 @@ pub fn from_buffer(
 
         let (stream, padded) = (Stream::new(&device.gpu, Mode::Now), bytes.next_multiple_of(ALIGNMENT));
         let lead = offset % BINDING_ALIGNMENT as u64;
-        let array = if bytes == 0 {
-            Array::allocate(&stream, shape, dtype, Layout::Dense)?
-        } else if lead == 0 && padded <= room && is_stored_plainly(dtype) {
-            Array::dense(stream.borrow(raw, offset, padded)?, shape, dtype)
-        } else {
-            import(
-                &stream,
-                &stream.borrow(raw, offset - lead, lead + in_words)?,
-                lead as u32 / 4,
-                shape,
-                dtype,
-            )?
-        };
-        Ok(Tensor::new(device, array))
+        if bytes == 0 {
+            return Ok(Tensor::new(device, Array::allocate(&stream, shape, dtype, Layout::Dense)?));
+        }
+        if lead == 0 && padded <= room && is_stored_plainly(dtype) {
+            return Ok(Tensor::new(
+                device,
+                Array::dense(stream.memory.borrow(raw, offset, padded)?, shape, dtype),
+            ));
+        }
+        let words = stream.memory.borrow(raw, offset - lead, lead + in_words)?;
+        let words = Array::dense(words, Shape::new([(lead + in_words) as usize / 4])?, DType::I32);
+        Tensor::apply(
+            Op::Import { first: lead as u32 / 4, shape, dtype },
+            &[Some(&Tensor::new(device, words))],
+        )
     })
 }
 
 /// A buffer that starts with the tensor's values, laid out as for [`from_buffer`]. A quantized tensor gives its
 /// integers. The buffer may be longer, and has `STORAGE`, `COPY_SRC` and `COPY_DST`.
 ///
-/// It is the tensor's own wherever that lies so already, so the host must not write to it while the tensor is in
+/// If the tensor is already stored that way, this is its own buffer, so the host must not write to it while the tensor is in
 /// use. tensor8 never reuses it, and it outlives the tensor.
 ///
 /// # Errors
@@ -74,6 +79,6 @@ pub fn from_buffer(
 pub fn to_buffer(tensor: &Tensor) -> Result<wgpu::Buffer> {
     during("wgpu30::to_buffer", || {
         let stream = Stream::new(&tensor.device().gpu, Mode::Now);
-        stream.lend(&export(&stream, tensor.real_array()?)?)
+        stream.queue.lend(&export(&stream, tensor.real_array()?)?)
     })
 }

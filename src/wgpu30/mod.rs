@@ -79,18 +79,18 @@ pub fn share_with(device: &wgpu::Device, queue: &wgpu::Queue, options: &DeviceBu
 /// # Errors
 /// If the device is lost.
 pub fn handles(device: &Device) -> Result<(wgpu::Device, wgpu::Queue)> {
-    during("wgpu30::handles", || device.gpu.handles())
+    during("wgpu30::handles", || device.gpu.context.handles())
 }
 
 /// Records what `work` does into the host's encoder, between the passes that come before and after this call.
 ///
-/// That takes in this thread's runs of a [`Program`](crate::Program), its use of the host's buffers and
+/// That includes this thread's runs of a [`Program`](crate::Program), its use of the host's buffers and
 /// textures, and every operation on their results. Work that depends on none of those, such as packing weights,
 /// is submitted at once.
 ///
-/// The results have no values until the host submits the encoder. Until then, use them only within this call,
-/// or in a later one on the same encoder. Everything else, the program too, may be dropped at any time: the
-/// encoder keeps what it needs.
+/// The results have no values until the host submits the encoder. Until then they can be used only within this
+/// call or a later one, and any other use is an error. If the encoder is dropped instead, they stay unusable.
+/// Everything else, the program too, may be dropped at any time: the encoder keeps what it needs.
 ///
 /// ```
 /// # use tensor8::{Device, Program, Tensor, wgpu30};
@@ -113,7 +113,7 @@ pub fn record<T, E: From<Error>>(
     encoder: &mut wgpu::CommandEncoder,
     work: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
-    let recording = during("wgpu30::record", || device.gpu.start_recording())?;
+    let recording = during("wgpu30::record", || device.gpu.queue.start_recording(encoder))?;
     let results = work()?;
     during("wgpu30::record", || recording.finish(encoder))?;
     Ok(results)

@@ -3,12 +3,12 @@
 use std::sync::{Arc, LazyLock, Mutex};
 
 use tensor8::{
-    Device, Specialization,
+    Conv2d, Device, Quant, Specialization, Tensor,
     wgpu30::{self, wgpu},
 };
 use wgpu::util::DeviceExt as _;
 
-use super::{builder, device};
+use super::{builder, device, tensor};
 
 pub struct Application {
     pub raw: wgpu::Device,
@@ -83,6 +83,12 @@ impl Application {
             self.fetch(size, |encoder, staging| encoder.copy_buffer_to_buffer(buffer, 0, staging, 0, size));
         bytemuck::pod_collect_to_vec(&bytes[..count * size_of::<T>()])
     }
+}
+
+/// Swaps the two channels of `[1, 2, 1, 2]` and doubles them. The result is channels-last `u8`.
+pub fn layer(x: &Tensor) -> tensor8::Result<Tensor> {
+    let weights = tensor(x.device(), &[0i8, 2, 2, 0], [2, 2, 1, 1]);
+    x.quantize(Quant::i8(1.0, 0))?.conv2d(&weights, &Conv2d::new().output(Quant::u8(1.0, 0)))
 }
 
 /// Runs a test on a default device and on one that asked for what tensor8 wants. No handler may hear a thing.

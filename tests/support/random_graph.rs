@@ -5,9 +5,9 @@
 
 use fastrand::Rng;
 use tensor8::{
-    Addition,
-    DType::{self, F32, I8, I32, U8},
-    Norm, Pool2d, Result, Tensor,
+    Addition, Conv2d,
+    DType::{self, F16, F32, I8, I32, U8},
+    Norm, Pool2d, Result, Tensor, f16,
 };
 
 use super::{Host, HostQuant, conv_case::ConvCase, tensor};
@@ -52,9 +52,9 @@ impl Graph {
         let first = exact("input", input, |values| Ok(values[0].clone()));
         let mut graph = Self { nodes: Vec::from_iter(first), outputs: Vec::new() };
 
-        let makers: [Maker; 14] = [
+        let makers: [Maker; 19] = [
             conv, conv, conv, add_q8, add_q8, pool, convert, convert, arithmetic, arithmetic, relu, pick,
-            permute, concat,
+            permute, concat, reshape, matmul, float_conv, half, half,
         ];
         let count = rng.usize(4..14);
         while graph.nodes.len() < count {
@@ -66,7 +66,7 @@ impl Graph {
         }
         graph.outputs = (1..count).filter(|&index| index == count - 1 || rng.usize(..5) == 0).collect();
         graph.outputs.push(count);
-        graph.nodes.push(leaf(&graph, rng.usize(..count), rng));
+        graph.nodes.push(leaf(&graph, graph.partner(rng, |x| x.dtype != F16), rng));
         graph
     }
 
@@ -83,7 +83,7 @@ impl Graph {
         &self.nodes[index].expected
     }
 
-    /// Any node that passes the test, as `from` itself does.
+    /// Any node that passes the test. The caller knows of one.
     fn partner(&self, rng: &mut Rng, suits: impl Fn(&Host) -> bool) -> usize {
         rng.choice(Vec::from_iter((0..self.nodes.len()).filter(|&index| suits(self.value(index))))).unwrap()
     }
@@ -161,7 +161,7 @@ fn pool(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
         quant => {
             let expected = match quant {
                 Some(quant) => encoded(quant, &shape, maxima),
-                None => Host::new(F32, &shape, maxima.collect()),
+                None => Host::new(x.dtype, &shape, maxima.collect()),
             };
             exact("max_pool2d", expected, move |values| values[from].max_pool2d(&options))
         }
@@ -185,14 +185,14 @@ fn convert(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
 fn arithmetic(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
     type Method = fn(&Tensor, &Tensor) -> Result<Tensor>;
     type Function = fn(f32, f32) -> f32;
-    let a = Some(graph.value(from)).filter(|a| a.is_float())?;
+    let a = Some(graph.value(from)).filter(|a| a.dtype == F32)?;
     let functions: [(&str, Method, Function); 4] = [
         ("add", |a, b| a.add(b), |a, b| a + b),
         ("sub", |a, b| a.sub(b), |a, b| a - b),
         ("maximum", |a, b| a.maximum(b), f32::max),
         ("mul", |a, b| a.mul(b), |a, b| a * b),
     ];
-    let other = rng.bool().then(|| graph.partner(rng, |b| b.is_float() && b.shape == a.shape));
+    let other = rng.bool().then(|| graph.partner(rng, |b| b.dtype == F32 && b.shape == a.shape));
     // Products of nodes would soon be subnormal, which GPUs may flush.
     let (name, method, function) = functions[rng.usize(..if other.is_some() { 3 } else { 4 })];
     let shape =
@@ -269,6 +269,79 @@ fn concat(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
     let values = left.zip(right).flat_map(|(left, right)| [left, right].concat()).collect();
     let expected = Some(Host { shape, values, ..a.clone() }).filter(|y| y.shape[axis] <= 48)?;
     exact("concat", expected, move |values| Tensor::concat([&values[from], &values[other]], axis as isize))
+}
+
+/// Another shape of four axes, from the prime factors of the size.
+fn reshape(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
+    let (x, mut shape) = (graph.value(from), [1; 4]);
+    let mut rest = x.values.len();
+    while let Some(factor) = (2..=rest).find(|&factor| rest.is_multiple_of(factor)) {
+        shape[rng.usize(..4)] *= factor;
+        rest /= factor;
+    }
+    let expected = Some(Host { shape: shape.into(), ..x.clone() }).filter(|y| y.shape[1] <= 48)?;
+    exact("reshape", expected, move |values| values[from].reshape(shape))
+}
+
+/// Rounds `f32` to `f16`, or widens that.
+fn half(graph: &Graph, from: usize, _: &mut Rng) -> Option<Node> {
+    // GPUs may flush subnormal values.
+    let is_normal = |&value: &f64| value == 0.0 || (1e-4..6e4).contains(&value.abs());
+    let x = Some(graph.value(from)).filter(|x| x.is_float() && x.values.iter().all(is_normal))?;
+    let dtype = if x.dtype == F32 { F16 } else { F32 };
+    let rounded = x.values.iter().map(|&value| f16::from_f32(value as f32).to_f64()).collect();
+    exact("cast", Host::new(dtype, &x.shape, rounded), move |values| values[from].cast(dtype))
+}
+
+/// Floats that are small whole numbers, so that a sum of their products is exact in any order.
+fn small_integers(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Host {
+    Host::new(dtype, shape, (0..shape.iter().product()).map(|_| rng.i8(-1..=1).into()).collect())
+}
+
+type Prepare = fn(&Tensor) -> Result<Tensor>;
+
+/// Ones where a float node is positive and zeros elsewhere, and how to compute them.
+fn positives(x: &Host) -> (Vec<f64>, Prepare) {
+    (x.values.iter().map(|&value| f64::from(value > 0.0)).collect(), |x| x.greater(0.0)?.cast(x.dtype()))
+}
+
+/// By a matrix, or by one for each channel.
+fn matmul(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
+    let x = graph.value(from);
+    let (depth, columns) = (x.shape[3], rng.usize(1..20));
+    let shape = [if rng.bool() { x.shape[1] } else { 1 }, depth, columns];
+    let (weights, (operand, prepare)) = match x.is_float() {
+        true => (small_integers(rng, x.dtype, &shape), positives(x)),
+        false => (Host::random(rng, I8, &shape), (x.centered(), (|x| Ok(x.clone())) as Prepare)),
+    };
+    let result = [&x.shape[..3], &[columns]].concat();
+    let sum = |at: Vec<usize>| {
+        let row = &operand[((at[0] * x.shape[1] + at[1]) * x.shape[2] + at[2]) * depth..];
+        let column = &weights.values[at[1] % shape[0] * depth * columns + at[3]..];
+        let sum: f64 = (0..depth).map(|index| row[index] * column[index * columns]).sum();
+        f64::from(sum as f32 * scale(x))
+    };
+    let expected =
+        Host::new(if x.is_float() { x.dtype } else { F32 }, &result, positions(&result).map(sum).collect());
+    // Longer sums could pass 2,048, beyond which `f16` skips whole numbers.
+    let expected = Some(expected).filter(|_| depth <= 2048)?;
+    exact("matmul", expected, move |values| {
+        prepare(&values[from])?.matmul(&weights.upload(values[0].device()))
+    })
+}
+
+fn float_conv(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
+    let x = Some(graph.value(from)).filter(|x| x.is_float())?;
+    let (kernel, channels) = ([1, 3][rng.usize(..2)], rng.usize(1..25));
+    let geometry = Geometry::same(&x.shape[2..], &[kernel; 2], [x.shape[0], x.shape[1], channels]);
+    let (weights, (operand, prepare)) =
+        (small_integers(rng, x.dtype, &[channels, x.shape[1], kernel, kernel]), positives(x));
+    let sums = geometry.sums(&operand, &weights.values).into_iter().map(|(sum, _)| sum).collect();
+    let expected = Host::new(x.dtype, &[x.shape[0], channels, x.shape[2], x.shape[3]], sums);
+    exact("float conv", expected, move |values| {
+        let options = Conv2d::new().padding(kernel / 2);
+        prepare(&values[from])?.conv2d(&weights.upload(values[0].device()), &options)
+    })
 }
 
 /// A reduction or a normalization.

@@ -1,9 +1,11 @@
 //! The repository's commands. Each is a module.
 
+mod api;
 mod bench;
 mod conformance;
 mod demo;
 mod driver;
+mod models;
 mod package;
 mod process;
 mod ratios;
@@ -27,6 +29,10 @@ enum Task {
     Conformance(conformance::Args),
     /// Use the crate as others will: from its archive and from git
     Package(package::Args),
+    /// Check that the public API still serves every program written against the last release
+    Api,
+    /// Time whole ONNX models beside PyTorch and ONNX Runtime
+    Models(models::Args),
     /// Time the operations with GPU timestamps
     #[command(disable_help_flag = true)]
     Bench(bench::Args),
@@ -41,6 +47,8 @@ fn main() -> anyhow::Result<()> {
         Task::Shaders(args) => shaders::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::Package(args) => package::run(&args),
+        Task::Api => api::run(),
+        Task::Models(args) => models::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Ratios(args) => ratios::run(&args),
     }

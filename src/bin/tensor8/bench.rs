@@ -15,6 +15,8 @@ use tensor8::{
 /// A GPU lowers its clock when idle, and takes about this long to raise it.
 const WARM_UP: Duration = Duration::from_millis(250);
 const MEASURING: Duration = Duration::from_secs(1);
+/// The time between the calls of an application that draws 60 frames a second.
+const FRAME: Duration = Duration::from_millis(16);
 const FEWEST_SAMPLES: usize = 3;
 
 #[derive(clap::Args)]
@@ -121,8 +123,18 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
         Ok(time) => writeln!(out, "          {time:.3?} by the GPU's clock")?,
         Err(error) => writeln!(out, "          {error}")?,
     }
+    let once_a_frame = || {
+        std::thread::sleep(FRAME);
+        on_host()
+    };
+    writeln!(
+        out,
+        "          {:.3?} until the outputs are ready, with a pause of {FRAME:?} before each call",
+        median(MEASURING, FEWEST_SAMPLES, once_a_frame)?
+    )?;
 
     if args.profile || args.trace.is_some() {
+        median(WARM_UP, 1, on_host)?;
         let profile = model.profile(inputs())?;
         args.profile.then(|| writeln!(out, "\n{profile}")).transpose()?;
         if let Some(file) = &args.trace {

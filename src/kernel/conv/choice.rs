@@ -12,6 +12,7 @@ use crate::{
     error::Result,
     gpu::{BINDING_ALIGNMENT, Caps},
     kernel::{array::pitch, workgroups_for},
+    lru::LruCache,
     op::conv::{Choice, ConvAlgorithm, ConvShape},
 };
 
@@ -76,6 +77,15 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// As [`choose`](Self::choose), which takes longer than a small kernel runs. The choice depends only on its
+    /// arguments, so one cache serves every device.
+    pub(super) fn choose_cached(caps: Caps, problem: Problem<'_>, choice: Choice) -> Result<Self> {
+        const ENTRY_BYTES: u64 = 512;
+        static PLANS: LruCache<(Caps, ConvShape, [bool; 2], Choice), Plan> = LruCache::new(2 << 20, u64::MAX);
+        let key = (caps, problem.shape.clone(), [problem.bytes, problem.halves], choice);
+        PLANS.get_or_insert(&key, || Self::choose(&key.0, problem, choice), |_| ENTRY_BYTES)
+    }
+
     pub(super) fn choose(caps: &Caps, problem: Problem<'_>, choice: Choice) -> Result<Self> {
         let unfolded = || problem.shape.unfolded(problem.shape.pixels().min(problem.most_patches()));
         let explicit = |shape: &ConvShape| {
@@ -88,7 +98,8 @@ impl Plan {
                 let may_unfold =
                     problem.shape.window.taps() > 1 && problem.most_patches() >= BINDING_ALIGNMENT;
                 let Some(Ok(shape)) = may_unfold.then(unfolded) else { return Ok(plan) };
-                // What one band's product may take. Mostly the gathering alone has lost by then.
+                // The time that one band's product may take and still win. The im2col copy alone usually takes
+                // longer than the best plan without it.
                 let bands = problem.shape.pixels() as f64 / shape.pixels() as f64;
                 let spare = time / bands - cost::im2col_nanoseconds(caps, &shape);
                 let candidate = (spare > 0.0).then(|| explicit(&shape)).filter(|(time, _)| *time < spare);
@@ -212,7 +223,7 @@ pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
 fn fastest(caps: &Caps, problem: Problem<'_>) -> (f64, Plan) {
     let mut best: Option<(f64, Plan)> = None;
     for plan in plans(caps, problem) {
-        // Every direct call comes here, and most splits lose by their second dispatch alone.
+        // Most split plans lose by the cost of their second dispatch alone, which is cheap to estimate.
         let beats = |time: f64| best.is_none_or(|(least, _)| time < least);
         if beats(cost::finish_nanoseconds(caps, problem.shape, plan.splits)) {
             let time = cost::nanoseconds(caps, problem, plan);

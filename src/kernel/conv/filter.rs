@@ -6,7 +6,10 @@ use crate::{
     gpu::{
         Buffer, Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     kernel::{
         array::{Array, Layout, pitch},
@@ -18,8 +21,12 @@ use crate::{
     shape::Shape,
 };
 
-static PACK: Kernel =
-    Kernel { name: "conv_pack", code: Code::Wgsl(&[wgsl!("conv/pack")]), inputs: 1, params: Params::block };
+static PACK: Kernel = Kernel {
+    name: "conv_pack",
+    code: Code::Wgsl(&[wgsl!("conv/pack")]),
+    bindings: &[Read, Write],
+    params: Params::block,
+};
 
 params! {
     struct Params {

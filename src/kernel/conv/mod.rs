@@ -84,17 +84,15 @@ pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> 
     let x = if weights.dtype.is_byte() && x.dtype.is_byte() { x.clone() } else { to_float(stream, x)? };
 
     // Each row of a product is an image of one pixel.
-    let as_pixels = |x: &Array, channels: usize| match rows {
-        Some(_) => reshape(stream, x, &Shape::new([shape.batch, channels, 1])?),
-        None => Ok(x.clone()),
-    };
+    let x =
+        if rows.is_some() { reshape(stream, &x, &Shape::new([shape.batch, shape.group_in, 1])?)? } else { x };
     let residual = operands[ConvOp::RESIDUAL]
-        .map(|residual| relayout(stream, &as_pixels(residual, shape.out_channels())?, Layout::ChannelsLast));
+        .map(|residual| relayout(stream, &reshape(stream, residual, &shape.output)?, Layout::ChannelsLast));
     let y = convolve(
         stream,
         &Convolution {
             shape,
-            x: &as_pixels(&x, shape.group_in)?,
+            x: &x,
             weights: &weights,
             bias: operands[ConvOp::BIAS],
             clamp: *clamp,
@@ -106,7 +104,10 @@ pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> 
             choice: *choice,
         },
     )?;
-    rows.as_ref().map_or(Ok(y.clone()), |rows| reshape(stream, &y, rows))
+    match rows {
+        Some(rows) => reshape(stream, &y, rows),
+        None => Ok(y),
+    }
 }
 
 fn convolve(stream: &Stream, conv: &Convolution<'_>) -> Result<Array> {

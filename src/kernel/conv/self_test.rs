@@ -1,4 +1,4 @@
-//! Keeps SPIR-V kernels away from the drivers that get them wrong.
+//! The driver self-test: compares a SPIR-V kernel with a WGSL one, so that a driver that gets it wrong does not run it.
 
 use super::{
     Convolution,
@@ -27,9 +27,9 @@ use crate::{
 pub(crate) fn usable_caps(gpu: &Gpu) -> Caps {
     let Caps { packed_dot, matrix, half_matrix, .. } = gpu.caps;
     Caps {
-        packed_dot: packed_dot && !gpu.trust.rejects(DOT.name),
-        matrix: matrix.filter(|_| !gpu.trust.rejects(MATRIX.name)),
-        half_matrix: half_matrix.filter(|_| !gpu.trust.rejects(MATRIX_F16.name)),
+        packed_dot: packed_dot && !gpu.pipelines.self_tests.is_rejected(DOT.name),
+        matrix: matrix.filter(|_| !gpu.pipelines.self_tests.is_rejected(MATRIX.name)),
+        half_matrix: half_matrix.filter(|_| !gpu.pipelines.self_tests.is_rejected(MATRIX_F16.name)),
         ..gpu.caps
     }
 }
@@ -37,21 +37,21 @@ pub(crate) fn usable_caps(gpu: &Gpu) -> Caps {
 /// The best plan whose kernel is right on this driver.
 pub(super) fn usable_plan(stream: &Stream, conv: &Convolution<'_>) -> Result<Plan> {
     loop {
-        let plan = Plan::choose(&usable_caps(stream), conv.problem(), conv.choice)?;
-        if admits(stream, conv, plan.algorithm)? {
+        let plan = Plan::choose_cached(usable_caps(stream), conv.problem(), conv.choice)?;
+        if is_usable(stream, conv, plan.algorithm)? {
             return Ok(plan);
         }
     }
 }
 
-pub(super) fn admits(stream: &Stream, conv: &Convolution<'_>, algorithm: Algorithm) -> Result<bool> {
+pub(super) fn is_usable(stream: &Stream, conv: &Convolution<'_>, algorithm: Algorithm) -> Result<bool> {
     let (kernel, dtype) = match algorithm {
         Algorithm::Matrix(_) if conv.problem().bytes => (&MATRIX, DType::I8),
         Algorithm::Matrix(_) => (&MATRIX_F16, DType::F16),
         Algorithm::Dot(_) => (&DOT, DType::I8),
         Algorithm::Tiled(_) | Algorithm::Vector | Algorithm::Direct { .. } => return Ok(true),
     };
-    stream.trust.admits(kernel.name, || agrees(&stream.immediate(), algorithm, dtype))
+    stream.pipelines.self_tests.is_usable(kernel.name, || agrees(&stream.immediate(), algorithm, dtype))
 }
 
 /// Whether `algorithm` gives the bytes that the plainest WGSL kernel does, on a layer that has padding, zero
@@ -91,7 +91,7 @@ fn agrees(stream: &Stream, algorithm: Algorithm, dtype: DType) -> Result<bool> {
         let y = multiply(stream, &conv, Plan { algorithm, splits: 1, explicit: false }, y)?;
         relayout(stream, &y, Layout::Dense)
     };
-    // The suspect goes first, so that it cannot find the right answer in a recycled buffer.
+    // The kernel under test goes first, so that it cannot find the right answer in a recycled buffer.
     let (found, expected) = (run(algorithm)?, run(Algorithm::Direct { run: 1 })?);
     let read = |y: &Array| stream.read::<u8>(&y.buffer, y.shape.elements() * dtype.size_in_bytes());
     Ok(read(&found)? == read(&expected)?)

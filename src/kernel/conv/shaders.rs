@@ -10,7 +10,10 @@ use crate::{
     gpu::{
         Caps,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, spirv, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, Variant, spirv_code, wgsl,
+        },
     },
     kernel::{FLOAT_TYPES, STORED_TYPES, window::WindowParams},
     op::{activation::Clamp, conv::PostOp},
@@ -32,7 +35,7 @@ params! {
 }
 
 const fn kernel(name: &'static str, code: Code) -> Kernel {
-    Kernel { name, code, inputs: 5, params: Params::block }
+    Kernel { name, code, bindings: &[Read, Read, Read, Read, Read, Write], params: Params::block }
 }
 
 /// The [`Code`] of a WGSL convolution with these files of its own.
@@ -49,9 +52,9 @@ macro_rules! with_common {
     };
 }
 
-pub(super) static MATRIX: Kernel = kernel("conv_matrix", spirv!("conv_matrix"));
-pub(super) static MATRIX_F16: Kernel = kernel("conv_matrix_f16", spirv!("conv_matrix_f16"));
-pub(super) static DOT: Kernel = kernel("conv_dot", spirv!("conv_dot"));
+pub(super) static MATRIX: Kernel = kernel("conv_matrix", spirv_code!("conv_matrix"));
+pub(super) static MATRIX_F16: Kernel = kernel("conv_matrix_f16", spirv_code!("conv_matrix_f16"));
+pub(super) static DOT: Kernel = kernel("conv_dot", spirv_code!("conv_dot"));
 static TILED: Kernel = kernel("conv_tiled", with_common!("conv/tiled"));
 static VECTOR: Kernel = kernel("conv_vector", with_common!("reduce/team", "conv/vector"));
 static DIRECT: Kernel = kernel("conv_direct", with_common!("conv/direct"));

@@ -7,7 +7,10 @@ use crate::{
     gpu::{
         Buffer, Dispatch, Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, wgsl},
+        shader::{
+            Access::{Read, Write},
+            Code, Kernel, wgsl,
+        },
     },
     kernel::{array::Array, convert::constant_f32, encoding::Encoding, workgroups_for},
     op::{activation::Clamp, conv::PostOp},
@@ -16,7 +19,7 @@ use crate::{
 pub(super) static PREPARE: Kernel = Kernel {
     name: "conv_prepare",
     code: Code::Wgsl(&[wgsl!("exact"), wgsl!("add_common"), wgsl!("conv/channels"), wgsl!("conv/prepare")]),
-    inputs: 7,
+    bindings: &[Read, Read, Read, Read, Read, Read, Read, Write],
     params: Params::block,
 };
 
@@ -77,12 +80,12 @@ pub(super) fn prepare(stream: &Stream, conv: &Convolution<'_>, filter: &Filter) 
     let keeper = Some(&filter.packed.buffer).filter(|weights| !weights.is_placeholder());
     stream.derived("table", &keeper.into_iter().chain(sources).collect::<Vec<_>>(), params.key(), |stream| {
         let quads = matrices * channels.div_ceil(4);
-        let table = stream.allocate_apart(HEAD_BYTES + quads as u64 * QUAD_BYTES)?;
+        let table = stream.allocate(HEAD_BYTES + quads as u64 * QUAD_BYTES)?;
         stream.dispatch(Dispatch {
             variant: PREPARE.variant(),
             params,
             inputs: &[&x.table, &weights.table, &y.table, &sums, bias, &residual.table, &last.table],
-            output: &table,
+            outputs: &[&table],
             workgroups: workgroups_for(4 * quads),
         })?;
         Ok(table)

@@ -17,7 +17,7 @@ use crate::{
     op::conv::Choice,
 };
 
-/// The cost model was fitted to one GPU. It is trusted only to rule out what it thinks this much slower.
+/// The cost model was fitted to one GPU. Here it only rules out the plans that it estimates to be this much slower than its best.
 const MARGIN: f64 = 4.0;
 const SPLITS_TRIED: usize = 2;
 /// A smaller gain may be noise, and the default's pipelines are likelier to be shared.
@@ -26,7 +26,7 @@ const LEAST_GAIN: f64 = 1.03;
 /// The fastest plan on this device, or `default` unless it is being tuned.
 pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> Result<Plan> {
     let Some(winners) =
-        stream.winners.as_ref().filter(|_| conv.choice == Choice::default() && !default.explicit)
+        stream.tuning.as_ref().filter(|_| conv.choice == Choice::default() && !default.explicit)
     else {
         return Ok(default);
     };
@@ -34,7 +34,7 @@ pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> R
     let stored =
         winners.get(&key).and_then(|name| choice::plans(caps, problem).find(|plan| plan.to_string() == name));
     if let Some(plan) = stored
-        && self_test::admits(stream, conv, plan.algorithm)?
+        && self_test::is_usable(stream, conv, plan.algorithm)?
     {
         return Ok(plan);
     }
@@ -46,17 +46,17 @@ pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> R
         (Vec::<Plan>::new(), Vec::new(), StandIns::new(stream, conv)?);
     for &(_, plan) in ranking.iter().take_while(|(estimate, _)| *estimate <= MARGIN * ranking[0].0) {
         let tried = plans.iter().filter(|other| other.algorithm == plan.algorithm).count();
-        // One that fails here, as for lack of room for its partial sums, is no rival.
+        // One that fails here, as for lack of room for its partial sums, is left out.
         if tried < SPLITS_TRIED
             && !plans.contains(&plan)
-            && self_test::admits(stream, conv, plan.algorithm)?
+            && self_test::is_usable(stream, conv, plan.algorithm)?
             && let Ok(steps) = stand_ins.steps(stream, conv, plan)
         {
             plans.push(plan);
             candidates.push(steps);
         }
     }
-    let times = if plans.len() > 1 { stream.race(&candidates)? } else { Vec::new() };
+    let times = if plans.len() > 1 { stream.replayer.benchmark(&candidates)? } else { Vec::new() };
     let score = |(plan, time): (Plan, Option<std::time::Duration>)| {
         log::debug!("{key}: {plan} takes {time:?}");
         Some((time?.as_secs_f64() * if plan == default { 1.0 } else { LEAST_GAIN }, plan))
@@ -67,7 +67,7 @@ pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> R
     Ok(winner)
 }
 
-/// All that a kernel's speed depends on.
+/// The key of a tuning result: all that a kernel's speed depends on.
 fn describe(stream: &Stream, conv: &Convolution<'_>) -> String {
     let shape = conv.shape;
     let axes = Vec::from_iter(shape.window.axes.iter().map(|axis| {
@@ -120,7 +120,7 @@ impl StandIns {
         multiply(&recording, &conv, plan, self.y.clone())?;
 
         let (mut steps, mut real) = (recording.take_steps(), HashMap::new());
-        steps.iter_mut().try_for_each(|step| step.give_memory(stream, &mut real))?;
+        steps.iter_mut().try_for_each(|step| stream.give_memory(step, &mut real))?;
         Ok(steps)
     }
 }

@@ -5,13 +5,20 @@ use crate::{
     gpu::{
         BINDING_ALIGNMENT, Buffer, Dispatch, Stream,
         params::{Params as _, params},
-        shader::{Code, Kernel, Variant, wgsl},
+        shader::{
+            Access::{Read, ReadWrite},
+            Code, Kernel, Variant, wgsl,
+        },
     },
     kernel::workgroups_for,
 };
 
-static COPY: Kernel =
-    Kernel { name: "copy", code: Code::Wgsl(&[wgsl!("copy")]), inputs: 1, params: Params::block };
+static COPY: Kernel = Kernel {
+    name: "copy",
+    code: Code::Wgsl(&[wgsl!("copy")]),
+    bindings: &[Read, ReadWrite],
+    params: Params::block,
+};
 
 params! {
     struct Params {
@@ -77,7 +84,7 @@ pub(super) fn copy(
                 variant: variant(element_bytes),
                 params,
                 inputs: &[&x_window],
-                output: &y_window,
+                outputs: &[&y_window],
                 workgroups: workgroups_for(rows * run_words),
             })?;
         }

@@ -1,7 +1,7 @@
-//! Runs an operation in pieces when it is too large for a binding, or too long for a driver's watchdog.
+//! Splits an operation when it is too large for a binding, or too long for a driver's watchdog.
 //!
-//! An array that is larger than a binding is always dense. Each rule cuts one axis, copies the pieces of the
-//! operands out, and runs the same operation on them, which may cut another axis.
+//! An array that is larger than a binding is always dense. Each rule splits one axis, copies the pieces of the
+//! operands out, and runs the same operation on them, which may split another axis.
 
 mod copy;
 mod elements;
@@ -19,25 +19,29 @@ use crate::{
     op::Op,
 };
 
-/// The operands are those that [`Op`] lists, and the tensor methods have checked them.
-pub(crate) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
+/// Returns the operation's results. The operands are those that [`Op`] lists, and the tensor methods have checked them.
+pub(crate) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Vec<Array>> {
     let overwork = operations(op, operands) as f64 / stream.caps.work_budget as f64;
     let in_pieces = || {
         let elements = operands.iter().flatten().map(|x| x.shape.elements()).max().unwrap_or(0);
-        split(&Splitter { stream, runner: run, elements, overwork }, op, operands)
+        split(&Splitter { stream, runner: run_for_one_result, elements, overwork }, op, operands)
     };
     if overwork > 1.0
         && let Some(y) = in_pieces()?
     {
-        return Ok(y);
+        return Ok(vec![y]);
     }
-    match stream.with_fallback(|| whole::run(stream, op, operands)) {
-        Err(error) if error.kind() == ErrorKind::Limit => in_pieces()?.ok_or(error),
+    match stream.pipelines.self_tests.with_fallback(|| whole::run(stream, op, operands)) {
+        Err(error) if error.kind() == ErrorKind::Limit => in_pieces()?.map(|y| vec![y]).ok_or(error),
         outcome => outcome,
     }
 }
 
-/// The arithmetic of the operations that can do much for each byte.
+fn run_for_one_result(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
+    Ok(run(stream, op, operands)?.swap_remove(0))
+}
+
+/// The arithmetic of a convolution or a pooling. Other operations do little for each byte, so a binding bounds them.
 fn operations(op: &Op, operands: &[Option<&Array>]) -> u64 {
     match (op, operands) {
         (Op::Conv(op), _) => op.shape.operations(),
@@ -52,7 +56,7 @@ fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Resul
     let all = &Vec::from_iter(operands.iter().copied().flatten());
     let x = all[0];
     let on_extremes = |reduced: &[bool]| {
-        let run = |extremes: Array| run(splitter.stream, op, &[Some(&extremes), optional(1)]);
+        let run = |extremes: Array| splitter.run_on(op, &[Some(&extremes), optional(1)]);
         splitter.extremes(x, reduced)?.map(run).transpose()
     };
     match op {
@@ -62,7 +66,9 @@ fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Resul
             all[1].dtype,
             all[1].encoding.clone().map(|encoding| Encoding { granularity, ..encoding }),
         ),
-        Op::Declare(_) | Op::QParamsOf | Op::Table(_) | Op::Pair | Op::Reshape(_) => Ok(None),
+        Op::Declare(_) | Op::QParamsOf | Op::Unpair | Op::Pair | Op::Import { .. } | Op::Reshape(_) => {
+            Ok(None)
+        }
         Op::Fit { reduced, .. } => on_extremes(reduced),
         Op::Range => on_extremes(&vec![true; x.shape.len()]),
         Op::View(view) => splitter.view(x, view),

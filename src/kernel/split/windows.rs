@@ -67,6 +67,8 @@ impl Splitter<'_> {
                 };
                 if shape.matrices > 1 { self.as_matrices(&x, shape, shape.matrices) } else { Ok(x) }
             }
+            // A bias that the planner has fused may have further axes of size 1.
+            ConvOp::BIAS => self.reshape(x, &[shape.out_channels()]),
             ConvOp::RESIDUAL => self.reshape(x, &shape.output),
             _ => Ok(x.clone()),
         };

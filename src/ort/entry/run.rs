@@ -3,7 +3,6 @@
 use std::{
     ffi::{c_char, c_void},
     sync::atomic::{AtomicBool, Ordering},
-    thread,
 };
 
 use ort::sys::{
@@ -140,7 +139,7 @@ entries! {
             let outcome = status(|| call.run());
             callback(std::ptr::with_exposed_provenance_mut(data), call.outputs.1, wanted, outcome);
         };
-        thread::Builder::new().name("tensor8-ort".to_owned()).spawn(work).map_err(Failure::other)?;
+        crate::platform::thread::spawn("ort", work).map_err(Failure::other)?;
     }
 
     fn CreateRunOptions(out: *mut *mut OrtRunOptions) {

@@ -3,6 +3,7 @@
 //! Rows go to standard output as `peer,case,batch,dtype,median_us`, and a table for people to standard error.
 
 mod conv;
+mod host;
 mod matmul;
 mod models;
 mod patches;
@@ -17,7 +18,10 @@ use std::{panic::resume_unwind, path::PathBuf, thread};
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Parser;
 use serde::de::DeserializeOwned;
-use tensor8::{Device, ShaderPath, Specialization, Tensor, internals::ConvPlan};
+use tensor8::{
+    Device, ShaderPath, Specialization, Tensor,
+    internals::{ConvPlan, TestHooks as _},
+};
 
 use crate::timing::Report;
 
@@ -25,7 +29,7 @@ use crate::timing::Report;
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Args {
-    /// Case files, with the columns of one of those in xtask/bench [default: all of those, and the models]
+    /// Case files, with the columns of one of those in xtask/bench [default: all of those, the host's costs and the models]
     files: Vec<PathBuf>,
     /// Run only the cases whose name contains one of these
     #[arg(long, value_delimiter = ',')]
@@ -65,6 +69,9 @@ struct Args {
     first_result: Option<PathBuf>,
     #[arg(long, hide = true)]
     settle: bool,
+    /// With --first-result, run the self-test of the SPIR-V kernels, as on a driver that has not been tested
+    #[arg(long, hide = true)]
+    self_test: bool,
 }
 
 impl Args {
@@ -161,7 +168,9 @@ fn main() -> Result<()> {
     let args = Args::parse();
     if let Some(model) = &args.first_result {
         let specialization = if args.generic { Specialization::Never } else { Specialization::default() };
-        return models::first_result(&Device::builder().specialization(specialization), model, args.settle);
+        let builder = Device::builder().specialization(specialization);
+        let builder = if args.self_test { builder.untested() } else { builder };
+        return models::first_result(&builder, model, args.settle);
     }
     let read = |file: &PathBuf| {
         let cases = std::fs::read_to_string(file).map_err(Into::into).and_then(|text| Cases::parse(&text));
@@ -203,6 +212,7 @@ fn main() -> Result<()> {
         }
         drop(device);
         if args.files.is_empty() {
+            host::run(&builder, &args, &mut report);
             models::run(&builder, &args, &mut report);
         }
     }

@@ -138,12 +138,16 @@ fn start_up(path: tensor8::ShaderPath, file: &Path, name: &str, report: &mut Rep
     let warm = tempfile::tempdir()?;
     start(warm.path(), Some("--settle"))?;
 
-    // In turns, so that a drift in the machine's speed falls on all three alike.
+    // In turns, so that a drift in the machine's speed falls on all of them alike.
     let rounds = (0..STARTS)
-        .map(|_| Ok([cold(None)?, cold(Some("--generic"))?, start(warm.path(), None)?]))
+        .map(|_| {
+            Ok([cold(None)?, cold(Some("--generic"))?, cold(Some("--self-test"))?, start(warm.path(), None)?])
+        })
         .collect::<Result<Vec<_>>>()?;
     for (index, (state, kernel)) in
-        [("cold", None), ("cold", Some("generic")), ("cached", None)].into_iter().enumerate()
+        [("cold", None), ("cold", Some("generic")), ("cold", Some("self-test")), ("cached", None)]
+            .into_iter()
+            .enumerate()
     {
         let row = Row {
             kernel: kernel.map(str::to_owned),

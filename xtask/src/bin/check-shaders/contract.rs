@@ -24,7 +24,7 @@ impl Interface {
             "the shader's parameters are {fields:?}, and Rust's {:?}",
             shader.fields
         );
-        let uniform = (!shader.pushed).then_some(shader.inputs + 1);
+        let uniform = (!shader.pushed).then_some(shader.writable.len() as u32);
         ensure!(
             self.uniform == uniform,
             "the parameters are at binding {:?}, and the host puts them at {uniform:?}",
@@ -32,10 +32,10 @@ impl Interface {
         );
         for &(binding, written) in &self.buffers {
             ensure!(
-                binding <= shader.inputs && written == (binding == shader.inputs),
-                "binding {binding} is {}, but the host binds {} inputs and then the output",
+                shader.writable.get(binding as usize) == Some(&written),
+                "binding {binding} is {}, but of the host's bindings these are writable: {:?}",
                 if written { "written" } else { "read" },
-                shader.inputs
+                shader.writable
             );
         }
         ensure!(

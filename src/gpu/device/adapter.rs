@@ -1,0 +1,103 @@
+//! Lists adapters, and chooses the best.
+
+use wgpu::{Backend, DeviceType};
+
+use super::{caps::ShaderPath, lifecycle, request::Tier};
+use crate::{
+    error::{Result, bail},
+    platform::time::block_on,
+};
+
+/// An adapter that a [`Device`](crate::Device) could be opened on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Adapter {
+    /// Its name, as its driver gives it.
+    pub name: String,
+    /// `vulkan`, `metal`, `dx12` or `gl`.
+    pub backend: &'static str,
+    /// The driver's name and version.
+    pub driver: String,
+    /// Its best path.
+    pub path: ShaderPath,
+    /// Whether Q8 convolutions can run on matrix units there.
+    pub has_matrix_units: bool,
+}
+
+/// Every adapter, the best first.
+pub(crate) fn adapters() -> Vec<Adapter> {
+    let _lock = lifecycle::lock_devices();
+    let describe = |adapter: wgpu::Adapter| {
+        let (info, Tier { path, hardware }) =
+            (adapter.get_info(), Tier::of_adapter(&adapter, ShaderPath::Native));
+        let driver = format!("{} {}", info.driver, info.driver_info).trim().to_owned();
+        let has_matrix_units = hardware.matrix.is_some();
+        Adapter { name: info.name, backend: info.backend.to_str(), driver, path, has_matrix_units }
+    };
+    backend_groups().into_iter().flat_map(enumerate).map(describe).collect()
+}
+
+/// An environment variable that is set to more than white space.
+pub(in crate::gpu) fn env(name: &str) -> Option<String> {
+    std::env::var_os(name)
+        .map(|value| value.to_string_lossy().trim().to_owned())
+        .filter(|value| !value.is_empty())
+}
+
+/// The groups of backends to try, in order. OpenGL is slow to start, so it is tried last, unless `WGPU_BACKEND` names it.
+fn backend_groups() -> Vec<wgpu::Backends> {
+    match env("WGPU_BACKEND") {
+        Some(list) => vec![wgpu::Backends::from_comma_list(&list)],
+        None => vec![wgpu::Backends::PRIMARY, wgpu::Backends::SECONDARY],
+    }
+}
+
+/// The adapters that can compute, best first.
+fn enumerate(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
+    // wgpu would switch on validation in debug builds of the host; `WGPU_VALIDATION=1` still does.
+    let flags = wgpu::InstanceFlags::empty().with_env();
+    let defaults = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor { backends, flags, ..defaults });
+    let mut adapters = block_on(instance.enumerate_adapters(backends));
+    adapters.retain(|adapter| {
+        adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+    });
+    adapters.sort_by_key(|adapter| rank(&adapter.get_info()));
+    adapters
+}
+
+/// The best adapter whose name contains `wanted`, or else `WGPU_ADAPTER_NAME`.
+pub(super) fn choose(wanted: Option<String>) -> Result<wgpu::Adapter> {
+    let wanted = wanted.or_else(|| env("WGPU_ADAPTER_NAME"));
+    let mut seen = Vec::new();
+    for adapter in backend_groups().into_iter().flat_map(enumerate) {
+        let name = adapter.get_info().name;
+        if wanted.as_ref().is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase())) {
+            return Ok(adapter);
+        }
+        seen.push(name);
+    }
+    let among = env("WGPU_BACKEND").map(|list| format!(" for WGPU_BACKEND={list}")).unwrap_or_default();
+    match wanted {
+        Some(name) if !seen.is_empty() => {
+            bail!(NoAdapter, "no adapter{among} is named {name:?}; found {seen:?}")
+        }
+        _ => bail!(
+            NoAdapter,
+            "found no adapter{among}; install a GPU driver, or lavapipe to run on the CPU \
+             (Debian and Ubuntu: `apt-get install mesa-vulkan-drivers libvulkan1`)"
+        ),
+    }
+}
+
+/// Lower is better. Among equals Vulkan wins, since only it has the native path.
+fn rank(info: &wgpu::AdapterInfo) -> (u8, bool) {
+    let class = match info.device_type {
+        DeviceType::DiscreteGpu => 0,
+        DeviceType::IntegratedGpu => 1,
+        DeviceType::VirtualGpu => 2,
+        DeviceType::Other => 3,
+        DeviceType::Cpu => 4,
+    };
+    (class, info.backend != Backend::Vulkan)
+}

@@ -1,0 +1,120 @@
+//! An open wgpu device: what it can do, and whether it still works.
+
+pub(super) mod adapter;
+pub(super) mod caps;
+mod fault;
+#[cfg(feature = "__internals")]
+pub(crate) mod hooks;
+mod lifecycle;
+pub(super) mod request;
+#[cfg(any(test, feature = "__internals"))]
+pub(crate) mod simulated;
+#[cfg(all(feature = "__internals", target_os = "linux"))]
+mod unguarded;
+#[cfg_attr(
+    not(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd")),
+    path = "no_vulkan.rs"
+)]
+mod vulkan;
+
+use std::sync::Arc;
+
+use caps::{Caps, ShaderPath};
+use fault::Faults;
+
+use crate::{
+    error::{Error, ErrorKind, Result},
+    platform::time::block_on,
+};
+
+/// Which device to open.
+pub(super) struct Request {
+    pub max_path: ShaderPath,
+    pub adapter_name: Option<String>,
+    #[cfg(feature = "__internals")]
+    pub hooks: hooks::TestHooks,
+}
+
+/// Any struct that holds wgpu objects holds the context too, as its last field. The device then closes in
+/// [`lifecycle`], after all of its objects are gone.
+pub(crate) struct Context {
+    pub caps: Caps,
+    pub adapter: wgpu::AdapterInfo,
+    /// Whether a host application opened the device, and works on it too.
+    pub(super) shared: bool,
+    pub(super) device: wgpu::Device,
+    pub(super) queue: wgpu::Queue,
+    pub(super) faults: Faults,
+    #[cfg(feature = "__internals")]
+    pub hooks: hooks::TestHooks,
+    _closer: lifecycle::Closer,
+}
+
+impl Context {
+    pub(super) fn open(wanted: &Request) -> Result<Arc<Self>> {
+        let (device, queue) = open_device(wanted)?;
+        let context = Self::new(device, queue, wanted, false)?;
+        context.faults.watch_for_loss();
+        Ok(context)
+    }
+
+    pub(super) fn share(device: &wgpu::Device, queue: &wgpu::Queue, wanted: &Request) -> Result<Arc<Self>> {
+        Self::new(device.clone(), queue.clone(), wanted, true)
+    }
+
+    fn new(device: wgpu::Device, queue: wgpu::Queue, wanted: &Request, shared: bool) -> Result<Arc<Self>> {
+        let closer = lifecycle::Closer::new(&device, &queue);
+        let (caps, adapter) = (request::caps(&device, wanted.max_path)?, device.adapter_info());
+        #[cfg(feature = "__internals")]
+        let caps = wanted.hooks.limit(caps);
+        log::info!("using {} ({}) on the {} path", adapter.name, adapter.backend, caps.path);
+        Ok(Arc::new(Self {
+            caps,
+            adapter,
+            shared,
+            faults: Faults::new(&device),
+            device,
+            queue,
+            #[cfg(feature = "__internals")]
+            hooks: wanted.hooks.clone(),
+            _closer: closer,
+        }))
+    }
+
+    pub fn handles(&self) -> Result<(wgpu::Device, wgpu::Queue)> {
+        self.faults.check().map(|()| (self.device.clone(), self.queue.clone()))
+    }
+
+    pub(super) fn has_timestamps(&self) -> bool {
+        self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY)
+    }
+
+    /// Lets wgpu notice finished work and run its callbacks. Does not wait.
+    pub(super) fn poll(&self) -> Result<()> {
+        self.faults.guarded(format_args!("poll the device"), || drop(self.device.poll(wgpu::PollType::Poll)))
+    }
+
+    /// Leaves the device open for good. Closing it would wait for its work, which a stalled device never finishes.
+    pub(super) fn leak(self: &Arc<Self>) {
+        std::mem::forget(Arc::clone(self));
+    }
+}
+
+fn open_device(wanted: &Request) -> Result<(wgpu::Device, wgpu::Queue)> {
+    let _lock = lifecycle::lock_devices();
+    let adapter = adapter::choose(wanted.adapter_name.clone())?;
+    let least = wgpu::DeviceDescriptor {
+        label: Some("tensor8"),
+        required_limits: wgpu::Limits::defaults().or_worse_values_from(&adapter.limits()),
+        ..Default::default()
+    };
+    let descriptor = request::request(&adapter, wanted.max_path, least);
+    #[cfg(all(feature = "__internals", target_os = "linux"))]
+    if wanted.hooks.unguarded {
+        let device = unguarded::open_unguarded(&adapter, &descriptor);
+        return device.ok_or_else(|| Error::new(ErrorKind::Driver, "cannot do without robust buffer access"));
+    }
+    block_on(adapter.request_device(&descriptor)).map_err(|error| {
+        Error::new(ErrorKind::Driver, format_args!("cannot open {}: {error}", adapter.get_info().name))
+    })
+}
