@@ -22,6 +22,10 @@ alias QuadI32 = vec4i;
 
 const LANE = vec4u(0, 1, 2, 3);
 
+// The mask that writes one lane: `v = select(v, vec4(value), is_lane(lane))`. FXC compiles `v[lane] = value` only by
+// unrolling every loop around it, and fails where it cannot.
+fn is_lane(lane: u32) -> vec4<bool> { return LANE == vec4u(lane); }
+
 fn decode_f32(quad: QuadF32) -> vec4f { return quad; }
 fn decode_f16(quad: QuadF16) -> vec4f { return vec4f(unpack2x16float(quad.x), unpack2x16float(quad.y)); }
 fn decode_i8(quad: QuadI8) -> vec4i { return bitcast<vec4i>(vec4u(quad) << vec4u(24, 16, 8, 0)) >> vec4u(24); }

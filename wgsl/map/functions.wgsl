@@ -58,15 +58,17 @@ fn evaluate(function: u32, integers: bool, kind: u32, a: vec4u, b: vec4u, c: vec
     if function == SELECT { return select(c, b, a != vec4u(0)); }
     var four: vec4u;
     for (var lane = 0u; lane < lanes(); lane++) {
+        var value: u32;
         if function <= LOOKUP {
-            four[lane] = convert(function, kind, a[lane], b[lane], c[lane]);
+            value = convert(function, kind, a[lane], b[lane], c[lane]);
         } else if integers {
-            four[lane] = bitcast<u32>(of_integers(function, bitcast<i32>(a[lane]), bitcast<i32>(b[lane]), bitcast<i32>(c[lane])));
+            value = bitcast<u32>(of_integers(function, bitcast<i32>(a[lane]), bitcast<i32>(b[lane]), bitcast<i32>(c[lane])));
         } else if function >= EQUAL && function <= LESS_OR_EQUAL {
-            four[lane] = u32(compare(function, from_bits(a[lane]), from_bits(b[lane])));
+            value = u32(compare(function, from_bits(a[lane]), from_bits(b[lane])));
         } else {
-            four[lane] = bitcast<u32>(of_floats(function, from_bits(a[lane]), from_bits(b[lane]), from_bits(c[lane])));
+            value = bitcast<u32>(of_floats(function, from_bits(a[lane]), from_bits(b[lane]), from_bits(c[lane])));
         }
+        four = select(four, vec4u(value), is_lane(lane));
     }
     return four;
 }

@@ -118,7 +118,9 @@ fn load(operand: u32, form: u32, at: vec4u) {
         registers[operand] = load_quad(operand, kind, at.x / 4);
     } else if form / 8 != ABSENT {
         var four: vec4u;
-        for (var lane = 0u; lane < select(1, lanes(), form / 8 == BY_LANES); lane++) { four[lane] = load_element(operand, kind, at[lane]); }
+        for (var lane = 0u; lane < select(1, lanes(), form / 8 == BY_LANES); lane++) {
+            four = select(four, vec4u(load_element(operand, kind, at[lane])), is_lane(lane));
+        }
         registers[operand] = select(four.xxxx, four, form / 8 == BY_LANES);
     }
 }
