@@ -127,8 +127,11 @@ struct Work {
     uint depth;
 };
 
+// As in wgsl/common.wgsl.
+const uint GRID_WIDTH = 256;
+
 Work find_work(Params g) {
-    uint index = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;
+    uint index = gl_WorkGroupID.y * GRID_WIDTH + gl_WorkGroupID.x;
     uint out_quads = div_ceil(g.out_channels, 4);
     uint block_tiles = div_ceil(g.block_quads, COLUMNS);
     uint column_tiles = div_ceil(out_quads, g.block_quads) * block_tiles;
@@ -271,7 +274,10 @@ uint requantize(ivec4 sums, vec4 multiplier, ByteRange range) {
     return (range.offset + bits.x + (bits.y << 8) + (bits.z << 16) + (bits.w << 24)) ^ 0x80808080u;
 }
 
-vec4 activate(vec4 real, vec2 bounds) { return mix(clamp(real, bounds.x, bounds.y), real, isnan(real)); }
+// Tests the bits, because a driver may assume that no float is NaN and fold `isnan` to false.
+bvec4 are_nan(vec4 four) { return greaterThan(floatBitsToUint(four) & 0x7fffffffu, uvec4(0x7f800000u)); }
+
+vec4 activate(vec4 real, vec2 bounds) { return mix(clamp(real, bounds.x, bounds.y), real, are_nan(real)); }
 
 // The words of an output quad, from the first on. `residual` is as it is stored.
 ivec4 encode(ivec4 sums, ivec4 residual, Epilogue e) {

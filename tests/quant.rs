@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tensor8::{
     Calibrator, Conv2d,
     DType::{self, F16, F32, I8, I32, U8},
-    Quant, Tensor, f16, internals,
+    Device, Quant, Tensor, f16, internals,
 };
 
 use crate::{
@@ -174,6 +174,31 @@ fn casts_follow_rust() {
     });
 }
 
+/// Vulkan lets a driver take either neighbour. Every other backend must round as IEEE 754 does.
+#[test]
+fn casts_to_f16_round_to_the_nearest_even() {
+    // Every finite f16, and the floats just below, at and just above the tie with its successor.
+    let around = |bits: u16| {
+        let [low, high] = [bits, bits + 1].map(|bits| f16::from_bits(bits).to_f32().min(65_536.0));
+        let tie = low.midpoint(high);
+        [low, tie.next_down(), tie, tie.next_up()]
+    };
+    let positive = (0..f16::INFINITY.to_bits()).flat_map(around).chain([1e-30, 1e30, f32::INFINITY]);
+    let floats = Vec::from_iter(positive.flat_map(|value| [value, -value]).chain([f32::NAN]));
+    on_both_wgsl_paths(|device| {
+        let adapter = Device::adapters().into_iter().find(|adapter| adapter.name == device.adapter_name());
+        let slack = u16::from(adapter.unwrap().backend.eq_ignore_ascii_case("vulkan"));
+        let halves = tensor(device, &floats, [floats.len()]).cast(F16).unwrap().to_vec::<f16>().unwrap();
+        for (&value, found) in floats.iter().zip(halves) {
+            let expected = f16::from_f32(value);
+            let close = found.to_bits().abs_diff(expected.to_bits()) <= slack;
+            // Vulkan may also flush a subnormal.
+            let flushed = slack == 1 && value.abs() < f16::MIN_POSITIVE.to_f32() && found == f16::ZERO;
+            assert!(if value.is_nan() { found.is_nan() } else { close || flushed }, "{value:e} gives {found:e}");
+        }
+    });
+}
+
 #[test]
 fn weights_are_scaled_by_their_largest_magnitude() {
     on_both_wgsl_paths(|device| {
@@ -267,7 +292,7 @@ fn a_range_that_is_not_finite_shows_in_its_own_scale() {
 /// More than 65,535 workgroups, where the device can bind that much.
 #[test]
 fn the_largest_grid_reaches_the_last_element() {
-    let test = |device: &tensor8::Device| {
+    let test = |device: &Device| {
         let count = 67_108_865.min(internals::binding_bytes(device) as usize / 2);
         let q = tensor(device, &vec![f16::ONE; count], [count]).quantize(Quant::i8(1.0, 0)).unwrap();
         assert_eq!(q.to_vec::<i8>().unwrap().iter().position(|&value| value != 1), None);

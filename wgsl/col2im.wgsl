@@ -56,6 +56,6 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     if X_TYPE != F16 {
         if word < params.elements { y[word] = bitcast<u32>(gather(word)); }
     } else if word < div_ceil(params.elements, 2) {
-        y[word] = pack2x16float(vec2f(f32(gather(2 * word)), f32(gather(min(2 * word + 1, params.elements - 1)))));
+        y[word] = pack_f16(vec2f(f32(gather(2 * word)), f32(gather(min(2 * word + 1, params.elements - 1)))));
     }
 }

@@ -32,7 +32,7 @@ fn decode_i8(quad: QuadI8) -> vec4i { return bitcast<vec4i>(vec4u(quad) << vec4u
 fn decode_i32(quad: QuadI32) -> vec4i { return quad; }
 
 fn encode_f32(four: vec4f) -> QuadF32 { return four; }
-fn encode_f16(four: vec4f) -> QuadF16 { return vec2u(pack2x16float(four.xy), pack2x16float(four.zw)); }
+fn encode_f16(four: vec4f) -> QuadF16 { return vec2u(pack_f16(four.xy), pack_f16(four.zw)); }
 fn encode_i32(four: vec4i) -> QuadI32 { return four; }
 fn encode_i8(four: vec4i) -> QuadI8 {
     let bytes = (bitcast<vec4u>(four) & vec4u(0xff)) << (8 * LANE);
@@ -43,6 +43,31 @@ fn pick_f32(word: u32, index: u32) -> f32 { return bitcast<f32>(word); }
 fn pick_f16(word: u32, index: u32) -> f32 { return unpack2x16float(word >> (index % 2 * 16)).x; }
 fn pick_i8(word: u32, index: u32) -> i32 { return bitcast<i32>(word << (24 - index % 4 * 8)) >> 24; }
 fn pick_i32(word: u32, index: u32) -> i32 { return bitcast<i32>(word); }
+
+// The dot product of four packed i8. Calls that share an argument must come through here: for Metal, naga declares
+// a variable named after each argument of `dot4I8Packed`, and would declare it twice.
+fn dot_i8(a: u32, b: u32) -> i32 { return dot4I8Packed(a, b); }
+
+// Set by the host where Direct3D may run the shader. Its `pack2x16float` rounds toward zero and never overflows.
+override ROUND_F16_IN_INTEGERS = false;
+
+// Every f16 store goes through here.
+fn pack_f16(two: vec2f) -> u32 {
+    if ROUND_F16_IN_INTEGERS { return f16_bits(two.x) | (f16_bits(two.y) << 16); }
+    return pack2x16float(two);
+}
+
+// IEEE 754's conversion to f16: to the nearest, with ties to even, subnormals, and overflow to infinity.
+fn f16_bits(value: f32) -> u32 {
+    let magnitude = magnitude_bits(value);
+    let exponent = magnitude >> 23;
+    // A normal result keeps its exponent, rebiased, so that a carry out of the mantissa increments it.
+    let normal = exponent > 112;
+    let bits = select((magnitude & 0x7fffff) | 0x800000, magnitude - (112u << 23), normal);
+    let dropped = select(min(126 - exponent, 25), 13u, normal);
+    let rounded = (bits + (1u << (dropped - 1)) - 1 + ((bits >> dropped) & 1)) >> dropped;
+    return select(min(rounded, 0x7c00), 0x7e00u, is_nan(value)) | ((bitcast<u32>(value) >> 16) & 0x8000);
+}
 
 // One entry of a quantization table: the stored value q stands for (q - zero) * scale.
 struct Encoding {
@@ -96,11 +121,13 @@ fn known3(constant: vec3u, pushed: vec3u) -> vec3u { return select(constant, pus
 
 struct Grid {
     @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) size: vec3u,
 }
 
-// The host folds its count of workgroups into two axes and rounds it up, so the last few may have no work.
-fn workgroup_index(grid: Grid) -> u32 { return grid.id.y * grid.size.x + grid.id.x; }
+// A dispatch that is too long for one axis is folded into rows of this many workgroups, and the end of the last row
+// has no work. The width is fixed because naga's HLSL gives a called function the wrong `num_workgroups`.
+const GRID_WIDTH = 256u;
+
+fn workgroup_index(grid: Grid) -> u32 { return grid.id.y * GRID_WIDTH + grid.id.x; }
 
 // The workgroup size of every kernel that is not tiled.
 const WORKGROUP = 256u;

@@ -29,13 +29,13 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         let first = row / params.count * params.length * params.inner + element % params.inner;
         var sums = vec4f(0);
         for (var tap = 0u; tap < taps; tap++) {
-            for (var lane = 0; lane < 4; lane++) {
+            for (var lane = 0u; lane < 4; lane++) {
                 let index = indices[first_tap[lane] + tap];
                 let weight = weights[first_tap[lane] + tap];
                 let at = first[lane] + u32(max(index, 0)) * params.inner;
                 let value = select(pick_x(x[at / X_PER_WORD], at), params.fill, index < 0);
                 // A tap of no weight must not spread its neighbour's infinity.
-                sums[lane] += select(value * weight, 0.0, weight == 0);
+                sums = select(sums, vec4f(sums[lane] + select(value * weight, 0.0, weight == 0)), is_lane(lane));
             }
         }
         y[quad] = encode_x(sums);

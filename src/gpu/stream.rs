@@ -173,12 +173,15 @@ impl Stream {
 
     /// Spreads a count over two axes, since one may end at 65,535. `workgroup_index` in the shaders undoes it.
     fn grid(&self, workgroups: usize) -> Result<[u32; 2]> {
+        /// As in `wgsl/common.wgsl`.
+        const GRID_WIDTH: usize = 256;
         let axis = self.caps.workgroups_per_axis as usize;
-        let rows = workgroups.div_ceil(axis);
+        let width = if workgroups <= axis { workgroups } else { GRID_WIDTH };
+        let rows = workgroups.div_ceil(width);
         if rows > axis || workgroups > i32::MAX as usize {
             bail!(Limit, "{workgroups} workgroups are more than one dispatch can hold");
         }
-        Ok([workgroups.div_ceil(rows) as u32, rows as u32])
+        Ok([width as u32, rows as u32])
     }
 }
 

@@ -122,7 +122,9 @@ fn store_real(sums: vec4f, at: u32, channels: Channels) {
     if POST_OP == ADD_RESIDUAL { real = activate(real + vec4f(decode_y(residual[at])), table.sum_bounds.x, table.sum_bounds.y); }
     var result = vec4<YValue>(real);
     if POST_OP == QUANTIZE_FLOATS {
-        for (var lane = 0; lane < 4; lane++) { result[lane] = YValue(quantize_i8(real[lane], table.encoding)); }
+        for (var lane = 0u; lane < 4; lane++) {
+            result = select(result, vec4(YValue(quantize_i8(real[lane], table.encoding))), is_lane(lane));
+        }
     }
     y[at] = encode_y(result);
 }

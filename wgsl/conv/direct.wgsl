@@ -17,8 +17,8 @@ fn gather(tap: Tap, quad: u32, member: u32) -> XQuad {
     } else {
         let channels = groups_of(quad) * g.group_in + member;
         var four: Sums;
-        for (var lane = 0; lane < 4; lane++) {
-            four[lane] = decode_x(x[first + channels[lane] / 4])[channels[lane] % 4];
+        for (var lane = 0u; lane < 4; lane++) {
+            four = select(four, Sums(decode_x(x[first + channels[lane] / 4])[channels[lane] % 4]), is_lane(lane));
         }
         found = encode_x(four);
     }

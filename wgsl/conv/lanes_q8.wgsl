@@ -3,10 +3,10 @@
 // A dot product with three weights masked away is one instruction, where unpacking both bytes takes more.
 fn multiply_lanes(inputs: u32, weights: u32, weight_zero: vec4i) -> vec4i {
     let products = vec4i(
-        dot4I8Packed(inputs, weights & 0xff),
-        dot4I8Packed(inputs, weights & 0xff00),
-        dot4I8Packed(inputs, weights & 0xff0000),
-        dot4I8Packed(inputs, weights & 0xff000000),
+        dot_i8(inputs, weights & 0xff),
+        dot_i8(inputs, weights & 0xff00),
+        dot_i8(inputs, weights & 0xff0000),
+        dot_i8(inputs, weights & 0xff000000),
     );
     if bool(ASYMMETRIC) { return products - weight_zero * (decode_i8(inputs) - decode_i8(table.padding)); }
     return products;

@@ -10,7 +10,7 @@ fn load_input(anchor: Anchor, block: u32, k: u32) -> Chunk {
     var chunk = Chunk(table.padding);
     for (var lane = 0u; lane < 4; lane++) {
         let tap = locate(anchor, vec3u(first.x * 4 + lane, first.yz));
-        if tap.inside { chunk[lane] = x[tap.pixel]; }
+        if tap.inside { chunk = select(chunk, Chunk(x[tap.pixel]), is_lane(lane)); }
     }
     return chunk;
 }

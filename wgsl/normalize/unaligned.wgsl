@@ -10,8 +10,9 @@ fn places(i: u32, lane: u32, lanes: u32) -> vec4u { return (i * 4 + LANE) * lane
 
 fn load(first: u32, at: vec4u, length: u32, nothing: vec4f) -> vec4f {
     var four = nothing;
-    for (var j = 0; j < 4; j++) {
-        if at[j] < length { four[j] = pick_x(x[(first + at[j]) / X_PER_WORD], first + at[j]); }
+    for (var j = 0u; j < 4; j++) {
+        let element = first + at[j];
+        if at[j] < length { four = select(four, vec4f(pick_x(x[element / X_PER_WORD], element)), is_lane(j)); }
     }
     return four;
 }

@@ -33,7 +33,7 @@ fn component(row: u32, position: u32) -> f32 {
 
 fn encode(value: f32) -> u32 {
     if params.bits == 32 { return bitcast<u32>(value); }
-    if params.bits == 16 { return pack2x16float(vec2f(value, 0)); }
+    if params.bits == 16 { return pack_f16(vec2f(value, 0)); }
     return u32(clamp(to_i32(round(value * 255)), 0, 255));
 }
 

@@ -64,6 +64,10 @@ impl Compiler {
                 self.spirv_module(&name, words)?
             }
         };
+        // Direct3D rounds toward zero, and may be what implements OpenGL or WebGPU.
+        if !matches!(self.device.adapter_info().backend, wgpu::Backend::Vulkan | wgpu::Backend::Metal) {
+            constants.push(("ROUND_F16_IN_INTEGERS".to_owned(), 1));
+        }
         let overrides: Vec<(&str, f64)> =
             constants.iter().map(|(name, value)| (&**name, f64::from(*value))).collect();
 

@@ -108,7 +108,8 @@ pub fn check(tint_package: &Path) -> Result<()> {
     Ok(())
 }
 
-fn compile(glsl: &str) -> Result<Vec<u8>> {
+/// SPIR-V from the text of a compute shader.
+pub fn compile(glsl: &str) -> Result<Vec<u8>> {
     let folder = tempfile::tempdir()?;
     let [source, module] = ["planted.comp", "planted.spv"].map(|name| folder.path().join(name));
     fs::write(&source, glsl)?;

@@ -13,12 +13,14 @@ use rspirv::{
 };
 use tensor8::internals::Shader;
 
-use crate::{contract::Interface, uniformity};
+use crate::{contract::Interface, portability, uniformity};
 
 pub fn check(shader: &Shader, words: &[u32]) -> Result<()> {
     let target = if words[1] >= 0x0001_0600 { "vulkan1.3" } else { "vulkan1.2" };
     validate(bytemuck::cast_slice(words), target).context("before specialization")?;
-    uniformity::check(&parse(bytemuck::cast_slice(words))?)?;
+    let module = parse(bytemuck::cast_slice(words))?;
+    uniformity::check(&module)?;
+    portability::check_spirv(&module)?;
 
     // As a driver would see it: every constant final, and every array's length worked out.
     let specialized = shader.specialized(words, 2)?;

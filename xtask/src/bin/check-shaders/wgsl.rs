@@ -1,26 +1,23 @@
 //! Checks a WGSL variant with naga, and has it translated for Vulkan, Metal and DirectX.
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, ensure};
 use naga::{
-    AddressSpace, Handle, Module, ShaderStage, StorageAccess, Type, TypeInner,
-    back::{PipelineConstants, hlsl, msl, pipeline_constants::process_overrides, spv},
-    valid::{Capabilities, ModuleInfo, ValidationFlags, Validator},
+    AddressSpace, Handle, Module, StorageAccess, Type, TypeInner,
+    back::{hlsl::ShaderModel, spv},
+    valid::ModuleInfo,
 };
 use tensor8::internals::Shader;
 
-use crate::{contract::Interface, spirv};
+use crate::{contract::Interface, portability, spirv, translate};
 
 pub fn check(shader: &Shader, text: &str) -> Result<()> {
-    let module = naga::front::wgsl::parse_str(text).map_err(|error| anyhow!(error.emit_to_string(text)))?;
-    let mut capabilities = Capabilities::SHADER_FLOAT16_IN_FLOAT32 | Capabilities::SUBGROUP;
-    capabilities.set(Capabilities::IMMEDIATES, shader.pushed);
-    let info = Validator::new(ValidationFlags::all(), capabilities)
-        .validate(&module)
-        .map_err(|error| anyhow!(error.emit_to_string(text)))?;
+    let (module, info) = translate::parse(text, shader.pushed)?;
+    portability::check_wgsl(&module, &info)?;
 
     let mut overrides: Vec<&str> =
         module.overrides.iter().filter_map(|(_, constant)| constant.name.as_deref()).collect();
     let mut geometry: Vec<&str> = shader.geometry.iter().map(String::as_str).collect();
+    overrides.retain(|&name| name != translate::ROUND_F16);
     overrides.sort_unstable();
     geometry.sort_unstable();
     ensure!(
@@ -29,18 +26,13 @@ pub fn check(shader: &Shader, text: &str) -> Result<()> {
     );
     let fields = parameters(&module, shader)?;
 
-    let (module, info) = process_overrides(
-        &module,
-        &info,
-        Some((ShaderStage::Compute, "main")),
-        &PipelineConstants::default(),
-    )?;
+    let (module, info) = translate::generic(&module, &info, false)?;
     interface(&module, fields)?.check(shader)?;
     if shader.pushed {
         to_spirv(&module, &info).context("cannot translate to SPIR-V")?;
     }
-    to_msl(&module, &info).context("cannot translate to MSL")?;
-    to_hlsl(&module, &info).context("cannot translate to HLSL")
+    translate::to_msl(&module, &info).context("cannot translate to MSL")?;
+    translate::to_hlsl(&module, &info, ShaderModel::V6_4).context("cannot translate to HLSL").map(drop)
 }
 
 fn parameters(module: &Module, shader: &Shader) -> Result<Vec<(String, u32)>> {
@@ -92,24 +84,4 @@ fn interface(module: &Module, fields: Vec<(String, u32)>) -> Result<Interface> {
 fn to_spirv(module: &Module, info: &ModuleInfo) -> Result<()> {
     let options = spv::Options { lang_version: (1, 3), fake_missing_bindings: true, ..Default::default() };
     spirv::validate(bytemuck::cast_slice(&spv::write_vec(module, info, &options, None)?), "spv1.3")
-}
-
-fn to_msl(module: &Module, info: &ModuleInfo) -> Result<()> {
-    let options = msl::Options { lang_version: (2, 4), fake_missing_bindings: true, ..Default::default() };
-    let (_, translation) = msl::write_string(module, info, &options, &msl::PipelineOptions::default())?;
-    Ok(translation.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?)
-}
-
-fn to_hlsl(module: &Module, info: &ModuleInfo) -> Result<()> {
-    let target = |register| Some(hlsl::BindTarget { space: 1, register, ..Default::default() });
-    let options = hlsl::Options {
-        shader_model: hlsl::ShaderModel::V6_4,
-        fake_missing_bindings: true,
-        special_constants_binding: target(0),
-        immediates_target: target(1),
-        ..Default::default()
-    };
-    let reflection = hlsl::Writer::new(String::new(), &options, &hlsl::PipelineOptions::default())
-        .write(module, info, None)?;
-    Ok(reflection.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?)
 }

@@ -2,8 +2,11 @@
 
 mod contract;
 mod planted;
+mod planted_portability;
+mod portability;
 mod spirv;
 mod tint;
+mod translate;
 mod uniformity;
 mod wgsl;
 
@@ -41,6 +44,7 @@ fn main() -> Result<()> {
     }
 
     planted::check(&args.tint)?;
+    planted_portability::check()?;
 
     let check = |shader: &Shader| {
         let checked = match &shader.source {
@@ -57,8 +61,8 @@ fn main() -> Result<()> {
     }
     ensure!(failures.is_empty(), "{} check(s) failed", failures.len());
     eprintln!(
-        "{} WGSL and {} SPIR-V variants are valid, keep to their limits, match their parameter blocks, and reach \
-         every barrier in uniform control flow",
+        "{} WGSL and {} SPIR-V variants are valid and portable, keep to their limits, match their parameter blocks, \
+         and reach every barrier in uniform control flow",
         texts.len(),
         shaders.len() - texts.len()
     );
