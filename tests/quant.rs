@@ -194,7 +194,10 @@ fn casts_to_f16_round_to_the_nearest_even() {
             let close = found.to_bits().abs_diff(expected.to_bits()) <= slack;
             // Vulkan may also flush a subnormal.
             let flushed = slack == 1 && value.abs() < f16::MIN_POSITIVE.to_f32() && found == f16::ZERO;
-            assert!(if value.is_nan() { found.is_nan() } else { close || flushed }, "{value:e} gives {found:e}");
+            assert!(
+                if value.is_nan() { found.is_nan() } else { close || flushed },
+                "{value:e} gives {found:e}"
+            );
         }
     });
 }

@@ -7,6 +7,7 @@ mod demo;
 mod driver;
 mod models;
 mod package;
+mod platforms;
 mod process;
 mod ratios;
 mod shaders;
@@ -25,6 +26,8 @@ enum Task {
     Test(test::Args),
     /// Compile the GLSL, then check every shader variant without a GPU
     Shaders(shaders::Args),
+    /// Check Windows, macOS, Android and other vendors' drivers from Linux
+    Platforms(platforms::Args),
     /// Run ONNX's node tests, and whole models against ONNX Runtime
     Conformance(conformance::Args),
     /// Use the crate as others will: from its archive and from git
@@ -45,6 +48,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
         Task::Shaders(args) => shaders::run(&args),
+        Task::Platforms(args) => platforms::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::Package(args) => package::run(&args),
         Task::Api => api::run(),

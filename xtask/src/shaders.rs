@@ -37,7 +37,7 @@ pub fn run(args: &Args) -> Result<()> {
         return Ok(());
     }
     let mut check = Command::new(process::build("check-shaders")?);
-    check.env("PATH", &path).arg("--tint").arg(tools::tint(&path)?);
+    check.env("PATH", &path).args(["variants", "--tint"]).arg(tools::tint(&path)?);
     check.args(args.dump.iter().flat_map(|folder| [OsStr::new("--dump"), folder.as_os_str()]));
     process::run(check.args(args.only.iter().flat_map(|part| ["--only", part])))
 }

@@ -15,6 +15,14 @@ pub const COMPILERS: &[&str] = &["glslang=16.6.0", "spirv-tools=2026.4"];
 /// Has int8 matrices, of 8x8x8.
 pub const MESA: &[&str] = &["mesa-lavapipe=26.2.3"];
 pub const VALIDATION_LAYER: &[&str] = &["vulkan-validation-layers=1.4.341.0"];
+/// A Rust with the standard libraries of other platforms, which leaves the user's own toolchain as it is.
+pub const CROSS_RUST: &[&str] = &[
+    "rust=1.93.1",
+    "rust-std-aarch64-apple-darwin",
+    "rust-std-aarch64-linux-android",
+    "rust-std-wasm32-unknown-unknown",
+    "rust-std-x86_64-pc-windows-msvc",
+];
 const NODE: &[&str] = &["nodejs"];
 /// Dawn's bindings, which carry Tint.
 const WEBGPU: &str = "webgpu@0.6.2";

@@ -5,9 +5,11 @@ use anyhow::{Result, ensure};
 use crate::{planted, portability, spirv, translate};
 
 /// The body of `main` in a shader that Metal cannot compile.
-pub const SHARED_DOT_ARGUMENT: &str = "let a = data[0]; data[1] = u32(dot4I8Packed(a, data[2]) + dot4I8Packed(a, data[3]));";
+pub const SHARED_DOT_ARGUMENT: &str =
+    "let a = data[0]; data[1] = u32(dot4I8Packed(a, data[2]) + dot4I8Packed(a, data[3]));";
 /// The same for FXC.
-pub const LANE_STORE: &str = "var v: vec4u; for (var i = 0u; i < data[0]; i++) { v[data[i] % 4] = i; } data[1] = v.x + v.w;";
+pub const LANE_STORE: &str =
+    "var v: vec4u; for (var i = 0u; i < data[0]; i++) { v[data[i] % 4] = i; } data[1] = v.x + v.w;";
 
 /// The body of `main`, and a word from the error that it must raise, if any.
 const WGSL_CASES: &[(&str, Option<&str>)] = &[

@@ -66,9 +66,9 @@ fn lane_stores(module: &Module, function: &Function, info: &FunctionInfo) -> Res
     for mut pointer in stored_pointers(&function.body) {
         loop {
             pointer = match function.expressions[pointer] {
-                Expression::Access { base, .. } if is_in_registers(base) => bail!(
-                    "FXC cannot assign to a lane at a run-time index; use `select` with `is_lane`"
-                ),
+                Expression::Access { base, .. } if is_in_registers(base) => {
+                    bail!("FXC cannot assign to a lane at a run-time index; use `select` with `is_lane`")
+                }
                 Expression::Access { base, .. } | Expression::AccessIndex { base, .. } => base,
                 _ => break,
             };
@@ -85,7 +85,9 @@ fn stored_pointers(block: &Block) -> Vec<Handle<Expression>> {
         | Statement::Loop { body: first, continuing: second, .. } => {
             [stored_pointers(first), stored_pointers(second)].concat()
         }
-        Statement::Switch { cases, .. } => cases.iter().flat_map(|case| stored_pointers(&case.body)).collect(),
+        Statement::Switch { cases, .. } => {
+            cases.iter().flat_map(|case| stored_pointers(&case.body)).collect()
+        }
         _ => Vec::new(),
     };
     block.iter().flat_map(of_statement).collect()

@@ -1,27 +1,18 @@
-//! Checks every shader variant without a GPU. `cargo xtask shaders` installs the tools and runs this.
-
-mod contract;
-mod planted;
-mod planted_portability;
-mod portability;
-mod spirv;
-mod tint;
-mod translate;
-mod uniformity;
-mod wgsl;
+//! Runs the static checks on every shader variant.
 
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
-use clap::Parser;
 use rayon::prelude::*;
 use tensor8::internals::{Shader, Source, shaders};
+
+use crate::{planted, planted_portability, spirv, tint, wgsl};
 
 /// Failures that are printed in full. One fault usually shows in many variants.
 const SHOWN: usize = 5;
 
-#[derive(Parser)]
-struct Args {
+#[derive(clap::Args)]
+pub struct Args {
     /// The folder whose node_modules has the `webgpu` package
     #[arg(long)]
     tint: PathBuf,
@@ -31,8 +22,7 @@ struct Args {
     only: String,
 }
 
-fn main() -> Result<()> {
-    let args = Args::parse();
+pub fn run(args: &Args) -> Result<()> {
     let mut shaders = shaders()?;
     shaders.retain(|shader| shader.name.contains(&args.only));
     ensure!(!shaders.is_empty(), "no variant's name contains {:?}", args.only);

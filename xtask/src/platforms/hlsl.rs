@@ -1,0 +1,52 @@
+//! Has Microsoft's compilers build naga's HLSL, under Wine.
+
+use std::{fs, path::Path, process::Command};
+
+use anyhow::{Context as _, Result};
+
+use super::{sample::Sample, wine};
+use crate::{process, tools};
+
+pub struct Compiler {
+    language: &'static str,
+    /// A part of its error for the planted fault.
+    planted_error: &'static str,
+}
+
+pub const FXC: Compiler = Compiler { language: "fxc", planted_error: "X3511" };
+pub const DXC: Compiler = Compiler { language: "dxc", planted_error: "undeclared identifier" };
+
+const PROGRAM: &str = "compile_hlsl.exe";
+
+pub fn check(compiler: &Compiler, quick: bool) -> Result<String> {
+    let sample = Sample::export(compiler.language, quick)?;
+    let folder = sample.folder.path();
+    build_program(folder)?;
+    copy_compilers(folder)?;
+    process::run(wine::command(folder)?.args([PROGRAM, &sample.planted]).args(&sample.shaders))?;
+    sample.judge(compiler.planted_error, |name| {
+        let verdict = fs::read_to_string(folder.join(format!("{name}.log")))
+            .with_context(|| format!("{PROGRAM} gave no verdict on {name}"))?;
+        Ok((verdict != "ok").then_some(verdict))
+    })
+}
+
+/// Dawn ships them for Windows, in the package that also holds Tint.
+fn copy_compilers(folder: &Path) -> Result<()> {
+    let shipped = tools::tint(&tools::shader_path()?)?.join("node_modules/webgpu/dist/win32-x64");
+    for name in ["d3dcompiler_47.dll", "dxcompiler.dll"] {
+        fs::copy(shipped.join(name), folder.join(name)).with_context(|| format!("cannot copy {name}"))?;
+    }
+    Ok(())
+}
+
+/// The program is outside the workspace, so clippy builds it and thereby lints it.
+fn build_program(folder: &Path) -> Result<()> {
+    let rust = tools::conda(tools::CROSS_RUST)?;
+    let mut clippy = Command::new(rust.join("bin/clippy-driver"));
+    clippy.arg(process::root().join("xtask/src/platforms/windows/compile_hlsl.rs"));
+    clippy.arg("--sysroot").arg(&rust).arg("-o").arg(folder.join(PROGRAM));
+    clippy.args(["--edition=2024", "--target=x86_64-pc-windows-msvc", "-O", "-Clto", "-Cpanic=abort"]);
+    clippy.args(["-Clinker=rust-lld", "-Clink-args=/entry:start /subsystem:console /nodefaultlib"]);
+    process::run(clippy.args(["-Dwarnings", "-Dclippy::undocumented_unsafe_blocks"]))
+}

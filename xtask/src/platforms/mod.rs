@@ -1,0 +1,84 @@
+//! `cargo xtask platforms`: checks other platforms from x86-64 Debian 12. `docs/platforms.md` says what each shows.
+
+mod debian;
+mod hlsl;
+mod metal;
+mod radv;
+mod sample;
+mod swiftshader;
+mod types;
+mod wine;
+
+use std::{ffi::OsString, time::Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only these checks
+    #[arg(long, value_delimiter = ',', value_name = "CHECKS")]
+    only: Vec<Check>,
+    /// Leave out these checks
+    #[arg(long, value_delimiter = ',', value_name = "CHECKS")]
+    skip: Vec<Check>,
+    /// Compile one variant of each kernel, and type-check for macOS alone
+    #[arg(long)]
+    quick: bool,
+    /// Name filters and options for the test harness
+    #[arg(last = true)]
+    harness: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Check {
+    /// `cargo check` for Windows, macOS, Android and wasm32
+    Types,
+    /// Metal's syntax, by clang
+    Metal,
+    /// Microsoft's compiler for Shader Model 5.1, under Wine
+    Fxc,
+    /// Microsoft's compiler for Shader Model 6, under Wine
+    Dxc,
+    /// Registers and spills of the SPIR-V kernels on three AMD generations
+    Radv,
+    /// The test suite on Chromium's Vulkan driver
+    Swiftshader,
+}
+
+impl Check {
+    /// Says what passed.
+    fn run(self, args: &Args) -> Result<String> {
+        match self {
+            Self::Types => types::check(args.quick),
+            Self::Metal => metal::check(args.quick),
+            Self::Fxc => hlsl::check(&hlsl::FXC, args.quick),
+            Self::Dxc => hlsl::check(&hlsl::DXC, args.quick),
+            Self::Radv => radv::check(),
+            Self::Swiftshader => swiftshader::check(&args.harness),
+        }
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let (mut summary, mut passed, mut failed) = (Vec::new(), 0, 0);
+    for check in Check::value_variants() {
+        let name = format!("{check:?}").to_lowercase();
+        if args.skip.contains(check) || !(args.only.is_empty() || args.only.contains(check)) {
+            summary.push(format!("{name:<12} SKIPPED"));
+            continue;
+        }
+        eprintln!("::: {name}");
+        let start = Instant::now();
+        let (count, verdict) = match check.run(args) {
+            Ok(what) => (&mut passed, format!("passed: {what}")),
+            Err(error) => (&mut failed, format!("FAILED: {error:#}")),
+        };
+        *count += 1;
+        summary.push(format!("{name:<12} {verdict} ({} s)", start.elapsed().as_secs()));
+    }
+    eprintln!("\n{}", summary.join("\n"));
+    ensure!(failed == 0, "{failed} check(s) failed");
+    ensure!(passed > 0, "the flags leave no check to run");
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! Type-checks the library for other targets. Nothing is linked or run.
+
+use anyhow::Result;
+
+use crate::{process, tools};
+
+/// `--quick` takes the first, which compiles the crate's code for platforms without Vulkan.
+const TARGETS: [&str; 4] =
+    ["aarch64-apple-darwin", "x86_64-pc-windows-msvc", "aarch64-linux-android", "wasm32-unknown-unknown"];
+/// All but `cli`, which has a dependency that needs each target's C compiler.
+const FEATURES: &str = "onnx,ort,ndarray,image";
+
+pub fn check(quick: bool) -> Result<String> {
+    let targets = if quick { &TARGETS[..1] } else { &TARGETS };
+    let mut cargo = process::cargo("check");
+    cargo.env("RUSTC", tools::conda(tools::CROSS_RUST)?.join("bin/rustc"));
+    // A folder of its own, or the two compilers would keep replacing each other's build scripts.
+    cargo.arg("--target-dir").arg(process::root().join("target/platforms"));
+    cargo.args(["--locked", "--package", "tensor8", "--lib", "--features", FEATURES]);
+    process::run(cargo.args(targets.iter().flat_map(|target| ["--target", target])))?;
+    Ok(targets.join(", "))
+}
