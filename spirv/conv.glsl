@@ -1,5 +1,5 @@
-// What the convolution kernels share: parameters, a workgroup's place, the loads and the epilogue.
-// The files in wgsl/conv/ are its twins, and explain the fields and the arithmetic.
+// What the convolution kernels share: parameters, a workgroup's tile, the loads and the epilogue. The WGSL versions
+// in wgsl/conv/ explain the fields and the arithmetic.
 //
 // The kernel declares THREADS, TILE_M, TILE_N, CHUNKS and TOTALS before it includes this file.
 
@@ -18,7 +18,7 @@ const bool FLOATS = true;
 #else
 const bool FLOATS = false;
 #endif
-// Whether floats meet Q8 weights, whose chunks are then eight bytes.
+// Whether the inputs are f16 and the weights Q8. A chunk of weights is then eight bytes, which are converted to f16.
 layout(constant_id = 24) const uint WIDEN_WEIGHTS = 0;
 
 layout(constant_id = 120) const uint IN_PITCH = GENERIC;
@@ -164,19 +164,19 @@ uint load_chunk() { return gl_LocalInvocationIndex % CHUNKS; }
 
 uint load_row(uint i) {
     uint row = gl_LocalInvocationIndex / CHUNKS;
-    // Eight invocations write workgroup memory at once. Where that is several rows, rows CHUNKS apart fall
-    // on different banks.
+    // The hardware serves the 16-byte stores of eight invocations together. Where those span several rows, this
+    // permutes the rows so that they fall on different banks of workgroup memory.
     if (CHUNKS < 8 && LOAD_STRIDE % 8 == 0) row = (row & ~7u) + row * CHUNKS % 8 + row % 8 * CHUNKS / 8;
     return row + i * LOAD_STRIDE;
 }
 
 Anchor anchors[INPUT_LOADS];
 
-// An invocation's part of the step that is on its way from memory.
+// An invocation's prefetched chunks of the next step.
 uvec4 next_inputs[INPUT_LOADS];
 uvec4 next_weights[WEIGHT_LOADS];
 
-// Widening waits until the chunk is needed, so that it does not wait for the load.
+// Q8 weights are converted to f16 here rather than in `fetch`, where the conversion would stall on the load.
 uvec4 weight_chunk(uint i) {
     if (WIDEN_WEIGHTS == 0) return next_weights[i];
     ivec4 loaded = ivec4(next_weights[i]), shifts = ivec4(24, 16, 8, 0);
@@ -191,14 +191,14 @@ void find_anchors(Params g, Work work) {
     }
 }
 
-// The loads that come next: their chunk of the sum, and where each lies in the input. A NARROW chunk has four places.
+// The next loads: their chunk of the sum, and their indices in the input. A NARROW chunk has four indices.
 uint next_chunk;
 uvec4 places[INPUT_LOADS];
 const uint OUTSIDE = 0xffffffffu;
 
 bool is_in_sum(Params g, Work work) { return (work.depth % CHUNKS == 0 && g.splits == 1) || next_chunk < work.depth; }
 
-// Finds the places of a step. It reads no memory, so the step may lie past the end.
+// Computes the input indices of a step's loads. It reads no memory, so the step may lie past the end.
 void aim(Params g, Work work, uint step) {
     next_chunk = step * CHUNKS + load_chunk();
     if (NARROW != 0) {
@@ -210,7 +210,7 @@ void aim(Params g, Work work, uint step) {
             }
         }
     } else {
-        // Where no step straddles two taps, the whole workgroup is on the same one.
+        // If no step straddles two taps, the tap is uniform across the workgroup and is computed from the step alone.
         bool aligned = g.block_chunks % CHUNKS == 0;
         uint tap_index = (aligned ? step * CHUNKS : next_chunk) / g.block_chunks;
         uvec3 position = unflatten(tap_index, g.window.kernel).xyz;
@@ -227,7 +227,7 @@ void pad(uint padding) {
     [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) next_inputs[i] = mix(next_inputs[i], uvec4(padding), equal(places[i], uvec4(OUTSIDE)));
 }
 
-// Starts the loads that were aimed at.
+// Issues the loads whose indices `aim` computed.
 void fetch(Params g, Work work, uint padding) {
     [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
         next_inputs[i] = uvec4(padding);
@@ -240,7 +240,8 @@ void fetch(Params g, Work work, uint padding) {
         }
     }
     bool in_sum = is_in_sum(g, work);
-    // Zero weights cancel whatever the inputs hold past the end of the sum, unless that may be infinite.
+    // Past the end of the sum the weights are zero, which cancels any integer input. `aim` skips float inputs there,
+    // since 0 * infinity is NaN.
     [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
         uint channel = min(work.first_quad * 4 + load_row(i), g.out_channels - 1);
         next_weights[i] = uvec4(0);
@@ -279,7 +280,7 @@ bvec4 are_nan(vec4 four) { return greaterThan(floatBitsToUint(four) & 0x7fffffff
 
 vec4 activate(vec4 real, vec2 bounds) { return mix(clamp(real, bounds.x, bounds.y), real, are_nan(real)); }
 
-// The words of an output quad, from the first on. `residual` is as it is stored.
+// Returns an output quad as it is stored, in the first one, two or four words. `residual` is in the same form.
 ivec4 encode(ivec4 sums, ivec4 residual, Epilogue e) {
     if (Y_TYPE == I32) return min(max(sums, table.integer_bounds.x), table.integer_bounds.y);
     if (Y_TYPE == I8 && POST_OP == 0) return ivec4(requantize(sums, e.channels.scale, e.bytes));

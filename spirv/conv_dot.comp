@@ -1,8 +1,8 @@
 #version 460
 // Q8 convolution on packed dot products, for Vulkan devices without matrix units.
 //
-// A workgroup owns TILE_M output pixels by TILE_N output channels, and walks their sums in steps of CHUNKS
-// chunks of 16 bytes. An invocation owns ROWS pixels by four channels. wgsl/conv/tiled.wgsl is its twin.
+// A workgroup owns TILE_M output pixels by TILE_N output channels, and walks their sums in steps of CHUNKS chunks of
+// 16 bytes. An invocation owns ROWS pixels by four channels. wgsl/conv/tiled.wgsl is the WGSL version.
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_integer_dot_product : require
 #extension GL_GOOGLE_include_directive : require
@@ -36,7 +36,8 @@ void main() {
 
     [[unroll]] for (uint i = 0; i < ROWS; i++) totals[i] = ivec4(0);
 
-    // Each turn starts the loads of one step, and multiplies the step before while they are on their way.
+    // Software pipelining: each iteration issues the global loads of one step, and multiplies the previous step while
+    // they are in flight.
     [[dont_unroll]] for (uint step = work.first_step; step <= work.end_step; step++) {
         aim(g, work, step);
         if (step < work.end_step) fetch(g, work, padding);
@@ -51,7 +52,7 @@ void main() {
             }
         }
         if (step < work.end_step) {
-            // Everyone has read the old tiles before anyone overwrites them.
+            // All invocations must finish reading the tiles before any overwrites them.
             barrier();
             [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
                 if (load_row(i) < TILE_M) input_tile[load_chunk() * INPUT_PITCH + load_row(i)] = ivec4(next_inputs[i]);

@@ -1,4 +1,4 @@
-// Quantizes a float to the same byte on every device. wgsl/exact.wgsl is its twin, and explains it.
+// Quantizes a float to the same byte on every device. The WGSL version, wgsl/exact.wgsl, explains the method.
 
 struct Encoding {
     float scale;
@@ -25,7 +25,8 @@ float byte_quotient(float a, float b) {
         quotient = (quotient << 7) + (rest << 7) / q.x;
         rest = (rest << 7) % q.x;
     }
-    // The conversion rounds half to even, and the remainder breaks a false tie.
+    // The conversion rounds half to even. A nonzero remainder sets a sticky bit, so that an inexact quotient is no
+    // tie.
     return sign * min(ldexp(float(quotient | uint(rest != 0)), clamp(p.y - q.y, -20, 20) - 28), 512.0);
 }
 

@@ -1,4 +1,4 @@
-// Convolution on matrix units: a matrix product whose left side is gathered on the fly.
+// Convolution on matrix units, as an implicit GEMM: the left matrix is gathered from the input as it is loaded.
 //
 // A workgroup owns TILE_M output pixels by TILE_N output channels, and walks their sums in steps of CHUNKS
 // chunks of 16 bytes. A subgroup owns FRAGMENTS_M by FRAGMENTS_N of the hardware's matrices. Where there are
@@ -43,9 +43,9 @@ shared uvec4 scratch[SCRATCH_CELLS];
 const uint CHUNK_CELLS = MATRIX_K == 8 ? 2 : 1;
 const uint MATRIX_CELLS = MATRIX_K * CHUNK_CELLS / 16;
 
-// One step's operands: the input rows, then the weight rows. A cell of padding staggers them over the banks.
-// A second buffer would spare a barrier, but on an H100 the times are as if the workgroups of a multiprocessor
-// shared only 48 to 64 KiB, and having more of those resident is worth up to 1.4x.
+// `scratch` holds one step's operands: the input rows, then the weight rows. A cell of padding per row avoids bank
+// conflicts. Double buffering would save a barrier, but lowers occupancy: an H100 behaves as if a multiprocessor had
+// only 48 to 64 KiB of workgroup memory, and more resident workgroups are worth up to 1.4x.
 const uint ROW_CELLS = CHUNKS * CHUNK_CELLS + 1;
 // Matrices along one step, for each slice.
 const uint SLICE_DEPTH = CHUNKS * 16 / MATRIX_K / SLICES;
@@ -107,7 +107,8 @@ void main() {
 
     [[unroll]] for (uint i = 0; i < FRAGMENTS_M * FRAGMENTS_N; i++) sums[i] = Sums(0);
 
-    // The padding is itself on its way from memory, and the first loads do not wait for it.
+    // `padding` is still being loaded. So the first fetch fills with 0 rather than wait for it, and `pad` corrects
+    // that.
     aim(g, work, work.first_step);
     fetch(g, work, 0);
     Epilogue epilogue = load_epilogue(g, work, quad);
@@ -115,8 +116,8 @@ void main() {
     aim(g, work, work.first_step + 1);
     stash();
 
-    // A turn multiplies one step while the next is on its way, and aims the one after between the products.
-    // Loading further ahead gains nothing: NVIDIA's compiler waits for all loads whenever it waits for one.
+    // Each iteration multiplies one step, prefetches the next, and computes the indices of the one after. A deeper
+    // prefetch gains nothing: NVIDIA's compiler waits for all loads whenever it waits for one.
     [[dont_unroll]] for (uint step = work.first_step + 1; step < work.end_step; step++) {
         fetch(g, work, padding);
         barrier();
@@ -128,8 +129,8 @@ void main() {
     barrier();
     if (multiplies) multiply(input_cell, weight_cell);
 
-    // Which invocation holds which sum is the driver's secret, so the sums pass through workgroup memory.
-    // Each invocation then keeps to one quad of channels, and neighbours store neighbouring words.
+    // The layout of a cooperative matrix across invocations is unspecified, so the sums pass through workgroup
+    // memory. Each invocation then handles one quad of channels, so that the stores coalesce.
     [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
         barrier();
         if (multiplies) {

@@ -1,4 +1,4 @@
-// Finds the input pixel under each tap of a sliding window. wgsl/window.wgsl is its twin, and explains it.
+// Finds the input pixel under each tap of a sliding window. The WGSL version, wgsl/window.wgsl, explains the fields.
 
 const uint GENERIC = 0xffffffffu;
 
@@ -62,7 +62,8 @@ struct Anchor {
     uint pixel;
 };
 
-// The remainder and the quotient. A plain division takes four times the instructions, and nothing loads before it ends.
+// The remainder and the quotient, by multiplying with the reciprocal. A plain division takes four times the
+// instructions, and would delay the first loads.
 uvec2 divide(uint value, uint divisor, uint inverse) {
     uint quotient, fraction;
     umulExtended(value, inverse, quotient, fraction);

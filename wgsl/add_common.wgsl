@@ -1,9 +1,10 @@
-// The sum of two Q8 values in fixed point, shared by the kernels that plan it and those that compute it.
+// Fixed-point addition of two Q8 values, which are i8 or u8 with a scale and a zero point. Shared by the kernels that
+// compute the constants and those that add.
 
 struct AddPlan {
     a_weight: i32,
     b_weight: i32,
-    // Takes both zero points out of the weighted sum.
+    // Subtracts both zero points from the weighted sum.
     offset: i32,
     // The power of two that undoes the weights' scaling.
     multiplier: f32,

@@ -1,4 +1,5 @@
-// Turns the three encodings of a Q8 addition into its plan. One invocation does it all.
+// Computes the `AddPlan` of a Q8 addition from the scales and zero points of its operands and result. Runs as a
+// single invocation.
 
 struct Params {
     low: f32,

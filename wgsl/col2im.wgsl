@@ -4,10 +4,10 @@
 // order, so no atomics are needed and float results repeat. Integers are summed less their zero point.
 
 struct Params {
-    // Its input is the image that this kernel writes.
+    // The window's input is the image that this kernel writes.
     window: Window,
     channels: u32,
-    // Whether a patch is a row.
+    // Whether each patch is a row of the input matrix, rather than a column.
     rows: u32,
     elements: u32,
 }
@@ -24,11 +24,11 @@ fn gather(element: u32) -> XValue {
     let channels = known(CHANNELS, params.channels);
     let taps = volume(w.kernel);
     let windows = volume(w.out_size);
-    // In `w`, the image and the channel together.
+    // `place.w` is image * channels + channel.
     let place = unflatten(element, w.in_size);
     let reach = place.xyz + w.pad;
 
-    // Without dilation only every stride-th tap can fall here, which matters where patches do not overlap.
+    // Without dilation only every stride-th tap can cover this element, so the loop skips the others.
     let step = select(vec3u(1), w.stride, w.dilation == vec3u(1));
     let tries = (w.kernel + step - 1) / step;
     var sum = XValue(0);
@@ -43,7 +43,7 @@ fn gather(element: u32) -> XValue {
             let row = place.w / channels * windows + flatten(source, w.out_size);
             at = (row * channels + place.w % channels) * taps + flatten(tap, w.kernel);
         }
-        // A load that does not wait on a branch can overlap with the others.
+        // Load element 0 instead of branching, so that the loads of several iterations can overlap.
         at = select(0, at, covers);
         sum += select(XValue(0), pick_x(x[at / X_PER_WORD], at) - XValue(encoding.zero), covers);
     }

@@ -8,7 +8,8 @@
 //   repack_x              four packed i8 as an XQuad, which is free where that is what an XQuad is.
 //   X_PER_WORD, pick_x    for a buffer bound as words: element i is `pick_x(x[i / X_PER_WORD], i)`.
 //
-// Every buffer is a whole number of 16 bytes. What lies past its last element is junk, maybe NaN.
+// A quad is four consecutive elements, and a word is 32 bits. Every buffer's size is a multiple of 16 bytes. The
+// bytes past its last element are undefined, and may be NaN.
 
 const F32 = 0u;
 const F16 = 1u;
@@ -78,7 +79,7 @@ struct Encoding {
 const I32_MAX = 2147483647i;
 const I32_MIN = -I32_MAX - 1;
 
-// WGSL has no literal for these, and a compiler may fold `x != x`, so they go by their bits.
+// WGSL has no literal for infinity or NaN, and a compiler may fold `x != x`, so both are made and tested as bits.
 const SIGN_BIT = 0x80000000u;
 const INFINITY_BITS = 0x7f800000u;
 const NAN_BITS = 0x7fc00000u;
@@ -94,7 +95,7 @@ fn are_nan(four: vec4f) -> vec4<bool> {
     return (bitcast<vec4u>(four) & vec4u(~SIGN_BIT)) > vec4u(INFINITY_BITS);
 }
 
-// Unlike `clamp`, lets NaN through.
+// Clamps to the bounds of an activation. Unlike `clamp`, it preserves NaN.
 fn activate(four: vec4f, low: f32, high: f32) -> vec4f {
     return select(clamp(four, vec4f(low), vec4f(high)), four, are_nan(four));
 }
@@ -112,8 +113,8 @@ fn to_i32(value: f32) -> i32 {
     return i32(max(value, -2147483648.0));
 }
 
-// A geometry constant at this value leaves its parameter to the dispatch, so that one source gives both the
-// generic pipeline and the specialized ones.
+// An override with this value means "read the parameter block at run time". One source thus gives both the generic
+// pipeline and those that are specialized for a shape.
 const GENERIC = 0xffffffffu;
 
 fn known(constant: u32, pushed: u32) -> u32 { return select(constant, pushed, constant == GENERIC); }

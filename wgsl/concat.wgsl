@@ -1,5 +1,5 @@
-// Joins up to four tensors side by side. Each is a stack of rows, and a row of the output is one row of each.
-// An invocation writes one word. Elements move as bits, BITS at a time.
+// Concatenates up to four tensors. Each is viewed as rows, and an output row is one row of each input in turn. An
+// invocation writes one word. The type does not matter: data is copied in units of BITS bits.
 
 struct Params {
     // Where each part ends in a row of the output, and the distance between its own rows.
@@ -17,7 +17,7 @@ struct Params {
 
 const PER_WORD = 32 / BITS;
 
-// Padding copies some unit that exists.
+// Returns unit `index` of the output. Indices in the padding are clamped, so that the load stays in bounds.
 fn fetch(index: u32) -> u32 {
     let unit = min(index, params.units - 1);
     let column = min(unit % params.pitch, params.ends.w - 1);

@@ -11,7 +11,7 @@ struct Params {
     run: u32,
     period: u32,
     entries: u32,
-    // If not 0, this many neighbours along the axis share an entry, and every other position has its own.
+    // For block quantization, the number of consecutive positions along the axis that share a table entry. Else 0.
     block: u32,
     // What a cast adds to a stored input and takes from a stored output: 128 for u8.
     x_offset: i32,

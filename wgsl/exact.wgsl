@@ -1,7 +1,8 @@
 // Arithmetic that gives the same bits on every device.
 //
-// A GPU's division may be 2.5 ULP off, it may flush subnormals, and its compiler may fuse a multiplication
-// with an addition. So scales are combined in integers here, and a tensor's values meet one multiplication.
+// A GPU's division may be 2.5 ULP off, it may flush subnormals, and its compiler may fuse a multiplication with an
+// addition. So scales are combined in integer arithmetic here, and each value of a tensor goes through only one float
+// multiplication.
 
 // The magnitude of a finite float that is not zero: mantissa * 2^exponent, with bit 23 of the mantissa set.
 struct Parts {
@@ -16,8 +17,8 @@ fn split(value: f32) -> Parts {
     return Parts(mantissa << shift, i32(max(biased, 1)) - 150 - i32(shift));
 }
 
-// The bits of the float nearest to mantissa * 2^exponent, ties to even. The mantissa has 26 to 30 bits, and
-// its lowest is set if anything below it was.
+// The bits of the float nearest to mantissa * 2^exponent, ties to even. The mantissa has 26 to 30 bits, and its
+// lowest is a sticky bit: it is set if any discarded bit was.
 fn join(mantissa: u32, exponent: i32) -> u32 {
     let top = i32(firstLeadingBit(mantissa));
     let biased = top + exponent + 127;
@@ -33,7 +34,8 @@ fn with_sign_of_product(magnitude: u32, a: f32, b: f32) -> f32 {
     return from_bits(magnitude | ((bitcast<u32>(a) ^ bitcast<u32>(b)) & SIGN_BIT));
 }
 
-// Zero, infinity and NaN, given whether each operand pulls the result to zero or to infinity.
+// The result of a product or quotient with an operand that is zero, infinite or NaN. The flags say whether an operand
+// forces the result to zero, and whether one forces it to infinity.
 fn special(a: f32, b: f32, to_zero: bool, to_infinity: bool) -> f32 {
     if is_nan(a) || is_nan(b) || (to_zero && to_infinity) { return nan(); }
     return with_sign_of_product(select(INFINITY_BITS, 0u, to_zero), a, b);
@@ -80,7 +82,7 @@ fn saturating_add(a: vec4i, b: vec4i) -> vec4i {
 
 // clamp(round_half_even(value / scale) + zero) with IEEE's quotient, for bytes. NaN gives the zero point.
 fn quantize_i8(value: f32, encoding: Encoding) -> i32 {
-    // Within 512 the device's quotient is less than 1/4096 off, which matters only near a tie.
+    // Up to 512 the device's quotient is less than 1/4096 off, which changes the rounding only near a tie.
     var quotient = clamp(value / encoding.scale, -512.0, 512.0);
     let near_tie = abs(fract(quotient) - 0.5) < 1.0 / 1024.0;
     let ordinary = is_finite(value) && bitcast<u32>(encoding.scale) - (27u << 23) < (200u << 23);
@@ -95,17 +97,17 @@ fn quantize_i32(value: f32, encoding: Encoding) -> i32 {
     return saturating_add(vec4i(to_i32(round(exact_divide(value, encoding.scale)))), vec4i(encoding.zero)).x;
 }
 
-// A multiplier for `requantize` with the same results as `ratio`, that can make neither infinity nor NaN.
+// Clamps a multiplier for `requantize` so that no product is infinite or NaN. Finite ones give the same bytes.
 fn tame(ratio: f32) -> f32 {
     return select(clamp(ratio, -512.0, 512.0), 0.0, is_nan(ratio));
 }
 
-// The bytes that a result may take, as `requantize` wants them.
+// The range of a quantized result, in the form that `requantize` uses.
 struct ByteRange {
     // The bounds, less the zero point.
     low: f32,
     high: f32,
-    // What turns four rounded floats into four bytes. See `requantize`.
+    // Added to the packed lanes in `requantize`. It removes ROUNDER_BITS, and adds the zero point plus 128.
     offset: u32,
 }
 
@@ -130,8 +132,8 @@ fn rounded_bits(sums: vec4i, multiplier: vec4f, range: ByteRange) -> vec4u {
     return bitcast<vec4u>(clamp(vec4f(sums) * multiplier, vec4f(range.low), vec4f(range.high)) + ROUNDER);
 }
 
-// Four bytes of that, plus the zero point. With `offset` each lane comes to its value plus 128, from 0 to
-// 255, so the lanes add up without a carry.
+// Rounds as `rounded_bits` does, adds the zero point, and packs four i8. With `offset` each lane is its value plus
+// 128, from 0 to 255, so the lanes add up without a carry.
 fn requantize(sums: vec4i, multiplier: vec4f, range: ByteRange) -> u32 {
     let bits = rounded_bits(sums, multiplier, range);
     return (range.offset + bits.x + (bits.y << 8) + (bits.z << 16) + (bits.w << 24)) ^ 0x80808080;

@@ -19,7 +19,7 @@ fn fetch(index: u32) -> u32 {
     let row = unit / params.inner;
     let wanted = indices[row % params.count];
     let length = i32(params.length);
-    // The indices are data, so only this clamp keeps them within the tensor.
+    // The host cannot check indices that are a tensor's contents, so this clamp keeps the load in bounds.
     let position = u32(clamp(select(wanted, wanted + length, wanted < 0), 0, length - 1));
     let at = (row / params.count * params.length + position) * params.inner + unit % params.inner;
     return extractBits(x[at / PER_WORD], at % PER_WORD * BITS, BITS);

@@ -29,7 +29,7 @@ override ROW_PITCH = GENERIC;
 // One channel of one window.
 struct Source {
     anchor: Anchor,
-    // What turns a pixel into the index of its element.
+    // A pixel's element is at pixel * scale + offset.
     scale: u32,
     offset: u32,
 }
@@ -51,7 +51,8 @@ fn fetch(source: Source, tap_index: u32) -> YValue {
     return select(YValue(encoding.zero), YValue(value), tap.inside);
 }
 
-// Padding, at the end of a row or of the buffer, copies some element that exists.
+// Returns element `index` of the output. Indices in the padding of a row or of the buffer are clamped, so that the
+// load stays in bounds.
 fn element(index: u32) -> YValue {
     let w = window();
     let taps = volume(w.kernel);

@@ -6,7 +6,7 @@ struct Params {
     count: u32,
     inner: u32,
     elements: u32,
-    // What an index of -1 reads.
+    // The value of a tap whose index is -1, which lies outside the input.
     fill: f32,
     taps: u32,
 }
@@ -34,7 +34,7 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
                 let weight = weights[first_tap[lane] + tap];
                 let at = first[lane] + u32(max(index, 0)) * params.inner;
                 let value = select(pick_x(x[at / X_PER_WORD], at), params.fill, index < 0);
-                // A tap of no weight must not spread its neighbour's infinity.
+                // Skip a tap of zero weight, since 0 * infinity would make the sum NaN.
                 sums = select(sums, vec4f(sums[lane] + select(value * weight, 0.0, weight == 0)), is_lane(lane));
             }
         }

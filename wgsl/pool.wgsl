@@ -1,5 +1,5 @@
-// Max and average pooling over channels-last tensors. An invocation writes one quad of one output pixel.
-// Bytes are summed as integers and meet one multiplication, so Q8 results are exact.
+// Max and average pooling over channels-last tensors. An invocation writes one quad of one output pixel. Q8 values
+// are summed as integers and scaled by one multiplication, so every device gives the same bytes.
 
 struct Params {
     window: Window,
@@ -8,7 +8,7 @@ struct Params {
     // Quads in a pixel of the input and of the output.
     pitch: u32,
     pooling: u32,
-    // Whether a maximum changes its encoding.
+    // Whether max pooling requantizes to another scale or zero point.
     rescale: u32,
 }
 

@@ -1,7 +1,7 @@
-// Widens a running minimum and maximum by those of one more tensor. One invocation does it all.
+// Updates a running minimum and maximum with those of one more tensor. Runs as a single invocation.
 
 struct Params {
-    // Whether there is a range to widen.
+    // Whether `before` holds the range of earlier tensors.
     continues: u32,
 }
 

@@ -17,7 +17,8 @@ override PITCH = GENERIC;
 
 const PER_WORD = 32 / BITS;
 
-// Where element `index` of the output lies in the input. Padding copies some element that exists.
+// Where element `index` of the output lies in the input. Indices in the padding are clamped, so that the load stays
+// in bounds.
 fn source(index: u32) -> u32 {
     let channels = known(CHANNELS, params.channels);
     let pitch = known(PITCH, params.pitch);

@@ -4,9 +4,9 @@
 struct Params {
     first: u32,
     words: u32,
-    // The bits to invert: those that tell a u8 from the i8 that stores it.
+    // An XOR mask: the top bit of each byte for u8, which is stored as the i8 that is 128 less. Else 0.
     flip: u32,
-    // Whether each byte becomes 1 unless it is 0.
+    // Whether the bytes are booleans, so that every nonzero byte becomes 1.
     truth: u32,
 }
 

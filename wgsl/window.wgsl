@@ -1,4 +1,4 @@
-// Finds the input pixel under each tap of a sliding window. spirv/window.glsl is its twin.
+// Finds the input pixel under each tap (kernel position) of a sliding window. spirv/window.glsl is the GLSL version.
 //
 // Vectors hold one value for each spatial axis, innermost first. Positions are unsigned and wrap, so one
 // comparison with the input's size catches the padding on both sides.
@@ -27,12 +27,13 @@ struct Window {
     // Output pixels over the whole batch.
     pixels: u32,
     out_size: vec3u,
-    // With no axes, every pixel is an image of its own: all that a pointwise convolution needs to know.
+    // Spatial axes. A pointwise convolution passes 0, and so treats every pixel as an image of its own.
     axes: u32,
     kernel: vec3u,
     transposed: u32,
     stride: vec3u,
-    // These fill the gaps: (2^32 - 1) / out_size, to divide by. Only SPIR-V has the wide product that takes.
+    // The `inverse_` fields use the padding after each vec3. They hold (2^32 - 1) / out_size, for division by
+    // multiplication. Only the SPIR-V kernels use them, since WGSL has no 64-bit product.
     inverse_x: u32,
     dilation: vec3u,
     inverse_y: u32,
@@ -48,7 +49,8 @@ fn window() -> Window {
     w.stride = known3(vec3u(STRIDE_X, STRIDE_Y, STRIDE_Z), w.stride);
     w.dilation = known3(vec3u(DILATION_X, DILATION_Y, DILATION_Z), w.dilation);
     w.pad = known3(vec3u(PAD_X, PAD_Y, PAD_Z), w.pad);
-    // The host sends these ones too, but the compiler can only fold what it sees.
+    // The host already sets unused axes to 1. Repeating that here lets the compiler fold them in a specialized
+    // pipeline.
     let exists = LANE.xyz < vec3u(w.axes);
     w.in_size = select(vec3u(1), w.in_size, exists);
     w.out_size = select(vec3u(1), w.out_size, exists);
@@ -58,7 +60,7 @@ fn window() -> Window {
 fn volume(size: vec3u) -> u32 { return size.x * size.y * size.z; }
 fn flatten(position: vec3u, size: vec3u) -> u32 { return (position.z * size.y + position.y) * size.x + position.x; }
 
-// The position of `index` in a stack of boxes, and in `w` which box it is in.
+// Splits a linear index into a position within `size`, in xyz, and the remaining outer index, in w.
 fn unflatten(index: u32, size: vec3u) -> vec4u {
     let row = index / size.x;
     let plane = row / size.y;
@@ -69,7 +71,7 @@ fn unflatten(index: u32, size: vec3u) -> vec4u {
 struct Anchor {
     // The position of its first tap.
     corner: vec3u,
-    // The first input pixel of its image; unless transposed, moved on to the corner.
+    // The index of the input pixel under `corner`. For a transposed convolution, that of the image's first pixel.
     pixel: u32,
 }
 

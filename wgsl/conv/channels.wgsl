@@ -1,4 +1,4 @@
-// What turns a convolution's raw sums into its results: `prepare` writes it, and every epilogue reads it.
+// The constants of a convolution's epilogue, which turns raw sums into results. prepare.wgsl writes them.
 
 // The constants of four output channels.
 struct Channels {
@@ -6,7 +6,7 @@ struct Channels {
     offset: vec4i,
     // The multiplier: sx * sw / sy for a Q8 result, sx * sw for a float.
     scale: vec4f,
-    // The bias that `offset` could not take. It is added with saturation.
+    // A bias that is too large to fold into `offset`. It is added with saturation.
     large_bias: vec4i,
     // The bias of a float result.
     float_bias: vec4f,
@@ -15,13 +15,14 @@ struct Channels {
 
 struct Table {
     bytes: ByteRange,
-    // What the padding reads: the input's zero point in each byte.
+    // The value of a padding pixel: the input's zero point in each byte.
     padding: u32,
     // The bounds of a float result and of an i32 one.
     float_bounds: vec2f,
     integer_bounds: vec2i,
-    // For the post-op: the addition of a Q8 residual to `rounded_bits`, the bounds after that of a float one, or the
-    // encoding of a float result.
+    // For the post-op. `addition` adds a Q8 residual to the output of `rounded_bits`. `zero` is 0, to stop the
+    // compiler from fusing operations. `sum_bounds` clamps the sum with a float residual. `encoding` quantizes a
+    // float result.
     addition: AddPlan,
     zero: u32,
     sum_bounds: vec2f,

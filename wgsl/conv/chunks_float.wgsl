@@ -1,5 +1,5 @@
-// The tiled kernel's arithmetic for floats, with float or Q8 weights: a chunk is four channels, as f32.
-// A block is one group, since a zero weight would not keep another group's NaN out.
+// The tiled kernel's arithmetic for floats, with float or Q8 weights: a chunk is four channels, as f32. A block holds
+// only one group, since another group's NaN times a zero weight would still be NaN.
 
 alias Chunk = vec4f;
 
@@ -18,7 +18,7 @@ fn load_input(anchor: Anchor, block: u32, k: u32) -> Chunk {
     return select(Chunk(), four, chunk * 4 + LANE < vec4u(g.group_in));
 }
 
-// The scale of Q8 weights waits for the epilogue.
+// Q8 weights only lose their zero point here. The epilogue applies their scale.
 fn load_weights(channel: u32, index: u32) -> Chunk {
     let four = vec4f(decode_w(weights[index]));
     if W_TYPE == I8 { return four - f32(table.quads[channel / 4].weight_zero[channel % 4]); }

@@ -1,11 +1,11 @@
-// The parameters and the epilogue of every convolution kernel. spirv/conv.glsl is its twin.
+// The parameters and the epilogue of every convolution kernel. spirv/conv.glsl is the GLSL version.
 //
 // Input and output are channels-last. Sums have the input's type: i32 for bytes, else f32. A long sum may be
 // split among workgroups; each then stores its raw part, as [split][pixel][pitch], for `finish` to add up.
 
 struct Params {
     window: Window,
-    // Loads in a pixel of the input.
+    // The distance between input pixels, in elements of the kernel's `x` array.
     in_pitch: u32,
     // In a batched matrix product, the pixels that share one set of weights. Else 0.
     matrix_rows: u32,
@@ -48,7 +48,8 @@ fn geometry() -> Params {
 @group(0) @binding(4) var<storage, read> residual: array<YQuad>;
 @group(0) @binding(5) var<storage, read_write> y: array<YQuad>;
 
-// What POST_OP may do with the convolution's own result, after rounding it as if it were stored.
+// The values of POST_OP: a fused step that follows the convolution. The convolution's result is first rounded as if
+// it were stored.
 const ADD_RESIDUAL = 1u;
 const QUANTIZE_FLOATS = 2u;
 
@@ -87,7 +88,7 @@ fn groups_of(quad: u32) -> vec4u {
     return min(quad * 4 + LANE, vec4u(g.out_channels - 1)) / g.group_out;
 }
 
-// The first and the end of the `steps` that one split takes.
+// The half-open range of `steps` that one split sums.
 fn share_of(split: u32, steps: u32) -> vec2u {
     let each = div_ceil(steps, geometry().splits);
     return min(vec2u(split, split + 1) * each, vec2u(steps));
@@ -116,7 +117,8 @@ fn store_result(sums: Sums, pixel: u32, quad: u32, channels: Channels) {
 }
 
 fn store_real(sums: vec4f, at: u32, channels: Channels) {
-    // A zero that the compiler cannot see keeps the product from being fused with the bias.
+    // XOR with a zero that is known only at run time stops the compiler from fusing the product and the bias into an
+    // fma.
     let product = bitcast<vec4f>(bitcast<vec4u>(sums * channels.scale) ^ vec4u(table.zero));
     var real = activate(product + channels.float_bias, table.float_bounds.x, table.float_bounds.y);
     if POST_OP == ADD_RESIDUAL { real = activate(real + vec4f(decode_y(residual[at])), table.sum_bounds.x, table.sum_bounds.y); }

@@ -9,7 +9,8 @@
 // For each of four output channels, input channel `member` of its group.
 fn gather(tap: Tap, quad: u32, member: u32) -> XQuad {
     let g = geometry();
-    // Loading pixel 0 in the padding's place spares a branch, and lets neighbours share their loads.
+    // A tap in the padding loads pixel 0 and discards it. That avoids a branch, and lets the compiler share loads
+    // between neighbouring output pixels.
     let first = select(0, tap.pixel, tap.inside) * g.in_pitch;
     var found: XQuad;
     if g.group_in == 1 && g.group_out == 1 {

@@ -1,5 +1,5 @@
-// Gathers for a stem, whose pixels are one word: a chunk is four neighbouring taps of a kernel row.
-// Rows are padded to whole chunks with zero weights.
+// Loads inputs of at most four int8 channels, as in the first layer of an image model. A pixel is one word, so a
+// chunk is four neighbouring taps of a kernel row. Rows are padded to whole chunks with zero weights.
 
 @group(0) @binding(0) var<storage, read> x: array<u32>;
 

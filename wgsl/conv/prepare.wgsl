@@ -74,7 +74,7 @@ fn channel_of(matrix: u32, channel: u32) -> Channel {
     }
     if params.result == BYTE_RESULT { out.scale = tame(exact_divide(out.scale, y_encoding.scale)); }
 
-    // No sum can take a bias within this bound past the range of an i32.
+    // Within this bound, adding the bias to any possible sum cannot overflow an i32.
     let headroom = I32_MAX - i32(min(params.depth, 33025) * 255 * 255);
     let small = params.depth <= 33025 && -headroom <= whole && whole <= headroom;
     out.large_bias = select(whole, 0, small);
@@ -82,7 +82,8 @@ fn channel_of(matrix: u32, channel: u32) -> Channel {
     return out;
 }
 
-// Two invocations may not write lanes of one vector.
+// Writes to different lanes of one vector would race. So channels are collected here, and one invocation in four
+// stores the quad.
 var<workgroup> lanes: array<Channel, WORKGROUP>;
 
 @compute @workgroup_size(WORKGROUP)

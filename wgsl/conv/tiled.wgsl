@@ -1,9 +1,10 @@
-// Convolution as a matrix product whose left side is gathered on the fly. spirv/conv_dot.comp is its twin.
+// Convolution as an implicit GEMM: the left matrix is gathered from the input as it is loaded. spirv/conv_dot.comp is
+// the GLSL version.
 //
 // A workgroup owns TILE_M output pixels by TILE_N output channels of one block. It walks their sums in steps
 // of CHUNKS chunks: 16 bytes each, or four floats. An invocation owns ROWS pixels by four channels.
 //
-// The hooks `load_input`, `load_weights`, `row_chunks` and `accumulate` say what a chunk is.
+// Other files define what a chunk is, through `load_input`, `load_weights`, `row_chunks` and `accumulate`.
 
 const COLUMNS = TILE_N / 4;
 const THREADS = TILE_M / ROWS * COLUMNS;
@@ -48,7 +49,8 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     var next_inputs: array<Chunk, INPUT_LOADS>;
     var next_weights: array<Chunk, WEIGHT_LOADS>;
 
-    // Each turn starts the loads of one step, and multiplies the step before while they are on their way.
+    // Software pipelining: each iteration issues the global loads of one step, and multiplies the previous step while
+    // they are in flight.
     for (var step = steps.x; step <= steps.y; step++) {
         let k = step * CHUNKS + load_chunk;
         let loading = step < steps.y && (depth % CHUNKS == 0 || k < depth);
@@ -80,7 +82,7 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
                 }
             }
         }
-        // Everyone has read the old tiles before anyone overwrites them.
+        // All invocations must finish reading the tiles before any overwrites them.
         workgroupBarrier();
 
         for (var i = 0u; i < INPUT_LOADS; i++) {

@@ -1,4 +1,4 @@
-// Convolution of so few pixels that it is a product of a matrix and a vector, and as fast as its weights load.
+// Convolution with very few output pixels, as matrix-vector products. Its speed is bound by reading the weights.
 //
 // A team of LANES invocations owns four output channels of one pixel. Its members stride along the sum, so
 // that they read neighbouring chunks, and then merge. The hooks are those of tiled.wgsl.

@@ -1,4 +1,5 @@
-// Gathers chunks of 16 channels of one pixel. Lanes past the last channel hold junk, and meet zero weights.
+// Loads inputs in chunks of 16 channels of one pixel. Lanes past the last channel are undefined, and their weights
+// are zero.
 
 @group(0) @binding(0) var<storage, read> x: array<Chunk>;
 

@@ -1,8 +1,8 @@
 // The second half of softmax or a norm, for rows that are strided or too long for a workgroup's registers.
 // A reduction has left the state of each row. An invocation writes up to RUN quads.
 //
-// If ACROSS, a quad lies across four rows, and an invocation walks down them. Else it writes one quad,
-// whose elements may belong to any rows.
+// If ACROSS, a quad holds the same position of four adjacent rows, and an invocation handles RUN positions of those
+// rows. Otherwise it writes one quad, whose elements may belong to any rows.
 
 @group(0) @binding(0) var<storage, read> x: array<XQuad>;
 @group(0) @binding(1) var<storage, read> weight: array<f32>;

@@ -11,7 +11,7 @@ struct Params {
     outer: u32,
     length: u32,
     inner: u32,
-    // The elements behind a row's statistics: `length`, unless this is a piece of one long row.
+    // The number of elements that a row's statistics cover: `length`, unless a long row is split over dispatches.
     count: u32,
     epsilon: f32,
     // As `Normalization` in src/op/normalize.rs.
@@ -37,7 +37,7 @@ fn kind() -> u32 { return known(KIND, params.kind); }
 fn has_weight() -> bool { return bool(known(HAS_WEIGHT, params.has_weight)); }
 fn has_bias() -> bool { return bool(known(HAS_BIAS, params.has_bias)); }
 
-// What scales a row, or for log-softmax what is taken from it.
+// The factor that multiplies a row, or for log-softmax the term that is subtracted from it.
 fn row_factor(center: f32, total: f32) -> f32 {
     // A row of -infinity, or with +infinity, has no softmax.
     if is_nan(total) || !is_finite(center) { return nan(); }
@@ -50,7 +50,7 @@ fn row_factor(center: f32, total: f32) -> f32 {
     }
 }
 
-// What is kept of an element between finding the total and applying the factor.
+// An element after centering, and for softmax after `exp`. `normalized` takes this.
 fn shifted(four: vec4f, center: vec4f) -> vec4f {
     if kind() == SOFTMAX { return exp(four - center); }
     return four - center;

@@ -5,7 +5,7 @@
 
 alias State = f32;
 
-// What `merge_team` does: the first round of a softmax takes the maximum, and all others add.
+// Selects the operator of `merge`: the maximum in a softmax's first reduction, and otherwise the sum.
 var<private> takes_maximum: bool;
 
 fn merge(a: State, b: State) -> State { return select(a + b, max(a, b), takes_maximum); }
@@ -32,7 +32,7 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
         if !exponential { center /= f32(params.length); }
     }
 
-    // A NaN that the maximum dropped shows in the total.
+    // `max` may have ignored a NaN, but the total still propagates it.
     takes_maximum = false;
     var total = 0.0;
     var maxima = 0.0;
@@ -40,7 +40,8 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
         held[i] = shifted(held[i], vec4f(center));
         var terms = held[i];
         if kind() == LOG_SOFTMAX {
-            // The terms of 1 are counted apart, or they would round the small ones away.
+            // The maxima each add exp(0) = 1. They are counted separately, so that small terms are not lost to
+            // rounding.
             let is_maximum = (terms == vec4f(0)) & !are_nan(terms);
             maxima += merge_four(vec4f(is_maximum));
             terms = select(exp(terms), vec4f(0), is_maximum);

@@ -1,11 +1,12 @@
-// Moves rows of any length, an element at a time. The output is f32, since two rows may share a word of f16.
+// Loads and stores rows of any length, an element at a time. The output is f32, since two rows of f16 could share a
+// word.
 
 @group(0) @binding(0) var<storage, read> x: array<u32>;
 @group(0) @binding(1) var<storage, read> weight: array<f32>;
 @group(0) @binding(2) var<storage, read> bias: array<f32>;
 @group(0) @binding(3) var<storage, read_write> y: array<f32>;
 
-// The places in the row of an invocation's quad `i`: spread out, so that neighbours read neighbouring elements.
+// The positions in the row of an invocation's quad `i`. They are `lanes` apart, so that the team's loads coalesce.
 fn places(i: u32, lane: u32, lanes: u32) -> vec4u { return (i * 4 + LANE) * lanes + lane; }
 
 fn load(first: u32, at: vec4u, length: u32, nothing: vec4f) -> vec4f {

@@ -3,7 +3,8 @@
 // The maximum is kept finite, so that differences from it always exist.
 // An element of -infinity then adds 0 to the sum, +infinity adds itself, and so does NaN.
 
-// The maximum, and the sum of exp(x - maximum) less 1. The maximum's own term would round small ones away.
+// The maximum, and the sum of exp(x - maximum) minus 1. Leaving out the maximum's own term of 1 keeps small terms
+// from being lost to rounding.
 alias State = vec2f;
 
 const F32_MAX = 0x1.fffffep127f;

@@ -1,5 +1,5 @@
-// Folds to the smallest or largest element and its index. NaN beats every number, and the first of equals wins.
-// Elements become unsigned keys on which larger is better, so no comparison of floats can lose a NaN.
+// Reduces to the smallest or largest element and its index. NaN wins over every number, and a tie goes to the first.
+// Elements are mapped to unsigned keys, of which the largest wins, so no float comparison can drop a NaN.
 
 // The key and the index.
 alias State = vec2u;

@@ -18,7 +18,7 @@ fn merge(a: State, b: State) -> State {
     return State(low, a.y + b.y + u32(low < a.x));
 }
 
-// Rounds once: the bits that are shifted out only mark the mantissa as inexact.
+// Converts to f32 with a single rounding: the bits that are shifted out become a sticky bit.
 fn to_float(state: State) -> f32 {
     let negative = state.y >= SIGN_BIT;
     let size = select(state, merge(~state, State(1, 0)), negative);

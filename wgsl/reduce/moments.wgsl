@@ -16,7 +16,7 @@ fn merge(a: State, b: State) -> State {
     let count = a.x + b.x;
     let share = select(b.x / max(count, 1.0), 1.0, a.x == 0);
     let gap = b.y - a.y;
-    // Grouped so that an empty side makes a zero before the gap is squared.
+    // The products are grouped so that an empty side gives 0, even where gap * gap would overflow.
     return State(count, a.y + gap * share, a.z + b.z + (gap * share) * (gap * a.x));
 }
 

@@ -5,8 +5,9 @@
 // members stride over one split of the axis, and then merge what they found. The order is fixed, so results
 // repeat bit for bit.
 //
-// Three files complete the kernel. A source defines `load` and a sink defines `store`. A fold defines `State`,
-// `empty`, `lift`, `merge`, `moved` and `result`.
+// Three more files complete the kernel. A source (from_*.wgsl) defines `load`, and a sink (to_*.wgsl) defines
+// `store`. An operator defines `State` and its identity `empty`, `lift` from an element, `merge`, `moved`, which adds
+// an offset to a state's index, and `result`.
 
 struct Params {
     teams: u32,
@@ -20,9 +21,9 @@ struct Params {
     stride: u32,
     // What one element along this axis adds to the index that argmin and argmax report.
     index_step: u32,
-    // Elements behind each final result.
+    // The number of elements that are reduced into each final result.
     count: u32,
-    // What a variance takes from `count`.
+    // Subtracted from `count` in a variance's divisor: 1 for Bessel's correction.
     correction: f32,
     reduction: u32,
 }
@@ -85,7 +86,7 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
     var states: Unit;
     for (var i = 0u; i < WIDTH; i++) { states[i] = empty(); }
     var position = split * params.span + lane;
-    // Several loads at once, or a fold with much arithmetic would leave the memory idle meanwhile.
+    // Issue BURST loads before using any, so that memory latency overlaps with the arithmetic.
     for (; position + (BURST - 1) * lanes < end; position += BURST * lanes) {
         var found: array<Unit, BURST>;
         for (var i = 0u; i < BURST; i++) { found[i] = load(first_unit + (position + i * lanes) * params.columns); }
@@ -98,7 +99,8 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
 
     for (var i = 0u; i < OUT_WIDTH; i++) {
         let state = merge_team(states[0], thread, subgroup_size, stride, lanes);
-        // This loop may not be unrolled, and an index that varies would move `states` out of the registers.
+        // Shift the array instead of indexing it by `i`. The compiler might not unroll the outer loop, and a run-time
+        // index would move `states` out of registers.
         for (var next = 1u; next < OUT_WIDTH; next++) { states[next - 1] = states[next]; }
         if busy && lane == 0 { store(team * OUT_WIDTH + i, state); }
     }

@@ -1,8 +1,9 @@
-// Folds floats to the encoding that spreads their range over a byte. `fit_range` in src/op/quant.rs is the host's twin.
+// Reduces floats to the scale and zero point that map their range onto a byte. `fit_range` in src/op/quant.rs does
+// the same on the host.
 //
 // If SYMMETRIC, the zero point is 0 and the values run from -127 to 127.
 
-// How far the values reach below zero and above it, as bits. Those order as the floats do, with NaN last.
+// The largest negative and positive magnitudes, as bits. Those compare as the floats do, with NaN the largest.
 alias State = vec2u;
 
 fn empty() -> State { return State(); }
@@ -13,7 +14,7 @@ fn lift(value: f32) -> State {
     return select(State(0, magnitude_bits(value)), State(magnitude_bits(value), 0), bitcast<u32>(value) >= SIGN_BIT);
 }
 
-// A range of nothing but zeros takes any scale. One that holds infinity keeps a scale that says so.
+// The scale is 1 where it would be zero or subnormal. An infinite range keeps its infinite scale.
 fn step_size(width: f32, steps: f32) -> f32 {
     let scale = exact_divide(width, steps);
     return select(scale, 1.0, magnitude_bits(scale) < 0x800000);

@@ -1,4 +1,5 @@
-// The entry point and `merge_team` for devices with subgroups, of any size. The kernel defines `run`.
+// The entry point and `merge_team` for devices with subgroups. They may have any size, but must be full: every lane
+// is active. The kernel defines `run`.
 
 @compute @workgroup_size(WORKGROUP)
 fn main(
@@ -11,7 +12,7 @@ fn main(
     run(workgroup_index(grid), subgroup * subgroup_size + lane, subgroup_size);
 }
 
-// By shuffles as far as a subgroup reaches, and through memory beyond.
+// Merges by shuffles within a subgroup, and then through workgroup memory across subgroups.
 fn merge_team(own: State, thread: u32, subgroup_size: u32, stride: u32, lanes: u32) -> State {
     var state = own;
     var step = stride;

@@ -7,7 +7,7 @@ var<workgroup> exchange: array<State, WORKGROUP>;
 
 fn merge_through_memory(own: State, thread: u32, stride: u32, lanes: u32) -> State {
     var state = own;
-    // Eight at a time, since a barrier costs more than a few reads.
+    // Each round merges up to eight states, since a barrier costs more than a few reads.
     for (var step = stride; step < stride * lanes; step *= 8) {
         let members = min(stride * lanes / step, 8);
         let first = thread & ~((members - 1) * step);
@@ -17,7 +17,7 @@ fn merge_through_memory(own: State, thread: u32, stride: u32, lanes: u32) -> Sta
         for (var member = 1u; member < members; member++) {
             state = merge(state, exchange[first + member * step]);
         }
-        // Everyone has read before anyone writes again.
+        // All invocations must finish reading before the next round writes.
         workgroupBarrier();
     }
     return state;

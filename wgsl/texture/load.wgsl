@@ -2,7 +2,7 @@
 // weighted sum of `taps` texels, which the host lists. An invocation writes one pixel.
 
 struct Params {
-    // The bits of floats.
+    // f32 values, passed as their bits.
     mean: vec4u,
     deviation: vec4u,
     top: u32,

@@ -2,13 +2,13 @@
 // An invocation writes one word.
 
 struct Params {
-    // The bits of floats.
+    // f32 values, passed as their bits.
     mean: vec4u,
     deviation: vec4u,
     height: u32,
     width: u32,
     channels: u32,
-    // Of a texel, each of `bits`: 8 for a fraction of 255, and 16 or 32 for a float.
+    // The components of a texel, and the bits in each: 8 for unorm, and 16 or 32 for a float.
     components: u32,
     bits: u32,
     blue_first: u32,
@@ -19,7 +19,7 @@ struct Params {
 @group(0) @binding(0) var<storage, read> x: array<f32>;
 @group(0) @binding(1) var<storage, read_write> y: array<u32>;
 
-// One plane is grey, and fewer than four are opaque. The padding of a row repeats its last texel.
+// One channel is repeated as grey, and alpha is 1 unless there are four. A row's padding repeats its last texel.
 fn component(row: u32, position: u32) -> f32 {
     var channel = position % params.components;
     if channel == 3 && params.channels < 4 { return 1.0; }
