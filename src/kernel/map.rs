@@ -25,7 +25,13 @@ use crate::{
 
 static MAP: Kernel = Kernel {
     name: "map",
-    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("map/math"), wgsl!("map/functions"), wgsl!("map/main")]),
+    code: Code::Wgsl(&[
+        wgsl!("exact"),
+        wgsl!("map/fixed_point"),
+        wgsl!("map/math"),
+        wgsl!("map/functions"),
+        wgsl!("map/main"),
+    ]),
     bindings: &[Read, Read, Read, Read, Read, Write],
     params: Params::block,
 };
@@ -69,8 +75,8 @@ impl<'a> Strided<'a> {
         Self { array, start: start as u32, strides: view.axes.iter().map(stride).collect() }
     }
 
-    /// Whether `y` would hold all the same elements at the same places. A part would not do, since what is
-    /// derived from a buffer is remembered with it.
+    /// Whether `y` can share the operand's buffer: it holds the same elements at the same offsets. It must cover the
+    /// whole buffer, because packed weights and other derived data are cached by buffer.
     pub fn lies_as(&self, y: &Array) -> bool {
         let mut axes = y.strides().into_iter().zip(&self.strides).zip(y.shape.iter());
         self.start == 0
@@ -160,14 +166,14 @@ pub(super) fn evaluate(
         elements: axes.iter().map(|axis| axis.size).product::<usize>() as u32,
         zero: 0,
     };
-    // The shader does not read what is absent, so the table stands in.
+    // The shader never reads an absent operand, so the table fills its binding.
     let inputs: [_; MAX_OPERANDS + 1] =
         std::array::from_fn(|index| operands.get(index).map_or(&table, |operand| &operand.array.buffer));
     let (variant, workgroups) = (variant(y.dtype, stream.caps.software), workgroups_for(y.quads()));
     y.fill(stream, variant, params, &inputs, workgroups)
 }
 
-/// Innermost first, with neighbours joined wherever every operand allows.
+/// The axes of `y`, innermost first. Adjacent axes merge where they are contiguous in every operand.
 fn stored_axes(operands: &[Strided<'_>], y: &Array) -> Vec<Axis> {
     let mut order: Vec<usize> = (0..y.shape.len()).rev().collect();
     let padded = (y.layout == Layout::ChannelsLast).then_some(1);
@@ -195,7 +201,7 @@ fn stored_axes(operands: &[Strided<'_>], y: &Array) -> Vec<Axis> {
     if axes.is_empty() { vec![Axis { strides: [0; MAX_OPERANDS], size: 1, filled: 1 }] } else { axes }
 }
 
-/// The steps, and their constants. Those stay out of the steps, so that their values need no new pipeline.
+/// Encodes the steps and their constants. Constants go in the table, so that new values need no new pipeline.
 fn assemble(formula: &Formula) -> ([u32; MAX_STEPS], [u32; 3 * MAX_STEPS]) {
     let (mut steps, mut constants) = ([0; MAX_STEPS], [0; 3 * MAX_STEPS]);
     for (index, step) in formula.steps.iter().enumerate() {

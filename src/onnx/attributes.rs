@@ -54,6 +54,13 @@ impl Attributes {
         self.take(name, proto::Attribute::TENSOR)?.t
     }
 
+    /// An integer that must not be negative.
+    pub fn size(&mut self, name: &str) -> Result<Option<usize>> {
+        let checked =
+            |value| usize::try_from(value).or_else(|_| bail!(Unsupported, "attribute {name} = {value}"));
+        self.int(name).map(checked).transpose()
+    }
+
     /// Integers that must not be negative.
     pub fn sizes(&mut self, name: &str) -> Result<Option<Vec<usize>>> {
         let Some(values) = self.ints(name) else { return Ok(None) };

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::activation::Clamp;
 use crate::{dtype::DType, shape::Shape};
 
-/// What one dispatch can hold.
+/// The most operands and steps in one dispatch.
 pub(crate) const MAX_OPERANDS: usize = 4;
 pub(crate) const MAX_STEPS: usize = 12;
 
-/// `wgsl/map/functions.wgsl` defines them, and numbers them alike.
+/// The function of a step. `wgsl/map/functions.wgsl` defines each under the same number, which has six bits.
+#[cfg_attr(not(feature = "onnx"), expect(dead_code, reason = "only the importer uses the last ones"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Function {
     Copy = 1,
@@ -50,9 +51,18 @@ pub(crate) enum Function {
     HardSigmoid,
     HardSwish,
     LeakyRelu,
+    Rem,
+    BitAnd,
+    BitOr,
+    BitXor,
+    ShiftLeft,
+    ShiftRight,
+    Log1p,
+    Expm1,
+    Atan,
 }
 
-/// A float is computed as `f32`, and everything else as `i32`.
+/// An input of a step. Floats are computed as `f32`, and all other types as `i32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Argument {
     /// The stored values of a tensor, whatever its quantization.
@@ -83,7 +93,7 @@ pub(crate) struct Step {
     pub result: DType,
 }
 
-/// The result is that of the last step.
+/// A list of steps, whose result is that of the last.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Formula {
     pub steps: Vec<Step>,
@@ -135,7 +145,7 @@ impl Formula {
             }
             (false, true) => self.push(Function::ToFloat, &[value], from, to),
             (true, false) => self.push(Function::ToInteger, &[value], from, to),
-            // A register is already as wide as these.
+            // Registers hold 32 bits, so widening takes no step.
             _ if matches!(to, DType::F32 | DType::I32) => value,
             _ => self.push(Function::Copy, &[value], from, to),
         }

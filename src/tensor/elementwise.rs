@@ -233,9 +233,9 @@ impl Tensor {
         exp => real(Exp): [0.0f32, 2.0] gives f32 [1.0, 7.3891];
         /// The natural logarithm.
         log => real(Log): [1.0f32, 5.0] gives f32 [0.0, 1.6094];
-        /// The sine, of radians. Beyond 10,000 it loses accuracy.
+        /// The sine, of radians.
         sin => real(Sin): [0.0f32, 1.0] gives f32 [0.0, 0.8415];
-        /// The cosine, likewise.
+        /// The cosine, of radians.
         cos => real(Cos): [0.0f32, 1.0] gives f32 [1.0, 0.5403];
         /// The hyperbolic tangent.
         tanh => real(Tanh): [-1.0f32, 2.0] gives f32 [-0.7616, 0.964];
@@ -406,13 +406,17 @@ impl Tensor {
         })
     }
 
-    fn arithmetic<const N: usize>(&self, function: Function, sides: [Operand<'_>; N]) -> Result<Self> {
+    pub(super) fn arithmetic<const N: usize>(
+        &self,
+        function: Function,
+        sides: [Operand<'_>; N],
+    ) -> Result<Self> {
         let mut expression = Expression::new(self);
         expression.arithmetic(function, &sides)?;
         expression.evaluate()
     }
 
-    fn real<const N: usize>(&self, function: Function, sides: [Operand<'_>; N]) -> Result<Self> {
+    pub(super) fn real<const N: usize>(&self, function: Function, sides: [Operand<'_>; N]) -> Result<Self> {
         let dtype = Some(common_type(&sides)).filter(|dtype| dtype.is_float()).unwrap_or(DType::F32);
         self.call(function, &sides, dtype, dtype)
     }

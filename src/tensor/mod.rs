@@ -7,6 +7,8 @@ pub(crate) mod conv;
 pub(crate) mod device;
 pub(crate) mod elementwise;
 mod epilogue;
+#[cfg(feature = "onnx")]
+mod functions;
 pub(crate) mod matmul;
 pub(crate) mod normalize;
 pub(crate) mod patches;

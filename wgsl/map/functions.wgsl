@@ -1,6 +1,6 @@
 // The functions of a formula, on the bits of four f32 or i32. The kernel defines `table` and `lanes`.
 
-// Beside the stored types: a formula computes on a u8's own value.
+// A type code beyond the stored types. A formula computes on a u8's value, not on the i8 that stores it.
 const U8 = 4u;
 
 // As `Function` in src/op/formula.rs.
@@ -42,6 +42,15 @@ const GELU_TANH = 35u;
 const HARD_SIGMOID = 36u;
 const HARD_SWISH = 37u;
 const LEAKY_RELU = 38u;
+const REM = 39u;
+const BIT_AND = 40u;
+const BIT_OR = 41u;
+const BIT_XOR = 42u;
+const SHIFT_LEFT = 43u;
+const SHIFT_RIGHT = 44u;
+const LOG1P = 45u;
+const EXPM1 = 46u;
+const ATAN = 47u;
 
 // Rounds or wraps as storing would.
 fn narrow(bits: vec4u, kind: u32) -> vec4u {
@@ -96,6 +105,16 @@ fn of_integers(function: u32, a: i32, b: i32, c: i32) -> i32 {
         // Neither 0 nor -1 reaches the divider, since they may trap.
         case DIV { return select(a / select(b, 1, b == 0 || b == -1), a * b, b == 0 || b == -1); }
         case POW { return integer_power(a, b); }
+        // Some drivers leave `%` undefined for negative operands.
+        case REM {
+            let divisor = select(b, 1, b == 0 || b == -1);
+            return a - a / divisor * divisor;
+        }
+        case BIT_AND { return a & b; }
+        case BIT_OR { return a | b; }
+        case BIT_XOR { return a ^ b; }
+        case SHIFT_LEFT { return select(0, a << (bitcast<u32>(b) & 31), bitcast<u32>(b) < 32); }
+        case SHIFT_RIGHT { return a >> min(bitcast<u32>(b), 31); }
         case MIN { return min(a, b); }
         case MAX { return max(a, b); }
         case CLAMP { return min(max(a, b), c); }
@@ -126,6 +145,7 @@ fn of_floats(function: u32, a: f32, b: f32, c: f32) -> f32 {
         case MUL { return a * b; }
         case DIV { return divide(a, b); }
         case POW { return power(a, b); }
+        case REM { return float_remainder(a, b); }
         case NEG { return from_bits(bitcast<u32>(a) ^ SIGN_BIT); }
         case ABS { return from_bits(magnitude_bits(a)); }
         case MIN { value = select(min(a, b), b, is_nan(b)); }
@@ -134,6 +154,9 @@ fn of_floats(function: u32, a: f32, b: f32, c: f32) -> f32 {
         case SQRT { value = select(select(a, sqrt(a), is_finite(a)), nan(), a < 0); }
         case EXP { value = exp(a); }
         case LOG { value = logarithm(a); }
+        case LOG1P { value = select(logarithm(1 + a), log_one_plus(a), abs(a) < 0.25); }
+        case EXPM1 { value = exp_minus_one(a); }
+        case ATAN { value = arctangent(a); }
         case SIN, COS { value = sine(a, function == COS); }
         case TANH { value = hyperbolic_tangent(a); }
         case ERF { value = error_function(a); }

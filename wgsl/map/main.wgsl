@@ -70,7 +70,7 @@ var<private> registers: array<vec4u, 16>;
 var<private> result: vec4u;
 var<private> result_type: u32;
 
-// Four. The generic pipeline's compiler is not told, since unrolling would only make the first result wait.
+// Always four. The generic pipeline hides that from its compiler, because unrolled loops compile much more slowly.
 fn lanes() -> u32 { return select(4, 4 + params.zero, EARLY_X == GENERIC); }
 
 fn chunk(operand: u32, at: u32) -> vec4u {

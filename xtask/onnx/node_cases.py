@@ -25,11 +25,12 @@ OP_GROUPS = {
     "softmax": "Softmax LogSoftmax",
     "normalization": "LayerNormalization BatchNormalization",
     "pooling": "MaxPool AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool",
+    "index": "GatherElements GatherND",
     "resize": "Resize",
     "elementwise": """Abs Add And Cast CastLike Ceil Clip Cos Div Equal Erf Exp Floor
         Gelu Greater GreaterOrEqual HardSigmoid HardSwish LeakyRelu Less LessOrEqual
         Log Max Min Mul Neg Not Or Pow PRelu Reciprocal Relu Round Sigmoid Sin Sqrt
-        Sub Sum Tanh Where""",
+        Sub Sum Tanh Where IsNaN Mod""",
     "shape": """Concat Constant ConstantOfShape Expand Flatten Gather Identity Pad
         Range Reshape Shape Size Slice Split Squeeze Tile Transpose Unsqueeze""",
 }

@@ -31,6 +31,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     binary!("Sub", sub, |a, b| a - b),
     binary!("Mul", mul, |a, b| a * b),
     binary!("Div", div, |a, b| a / b),
+    op("Mod", modulo),
     binary!("Pow", pow, f64::powf),
     binary!("Sum", add, |a, b| a + b),
     binary!("Min", minimum, |a, b| if a < b || a.is_nan() { a } else { b }),
@@ -45,6 +46,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     binary!("Or", or, f64::max),
     binary!("Xor", xor, |a, b| (a != b).into()),
     unary!("Not", Tensor::not, |x| 1.0 - x).since(1),
+    op("IsNaN", |_| single(|call| classify(call, |x| x.not_equal(x), f64::is_nan))),
     op("Where", |_| single(select)),
     unary!("Neg", Tensor::neg, |x| -x),
     unary!("Abs", Tensor::abs, f64::abs),
@@ -122,6 +124,31 @@ fn add(call: &Call<'_>) -> Result<Value> {
         Some(output) => output.add(&call.input(0)?.tensor()?, &call.input(1)?.tensor()?),
         None => fold(call, None, |a, b| a.add(b), |a, b| a + b),
     }
+}
+
+/// With `fmod` the remainder has the sign of the dividend, and otherwise that of the divisor.
+fn modulo(attributes: &mut Attributes) -> Result<Kernel> {
+    if attributes.flag("fmod", false) {
+        return single(|call| fold(call, None, |a, b| a.rem(b), |a, b| a % b));
+    }
+    let on_device = |a: &Tensor, b: &Tensor| {
+        let rest = a.rem(b)?;
+        let signs_differ = rest.less(0)?.xor(&b.less(0)?)?;
+        signs_differ.and(&rest.not_equal(0)?)?.select(&rest.add(b)?, &rest)
+    };
+    let on_host = |a: f64, b: f64| if a % b != 0.0 && (a % b < 0.0) != (b < 0.0) { a % b + b } else { a % b };
+    single(move |call| fold(call, None, on_device, on_host))
+}
+
+/// A test of each element, as `bool`.
+fn classify(
+    call: &Call<'_>,
+    device: impl Fn(&Tensor) -> Result<Tensor>,
+    host: impl Fn(f64) -> bool,
+) -> Result<Value> {
+    let x = call.input(0)?;
+    on_host(&[x], ElementType::Bool, |numbers| host(numbers[0]).into())?
+        .map_or_else(|| Value::new(ElementType::Bool, device(&x.tensor()?)?), Ok)
 }
 
 fn select(call: &Call<'_>) -> Result<Value> {

@@ -4,6 +4,7 @@ mod arrange;
 mod call;
 mod conv;
 mod elementwise;
+mod index;
 mod matmul;
 mod normalize;
 mod pool;
@@ -61,7 +62,7 @@ impl Operator {
     }
 }
 
-const FAMILIES: [(&str, &[Operator]); 10] = [
+const FAMILIES: [(&str, &[Operator]); 11] = [
     ("Convolution", conv::OPERATORS),
     ("Matrix products", matmul::OPERATORS),
     ("Quantization", quant::OPERATORS),
@@ -71,6 +72,7 @@ const FAMILIES: [(&str, &[Operator]); 10] = [
     ("Elementwise", elementwise::OPERATORS),
     ("Shapes", shape::OPERATORS),
     ("Moving elements", arrange::OPERATORS),
+    ("Indexing", index::OPERATORS),
     ("Resizing", resize::OPERATORS),
 ];
 
