@@ -152,6 +152,8 @@ fn programs_are_bounded_and_share_their_weights() {
             let y = model.run([("x", &tensor(&device, &vec![1.0f32; rows * 256], [rows, 256]))]).unwrap();
             assert_eq!(y[0].to_vec::<f32>().unwrap(), vec![16384.0; rows * 256]);
         }
+        // Without the idle buffers, what is left is the weights and the programs' activations.
+        device.trim().unwrap();
         device.allocated_bytes()
     };
     let (early, late) = (after(0..80), after(80..160));

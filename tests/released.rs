@@ -1,17 +1,19 @@
 //! Files that a release wrote. `tests/fixtures/README.md` says how each was made.
 
 use tensor8::{
-    DType::{Bool, F16, F32, I8, I32, U8},
+    DType::{self, Bool, F16, F32, I8, I32, U8},
     Safetensors,
 };
 
 use crate::support::{Host, device};
 
+/// Name, type, shape, stored values, and the reals that those stand for if they are quantized.
+type Expected<'a> = (&'a str, DType, &'a [usize], &'a [f64], Option<&'a [f64]>);
+
 #[test]
 fn tensor8_format_1_opens_whole() {
     let file = Safetensors::from_bytes(&include_bytes!("fixtures/tensor8.format-1.safetensors")[..]).unwrap();
-    // Name, type, shape, stored values, and the reals that those stand for if they are quantized.
-    let expected: [(_, _, &[usize], &[f64], Option<&[f64]>); 11] = [
+    let expected: [Expected<'_>; 11] = [
         ("blocks", I8, &[2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], Some(&[0.5, 1.0, 2.0, 4.0, 6.0, 12.0])),
         ("bool", Bool, &[3], &[1.0, 0.0, 1.0], None),
         ("empty", I8, &[0], &[], Some(&[])),

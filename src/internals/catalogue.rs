@@ -55,7 +55,8 @@ pub fn shaders() -> Result<Vec<Shader>> {
     let mut seen = HashSet::new();
     let mut shaders = Vec::new();
     for (_, caps) in &simulated::devices() {
-        for variant in kernel::variants(caps).into_iter().filter(|variant| seen.insert(variant.clone())) {
+        for variant in kernel::variants::all(caps).into_iter().filter(|variant| seen.insert(variant.clone()))
+        {
             shaders.push(shader(&variant, caps, true)?);
             shaders.push(shader(&variant, caps, false)?);
         }

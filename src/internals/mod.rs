@@ -12,7 +12,10 @@ use crate::{
     Conv, Device, Linear, Program, Result, Tensor,
     kernel::{
         self,
-        conv::choice::{self, Algorithm, Plan, Problem},
+        conv::{
+            algorithm::{Algorithm, Plan, Problem},
+            choice,
+        },
     },
     op::{
         conv::{Choice, ConvShape},
@@ -104,7 +107,7 @@ pub fn bind_groups_made(device: &Device) -> u64 {
 
 /// Variants that the device has compiled, but that [`shaders`] would miss.
 pub fn unlisted_variants(device: &Device) -> Vec<String> {
-    let listed: HashSet<_> = kernel::variants(&device.gpu.caps).into_iter().collect();
+    let listed: HashSet<_> = kernel::variants::all(&device.gpu.caps).into_iter().collect();
     let compiled = device.gpu.pipelines.contents().into_iter().map(|(key, _)| key.variant);
     compiled.filter(|variant| !listed.contains(variant)).map(|variant| variant.to_string()).collect()
 }

@@ -333,7 +333,10 @@ fn matmul(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
 fn float_conv(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
     let x = Some(graph.value(from)).filter(|x| x.is_float())?;
     let (kernel, channels) = ([1, 3][rng.usize(..2)], rng.usize(1..25));
-    let geometry = Geometry::same(&x.shape[2..], &[kernel; 2], [x.shape[0], x.shape[1], channels]);
+    let geometry = Geometry {
+        batch: x.shape[0],
+        ..Geometry::same(&x.shape[2..], &[kernel; 2], [1, x.shape[1], channels])
+    };
     let (weights, (operand, prepare)) =
         (small_integers(rng, x.dtype, &[channels, x.shape[1], kernel, kernel]), positives(x));
     let sums = geometry.sums(&operand, &weights.values).into_iter().map(|(sum, _)| sum).collect();

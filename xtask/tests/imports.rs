@@ -137,7 +137,11 @@ impl Library {
             {
                 self.resolve(&join(module, first), rest)
             }
-            (_, Some(alias)) if alias != &path[..1] => self.resolve(module, &[alias, rest].concat()),
+            (_, Some(alias)) if alias != &path[..1] => match self.resolve(module, &[alias, rest].concat()) {
+                // What `platform` re-exports counts as its own.
+                Err(_) if is_within(module, "platform") => Ok(module.to_owned()),
+                found => found,
+            },
             _ if RESERVED.iter().any(|(reserved, _)| is_within(reserved, first)) => Err(path.join("::")),
             _ => Ok(module.to_owned()),
         }

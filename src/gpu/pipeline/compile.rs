@@ -65,7 +65,7 @@ impl Compiler {
             }
         };
         // Direct3D rounds toward zero, and may be what implements OpenGL or WebGPU.
-        if !matches!(self.device.adapter_info().backend, wgpu::Backend::Vulkan | wgpu::Backend::Metal) {
+        if !matches!(self.context.adapter.backend, wgpu::Backend::Vulkan | wgpu::Backend::Metal) {
             constants.push(("ROUND_F16_IN_INTEGERS".to_owned(), 1));
         }
         let overrides: Vec<(&str, f64)> =

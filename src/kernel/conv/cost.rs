@@ -4,7 +4,7 @@
 //! to `cargo xtask bench --kernels` on an H100, and come within about 5% there for the matrix kernel. Only their ratios matter.
 
 use super::{
-    choice::{Algorithm, Plan, Problem},
+    algorithm::{Algorithm, Plan, Problem},
     tile::DotTile,
 };
 use crate::{gpu::Caps, op::conv::ConvShape};

@@ -1,9 +1,12 @@
 //! Convolution: choose a kernel, pack the weights and the channels' constants once, and dispatch.
 
+pub(crate) mod algorithm;
 pub(crate) mod choice;
+mod convolution;
 mod cost;
 mod explicit;
 mod filter;
+mod implicit;
 pub(crate) mod self_test;
 mod shaders;
 #[cfg(test)]
@@ -12,19 +15,15 @@ mod table;
 mod tile;
 mod tune;
 
-use choice::{Algorithm, Plan, Problem};
-use filter::Filter;
-use shaders::Params;
+use algorithm::Algorithm;
+use convolution::Convolution;
 pub(crate) use shaders::variants;
 
 use super::{
-    array::{Array, Layout, pitch},
+    array::{Array, Layout},
     convert::{constant_f32, to_float},
-    encoding::Encoding,
     relayout::relayout,
     view::reshape,
-    window::WindowParams,
-    workgroups_for,
 };
 use crate::{
     dtype::DType,
@@ -36,37 +35,6 @@ use crate::{
     },
     shape::Shape,
 };
-
-/// A checked convolution. The input is floats, or bytes with one scale and byte weights.
-#[derive(Clone)]
-struct Convolution<'a> {
-    shape: &'a ConvShape,
-    x: &'a Array,
-    weights: &'a Array,
-    /// Floats, or for byte inputs also `i32`.
-    bias: Option<&'a Array>,
-    clamp: Clamp,
-    /// A float type, or for byte inputs also `i32` or an encoded byte type.
-    dtype: DType,
-    encoding: Option<Encoding>,
-    post_op: PostOp,
-    /// Channels-last.
-    residual: Option<&'a Array>,
-    /// The type and encoding of the post-op's result, if that is Q8.
-    last: Option<(DType, Encoding)>,
-    choice: Choice,
-}
-
-impl Convolution<'_> {
-    pub fn problem(&self) -> Problem<'_> {
-        Problem::new(self.shape, self.x.dtype, self.weights.dtype)
-    }
-
-    /// The type that is stored, after any post-op.
-    fn result_type(&self) -> DType {
-        self.last.as_ref().map_or(self.dtype, |(dtype, _)| *dtype)
-    }
-}
 
 pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Array> {
     let ConvOp { shape, rows, clamp, dtype, post_op, choice } = op;
@@ -102,6 +70,7 @@ pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> 
             residual: residual.transpose()?.as_ref(),
             last: operands[ConvOp::LAST].and_then(|qparams| Some((qparams.dtype, qparams.encoding.clone()?))),
             choice: *choice,
+            window_sums: None,
         },
     )?;
     match rows {
@@ -119,70 +88,15 @@ fn convolve(stream: &Stream, conv: &Convolution<'_>) -> Result<Array> {
         return Ok(y);
     }
     let plan = tune::tuned(stream, conv, self_test::usable_plan(stream, conv)?)?;
-    if plan.explicit { explicit::convolve(stream, conv, plan, y) } else { multiply(stream, conv, plan, y) }
-}
-
-/// Fills `y` with a kernel that gathers its own inputs.
-fn multiply(
-    stream: &Stream,
-    conv: &Convolution<'_>,
-    Plan { algorithm, splits, .. }: Plan,
-    y: Array,
-) -> Result<Array> {
-    let (shape, problem) = (conv.shape, conv.problem());
-    let x = relayout(stream, conv.x, Layout::ChannelsLast)?;
-    let filter = Filter::pack(stream, conv.weights, shape, algorithm.blocks(problem))?;
-    let table = table::prepare(stream, conv, &filter)?;
-
-    // The direct kernel takes out the weights' zero points as it goes, and so do those for floats.
-    let asymmetric = problem.bytes && !conv.weights.encoding_or_identity(stream)?.symmetric;
-    let direct = matches!(algorithm, Algorithm::Direct { .. });
-    let window_sums = (asymmetric && !direct).then(|| window_sums(stream, conv)).transpose()?;
-    let sums = window_sums.as_ref().unwrap_or(&table);
-
-    let residual = conv.residual.map_or(&table, |residual| &residual.buffer);
-
-    let load_lanes = algorithm.chunk_lanes(problem).min(x.pitch());
-    let params = Params {
-        window: WindowParams::new(&shape.window, shape.batch),
-        in_pitch: (x.pitch() / load_lanes) as u32,
-        matrix_rows: if shape.matrices > 1 { shape.pixels() / shape.matrices } else { 0 } as u32,
-        out_channels: shape.out_channels() as u32,
-        block_chunks: filter.blocks.map_or(1, |blocks| blocks.lanes / load_lanes) as u32,
-        block_quads: filter.blocks.map_or(1, |blocks| blocks.quads) as u32,
-        group_in: shape.group_in as u32,
-        group_out: shape.group_out as u32,
-        splits: splits as u32,
-    };
-    let inputs = [&x.buffer, &filter.packed.buffer, &table, sums, residual];
-    let workgroups = algorithm.workgroups(problem, splits);
-    let operands = shaders::Operands {
-        x: x.dtype,
-        weights: conv.weights.dtype,
-        y: y.dtype,
-        narrow: x.pitch() == 4,
-        asymmetric,
-        post_op: conv.post_op,
-    };
-    let sum_into = |y: Array, operands| {
-        stream.announce(shape.operations());
-        y.fill(stream, shaders::main(algorithm, operands), params, &inputs, workgroups)
-    };
-    if splits == 1 {
-        return sum_into(y, operands);
+    let fill = if plan.explicit { explicit::convolve } else { implicit::multiply };
+    // The direct kernel subtracts the weights' zero points as it multiplies.
+    if !conv.has_weight_zero_points(stream)? || matches!(plan.algorithm, Algorithm::Direct { .. }) {
+        return fill(stream, conv, plan, y);
     }
-
-    let sum_type = if problem.bytes { DType::I32 } else { DType::F32 };
-    let sums_pitch = pitch(sum_type, shape.out_channels());
-    let parts =
-        Array::allocate(stream, Shape::new([splits, shape.pixels(), sums_pitch])?, sum_type, Layout::Dense)?;
-    let parts = sum_into(parts, shaders::Operands { y: sum_type, post_op: PostOp::None, ..operands })?;
-
-    let variant = shaders::finish(shaders::Operands { asymmetric: window_sums.is_some(), ..operands });
-    let params = Params { in_pitch: (sums_pitch / 4) as u32, ..params };
-    let workgroups = workgroups_for(shape.pixels() * sums_pitch / 4);
-    let y = y.fill(stream, variant, params, &[&parts.buffer, &table, &table, sums, residual], workgroups)?;
-    Ok(Array { kernel: parts.kernel, ..y })
+    // Both convolutions read this layout, so the input is converted once.
+    let x = relayout(stream, conv.x, Layout::ChannelsLast)?;
+    let conv = Convolution { x: &x, ..conv.clone() };
+    fill(stream, &Convolution { window_sums: Some(window_sums(stream, &conv)?), ..conv }, plan, y)
 }
 
 /// `SUM (x - zx)` for each output pixel and group: the same convolution with one filter of ones in each group.
@@ -210,6 +124,7 @@ fn window_sums(stream: &Stream, conv: &Convolution<'_>) -> Result<Buffer> {
         residual: None,
         last: None,
         choice: Choice::default(),
+        window_sums: None,
     };
     Ok(convolve(stream, &sums)?.buffer)
 }

@@ -1,9 +1,9 @@
 //! The driver self-test: compares a SPIR-V kernel with a WGSL one, so that a driver that gets it wrong does not run it.
 
 use super::{
-    Convolution,
-    choice::{Algorithm, Plan},
-    multiply,
+    algorithm::{Algorithm, Plan},
+    convolution::Convolution,
+    implicit::multiply,
     shaders::{DOT, MATRIX, MATRIX_F16},
 };
 use crate::{
@@ -85,6 +85,7 @@ fn agrees(stream: &Stream, algorithm: Algorithm, dtype: DType) -> Result<bool> {
         residual: None,
         last: None,
         choice: Choice::default(),
+        window_sums: None,
     };
     let run = |algorithm: Algorithm| {
         let y = Array::allocate(stream, conv.shape.output.clone(), dtype, Layout::ChannelsLast)?;

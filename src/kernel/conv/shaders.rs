@@ -1,7 +1,7 @@
 //! The convolution kernels and their variants.
 
 use super::{
-    choice::{Algorithm, RUNS, VECTOR_LANES},
+    algorithm::{Algorithm, RUNS, VECTOR_LANES},
     filter, table,
     tile::{DotTile, MatrixTile},
 };

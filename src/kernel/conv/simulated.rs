@@ -1,7 +1,8 @@
 //! Tests of the choice of kernels on devices that are described and not present.
 
 use super::{
-    choice::{Algorithm, Plan, Problem, candidates},
+    algorithm::{Algorithm, Plan, Problem},
+    choice::candidates,
     shaders::{self, Operands},
 };
 use crate::{

@@ -1,6 +1,6 @@
 //! The constants of a convolution's epilogue. `wgsl/conv/channels.wgsl` gives the layout.
 
-use super::{Convolution, filter::Filter};
+use super::{convolution::Convolution, filter::Filter};
 use crate::{
     dtype::DType,
     error::Result,

@@ -2,11 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{
-    Convolution,
-    choice::{self, Plan},
-    cost, multiply, self_test,
-};
+use super::{algorithm::Plan, choice, convolution::Convolution, cost, implicit::multiply, self_test};
 use crate::{
     error::Result,
     gpu::{Step, Stream},

@@ -8,7 +8,7 @@ use std::{
 
 use ort::sys::{OrtAllocator, OrtAllocatorType, OrtMemType, OrtMemoryInfo, OrtSession};
 
-use super::{handle, text};
+use super::ffi::{handle, text};
 use crate::ort::{
     failure::{Failure, Result},
     value::c_string,

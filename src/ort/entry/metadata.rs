@@ -5,9 +5,8 @@ use std::{ffi::c_char, ptr};
 use ort::sys::{OrtAllocator, OrtModelMetadata, OrtSession};
 
 use super::{
-    handle,
+    ffi::{handle, text},
     memory::{allocate, allocate_text},
-    text,
 };
 use crate::{onnx::Metadata, ort::session::Session};
 

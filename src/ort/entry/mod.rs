@@ -18,7 +18,7 @@ macro_rules! entries {
             $(api.$name = {
                 #[allow(unused_unsafe, unreachable_code, reason = "some entries have no pointer, or always fail")]
                 unsafe extern "system" fn entry($($argument: $type),*) -> ort::sys::OrtStatusPtr {
-                    super::status(|| {
+                    super::ffi::status(|| {
                         // SAFETY: the caller keeps the C API's contract. So each handle is a live one that an
                         // entry made, of the type in this module's table; strings end in NUL; and each array
                         // and result has room for its stated length.
@@ -32,6 +32,7 @@ macro_rules! entries {
     };
 }
 
+mod ffi;
 mod memory;
 mod metadata;
 mod options;
@@ -39,15 +40,12 @@ mod run;
 mod session;
 mod value;
 
-use std::{
-    ffi::{CStr, c_char},
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::ffi::c_char;
 
-use ort::sys::{OrtApi, OrtStatusPtr, stub};
+use ffi::release;
+use ort::sys::{OrtApi, stub};
 
 use super::{
-    failure::{Failure, Result},
     session::{Options, Session},
     value::{Type, Value},
 };
@@ -83,41 +81,4 @@ pub(super) fn table() -> OrtApi {
 
 extern "system" fn build_info() -> *const c_char {
     concat!("tensor8 ", env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
-}
-
-fn status(body: impl FnOnce() -> Result<()>) -> OrtStatusPtr {
-    let outcome = catch_unwind(AssertUnwindSafe(body));
-    match outcome.unwrap_or_else(|_| Err(Failure::other("tensor8 panicked, which is a bug in it"))) {
-        Ok(()) => OrtStatusPtr::default(),
-        Err(Failure { code, message }) => stub::Error::new_sys(code, message.replace('\0', "\\0")),
-    }
-}
-
-/// A handle that the caller will [`release`].
-fn handle<T, C>(value: T) -> *mut C {
-    Box::into_raw(Box::new(value)).cast()
-}
-
-/// # Safety
-/// `handle` is null, or came from [`handle`] for a `T` and is not used again.
-unsafe extern "system" fn release<T, C>(handle: *mut C) {
-    if !handle.is_null() {
-        // SAFETY: the caller's promise.
-        drop(unsafe { Box::from_raw(handle.cast::<T>()) });
-    }
-}
-
-/// # Safety
-/// `start` points to `length` values, unless that is 0.
-unsafe fn list<'a, T>(start: *const T, length: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
-    if length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, length) } }
-}
-
-/// # Safety
-/// `start` points to a string that ends in NUL.
-unsafe fn text<'a>(start: *const c_char) -> Result<&'a str> {
-    // SAFETY: the caller's promise.
-    let text = unsafe { CStr::from_ptr(start) };
-    text.to_str().map_err(|_| Failure::invalid(format_args!("{text:?} is not UTF-8")))
 }

@@ -10,7 +10,7 @@ use ort::sys::{
     OrtSessionOptions, OrtThreadingOptions, os_char,
 };
 
-use super::{handle, text};
+use super::ffi::{handle, text};
 use crate::ort::{failure::Failure, session::Options};
 
 entries! {

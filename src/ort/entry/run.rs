@@ -9,7 +9,10 @@ use ort::sys::{
     OrtAllocator, OrtIoBinding, OrtMemoryInfo, OrtRunOptions, OrtSession, OrtValue, RunAsyncCallbackFn,
 };
 
-use super::{handle, list, memory::allocate, status, text};
+use super::{
+    ffi::{handle, list, status, text},
+    memory::allocate,
+};
 use crate::ort::{
     failure::{Failure, Result},
     session::Session,

@@ -11,7 +11,7 @@ use ort::sys::{
 };
 
 use super::{
-    handle, list,
+    ffi::{handle, list},
     memory::{allocate_text, host},
 };
 use crate::ort::{

@@ -7,7 +7,10 @@ use ort::sys::{
     OrtTensorTypeAndShapeInfo as Info, OrtTypeInfo, OrtValue,
 };
 
-use super::{handle, list, memory::host};
+use super::{
+    ffi::{handle, list},
+    memory::host,
+};
 use crate::ort::value::{Type, Value};
 
 entries! {

@@ -1,0 +1,30 @@
+//! The list of all kernel variants.
+
+use super::{
+    add, concat, conv, convert, gather, map, normalize, patches, pool, quant, reduce, relayout, split,
+    texture, transfer,
+};
+use crate::gpu::{Caps, shader::Variant};
+
+/// Every variant that a device may be asked to run. The static checks go through this list, and the tests
+/// fail on a pipeline that it lacks.
+#[cfg_attr(not(feature = "__internals"), expect(dead_code, reason = "the shader checks call it"))]
+pub(crate) fn all(caps: &Caps) -> Vec<Variant> {
+    let plain = [
+        add::variants,
+        concat::variants,
+        convert::variants,
+        gather::variants,
+        map::variants,
+        normalize::variants,
+        patches::variants,
+        split::variants,
+        pool::variants,
+        quant::variants,
+        reduce::variants,
+        relayout::variants,
+        texture::variants,
+        transfer::variants,
+    ];
+    plain.iter().flat_map(|variants| variants()).chain(conv::variants(caps)).collect()
+}
