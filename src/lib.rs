@@ -19,7 +19,8 @@
 //! - A [`Tensor`] is immutable, cheap to clone, and lives on a [`Device`]. Operations queue work and return
 //!   at once; only reading waits for the GPU.
 //! - Shapes are PyTorch's: `[batch, channels, height, width]`.
-//! - A quantized tensor carries its [`Quant`] and stands for the reals that it encodes.
+//! - *Q8* means `i8` or `u8` values with a scale and a zero point. Such a tensor carries them as its [`Quant`], and
+//!   stands for the reals `(q - zero_point) * scale`.
 //! - A [`Program`] is a function over tensors that is traced once, fused, and replayed.
 //! - The `onnx` module, a default feature, runs ONNX files as such programs.
 //! - [`wgpu30`] shares a device, buffers, textures and command encoders with a host application.

@@ -118,8 +118,9 @@ def main() -> None:
         path.mkdir(parents=True, exist_ok=True)
 
     dtypes = {dtype for peer, dtype in runs if peer != "torch-cuda"}
+    missing = [case for case in cases if not all(model_file(folder, *case, one).exists() for one in dtypes)]
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        for job in [pool.submit(export, folder, name, batch, dtypes) for name, batch in cases]:
+        for job in [pool.submit(export, folder, name, batch, dtypes) for name, batch in missing]:
             job.result()
 
     failures = 0

@@ -82,19 +82,16 @@ def input_file(folder: Path, name: str, batch: int) -> Path:
 
 
 def export(folder: Path, name: str, batch: int, dtypes: set[str]) -> None:
-    """Writes an input, and those of the model's files that the folder lacks."""
-    missing = {dtype for dtype in dtypes if not model_file(folder, name, batch, dtype).exists()}
-    if not missing:
-        return
+    """Writes an input, and the model's files."""
     torch.set_num_threads(1)
     net, x = build(name, batch)
     f32, f16, int8 = (model_file(folder, name, batch, dtype) for dtype in ("f32", "f16", "int8"))
     np.save(input_file(folder, name, batch), x.numpy())
     with torch.no_grad():
         torch.onnx.export(net, (x,), f32, input_names=["x"], opset_version=17, dynamo=False)
-    if "f16" in missing:
+    if "f16" in dtypes:
         onnx.save(convert_float_to_float16(onnx.load(f32), keep_io_types=True), f16)
-    if "int8" in missing and name in DYNAMICALLY_QUANTIZED:
+    if "int8" in dtypes and name in DYNAMICALLY_QUANTIZED:
         quantization.quantize_dynamic(f32, int8, op_types_to_quantize=["MatMul", "Gemm"])
-    elif "int8" in missing:
+    elif "int8" in dtypes:
         quantization.quantize_static(f32, int8, OneSample(x.numpy()), per_channel=True)
