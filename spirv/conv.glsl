@@ -29,6 +29,7 @@ layout(constant_id = 124) const uint BLOCK_QUADS = GENERIC;
 layout(constant_id = 125) const uint GROUP_IN = GENERIC;
 layout(constant_id = 126) const uint GROUP_OUT = GENERIC;
 layout(constant_id = 127) const uint SPLITS = GENERIC;
+const uint LOOKS_UP = 1u << 30, BROADCASTS_RESIDUAL = 1u << 29;
 
 struct Params {
     Window window;
@@ -75,6 +76,7 @@ layout(binding = 0) readonly buffer InputWords { uint x_words[]; };
 layout(binding = 1) readonly buffer Weights { uvec4 weights[]; };
 layout(binding = 1) readonly buffer ShortWeights { uvec2 short_weights[]; };
 layout(binding = 2) readonly buffer Table {
+    uint lookup[64];
     ByteRange bytes;
     uint padding;
     vec2 float_bounds;
@@ -108,8 +110,10 @@ Params geometry() {
         known(BLOCK_QUADS, params.block_quads),
         known(GROUP_IN, params.group_in),
         known(GROUP_OUT, params.group_out),
-        known(SPLITS, params.splits));
+        known(SPLITS, params.splits) % BROADCASTS_RESIDUAL);
 }
+
+bool has_flag(uint flag) { return (known(SPLITS, params.splits) & flag) != 0; }
 
 // A workgroup's share of the problem.
 struct Work {
@@ -301,6 +305,12 @@ ivec4 encode(ivec4 sums, ivec4 residual, Epilogue e) {
     return floatBitsToInt(real);
 }
 
+int look_up(uint bytes) {
+    uvec4 at = uvec4(bytes) >> uvec4(2, 10, 18, 26) & 63, shifts = (uvec4(bytes) >> uvec4(0, 8, 16, 24) & 3) * 8;
+    uvec4 found = uvec4(table.lookup[at.x], table.lookup[at.y], table.lookup[at.z], table.lookup[at.w]) >> shifts & 0xff;
+    return int(found.x | found.y << 8 | found.z << 16 | found.w << 24);
+}
+
 // The bits of an invocation's sums, for one quad of channels in each of several pixels.
 ivec4 totals[TOTALS];
 uint total_pixels[TOTALS];
@@ -313,7 +323,8 @@ void store_totals(Params g, Work work, uint quad, Epilogue e) {
     if (g.splits == 1) {
         ivec4 residuals[TOTALS];
         [[unroll]] for (uint i = 0; i < TOTALS; i++) {
-            uint at = min(total_pixels[i], work.end_pixel - 1) * out_pitch + min(quad, out_quads - 1);
+            uint pitch = Y_TYPE == I8 && has_flag(BROADCASTS_RESIDUAL) ? 0 : out_pitch;
+            uint at = min(total_pixels[i], work.end_pixel - 1) * pitch + min(quad, out_quads - 1);
             residuals[i] = POST_OP != ADD_RESIDUAL ? ivec4(0) : Y_TYPE == I8 ? ivec4(residual_bytes[at]) : residual_words[at];
         }
         [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] += FLOATS ? ivec4(0) : e.channels.offset;
@@ -330,6 +341,9 @@ void store_totals(Params g, Work work, uint quad, Epilogue e) {
             [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] = clamp(totals[i], least, most) + bias;
         }
         [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] = encode(totals[i], residuals[i], e);
+        [[dont_flatten]] if (Y_TYPE == I8 && has_flag(LOOKS_UP)) {
+            [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i].x = look_up(totals[i].x);
+        }
     }
 
     uint end_pixel = quad < work.end_quad ? work.end_pixel : 0;

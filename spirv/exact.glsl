@@ -32,7 +32,7 @@ float byte_quotient(float a, float b) {
 
 uint quantize_i8(float value, Encoding encoding) {
     float quotient = clamp(value / encoding.scale, -512.0, 512.0);
-    bool near_tie = abs(fract(quotient) - 0.5) < 1.0 / 1024.0;
+    bool near_tie = abs(fract(quotient) - 0.5) < abs(quotient) * (1.0 / 524288.0);
     bool ordinary = (floatBitsToUint(value) & 0x7fffffffu) < 0x7f800000u && floatBitsToUint(encoding.scale) - (27u << 23) < (200u << 23);
     [[dont_flatten]] if (near_tie || !ordinary) quotient = byte_quotient(value, encoding.scale);
     return clamp(int(roundEven(quotient)) + encoding.zero, -128, 127) & 0xff;

@@ -75,6 +75,7 @@ pub use crate::{
         Tensor,
         add::Addition,
         arrange::Padding,
+        attention::Attention,
         calibrate::Calibrator,
         conv::{Conv, Conv1d, Conv2d, Conv3d},
         device::{Device, DeviceBuilder},

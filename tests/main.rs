@@ -2,6 +2,7 @@
 
 mod add;
 mod arrange;
+mod attention;
 mod cache;
 #[cfg(feature = "cli")]
 mod cli;

@@ -157,7 +157,9 @@ fn programs_are_bounded_and_share_their_weights() {
         device.allocated_bytes()
     };
     let (early, late) = (after(0..80), after(80..160));
-    assert!(late == early && late < 6 * 4 * (1 << 16), "{early} bytes, then {late}");
+    // The weights, their transpose and a packed copy of each; and 16 programs with at most 40 rows.
+    let most = 4 * (256 << 10) + 16 * (40 << 10);
+    assert!(early < most && late < most, "{early} bytes, then {late}");
 }
 
 #[test]

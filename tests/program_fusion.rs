@@ -2,14 +2,15 @@
 
 use fastrand::Rng;
 use tensor8::{
-    Addition, Conv2d, ConvAlgorithm,
+    Addition, Axes, Conv2d, ConvAlgorithm,
     DType::{self, F32, I8, U8},
-    Device, Linear, Norm, Pool2d, Program, Quant, Result, Tensor,
+    Device, Linear, Norm, Pool1d, Pool2d, Program, Quant, Result, Tensor,
     internals::ConvPlan,
 };
 
 use crate::support::{
-    Host, assert_same, full, on_both_wgsl_paths, on_every_path, specialized_on_every_path, tensor,
+    CRAMPED_BYTES, Host, HostQuant, assert_same, full, on_both_wgsl_paths, on_cramped_devices, on_every_path,
+    specialized_on_every_path, tensor,
 };
 
 fn random(device: &Device, seed: u64, dtype: DType, shape: &[usize]) -> Tensor {
@@ -151,8 +152,7 @@ fn a_small_resnet_needs_a_dispatch_a_layer() {
                 "max_pool2d",
                 "conv2d + relu",
                 "conv2d + add",
-                "mean",
-                "quantize",
+                "mean + quantize",
                 "linear"
             ]
         );
@@ -185,4 +185,105 @@ fn a_one_row_residual_takes_no_dispatch_of_its_own() {
             assert_eq!(operations, ["matmul + add"]);
         }
     });
+}
+
+/// SiLU as a QDQ model spells it, with a quantization after each step.
+fn silu(x: &Tensor) -> Result<Tensor> {
+    let gate = x.map_q8(Quant::u8(1.0 / 255.0, 0), |x| 1.0 / (1.0 + (-x).exp()))?;
+    x.mul(&gate)?.quantize(Quant::u8(0.05, 9))
+}
+
+#[test]
+fn an_activation_between_q8_stages_becomes_the_convolutions_table() {
+    let case = |device: &Device| {
+        let (x, weights) = (
+            random(device, 0, U8, &[2, 21, 5, 7]),
+            random(device, 1, F32, &[21, 21, 3, 3]).quantize_per_channel().unwrap(),
+        );
+        let conv = Conv2d::new().padding(1).output(Quant::i8(0.1, -7));
+        for conv in kernels(&x, &weights, &conv, 3).into_iter().chain([conv.algorithm(ConvAlgorithm::Im2col)])
+        {
+            let operations = check(&x, |x| silu(&x.conv2d(&weights, &conv)?));
+            assert!(operations.iter().all(|one| one == "conv2d + map_q8 + mul + quantize"), "{operations:?}");
+        }
+        let depthwise = random(device, 2, F32, &[21, 1, 3, 3]).quantize_per_channel().unwrap();
+        let layer =
+            |x: &Tensor| x.conv2d(&depthwise, &Conv2d::new().groups(21))?.quantize(Quant::i8(0.07, 3));
+        assert_eq!(
+            check(&x, |x| silu(&layer(x)?)).last().unwrap(),
+            "conv2d + quantize + map_q8 + mul + quantize"
+        );
+    };
+    on_every_path(case);
+    on_cramped_devices(case);
+    if full() {
+        specialized_on_every_path(case);
+    }
+}
+
+/// A QDQ model adds a product's bias as a Q8 tensor of its own, and GELU adds a Q8 scalar.
+#[test]
+fn a_q8_bias_and_the_activation_after_it_join_a_product() {
+    let case = |device: &Device| {
+        let (weights, bias, one) =
+            (random(device, 1, I8, &[40, 70]), random(device, 2, U8, &[70]), random(device, 3, I8, &[]));
+        let sum = |scale: f32| Addition::new().output(Quant::i8(scale, 5));
+        let operations = check(&random(device, 0, I8, &[3, 100, 40]), |x| {
+            let y = x.matmul_with(&weights, &Linear::new().output(Quant::u8(0.4, 120)))?;
+            let y = bias.add_with(&y, &sum(0.4))?;
+            y.mul(0.1)?
+                .quantize(Quant::i8(0.04, 0))?
+                .add_with(&one, &sum(0.07))?
+                .mul(&y)?
+                .quantize(Quant::i8(2.0, 0))
+        });
+        assert!(
+            operations.iter().all(|one| one == "matmul + add + mul + quantize + add + mul + quantize"),
+            "{operations:?}"
+        );
+    };
+    on_every_path(case);
+    on_cramped_devices(case);
+}
+
+#[test]
+fn a_global_average_writes_bytes() {
+    on_both_wgsl_paths(|device| {
+        // Channels with and without padding, and pixels around the edges of a team's burst.
+        for (channels, pixels) in [(3, 9), (16, 1), (21, 15), (40, 17), (16, 511), (21, 513), (5, 16_385)] {
+            let mean = |x: &Tensor, axes: Axes| {
+                x.max_pool1d(&Pool1d::new(1))?.mean(axes)?.quantize(Quant::u8(0.004, 128))
+            };
+            let rng = &mut Rng::with_seed(0);
+            let quant = Some(HostQuant::one(I8, 0.01, 3));
+            let x = Host { quant, ..Host::random(rng, I8, &[3, channels, pixels]) }.upload(device);
+            check(&x, |x| mean(x, 2.into()));
+            let operations = check(&x, |x| mean(x, Axes::from(2).keep()));
+            let dispatches = operations.iter().filter(|one| *one == "mean + quantize").count();
+            assert_eq!(dispatches == 1, channels > 4 && pixels <= 16_384, "{operations:?}");
+        }
+    });
+}
+
+#[test]
+fn a_norm_reads_and_writes_bytes() {
+    let case = |device: &Device| {
+        for (dtype, length) in [(I8, 96), (U8, 4), (F32, 260), (I8, 7)] {
+            let norm = Norm::new().weight(&random(device, 1, F32, &[length])).bias(&random(
+                device,
+                2,
+                F32,
+                &[length],
+            ));
+            let x = random(device, 0, dtype, &[50, length]);
+            let operations = check(&x, |x| x.layer_norm(&norm)?.quantize(Quant::u8(0.03, 100)));
+            assert!(
+                length == 7 || operations.iter().all(|one| one == "layer_norm + quantize"),
+                "{operations:?}"
+            );
+            assert!(length == 7 || operations.len() == 1 || 50 * length * 4 > CRAMPED_BYTES as usize);
+        }
+    };
+    on_both_wgsl_paths(case);
+    on_cramped_devices(case);
 }

@@ -82,9 +82,9 @@ fn saturating_add(a: vec4i, b: vec4i) -> vec4i {
 
 // clamp(round_half_even(value / scale) + zero) with IEEE's quotient, for bytes. NaN gives the zero point.
 fn quantize_i8(value: f32, encoding: Encoding) -> i32 {
-    // Up to 512 the device's quotient is less than 1/4096 off, which changes the rounding only near a tie.
+    // The device's quotient is within 3 ULP of IEEE's, which changes the rounding only near a tie. 16 ULP count as near.
     var quotient = clamp(value / encoding.scale, -512.0, 512.0);
-    let near_tie = abs(fract(quotient) - 0.5) < 1.0 / 1024.0;
+    let near_tie = abs(fract(quotient) - 0.5) < abs(quotient) * 0x1p-19;
     let ordinary = is_finite(value) && bitcast<u32>(encoding.scale) - (27u << 23) < (200u << 23);
     if near_tie || !ordinary {
         let exact = exact_divide(value, encoding.scale);

@@ -4,6 +4,7 @@ use super::{
     array::{Array, Layout},
     encoding::Encoding,
     relayout::relayout,
+    view::view,
     workgroups_for,
 };
 use crate::{
@@ -17,7 +18,10 @@ use crate::{
             Code, Kernel, Variant, wgsl,
         },
     },
-    op::activation::Clamp,
+    op::{
+        activation::Clamp,
+        view::{View, broadcast_shape},
+    },
 };
 
 static ADD_Q8: Kernel = Kernel {
@@ -59,7 +63,7 @@ pub(crate) fn clamp_q8(stream: &Stream, x: &Array, clamp: Clamp) -> Result<Array
     add_q8(stream, x, &nothing, clamp, x.dtype, x.encoding_or_identity(stream)?)
 }
 
-/// Adds bytes of one shape, each with one scale, into bytes of `dtype`.
+/// Adds bytes that broadcast, each with one scale, into bytes of `dtype`.
 pub(crate) fn add_q8(
     stream: &Stream,
     a: &Array,
@@ -99,6 +103,11 @@ pub(crate) fn add_q8(
 
 /// Both inputs and the output in one layout: channels-last if either is, since a convolution is then near.
 fn operands(stream: &Stream, a: &Array, b: &Array, dtype: DType) -> Result<[Array; 3]> {
+    let shape = broadcast_shape(&[&a.shape, &b.shape])?;
+    let whole = |x: &Array| {
+        if x.shape == shape { Ok(x.clone()) } else { view(stream, x, &View::broadcast(&x.shape, &shape)?) }
+    };
+    let (a, b) = (&whole(a)?, &whole(b)?);
     let layout = if a.layout == b.layout { a.layout } else { Layout::ChannelsLast };
     Ok([
         relayout(stream, a, layout)?,

@@ -60,9 +60,9 @@ pub(crate) fn variants() -> Vec<Variant> {
 /// An operand as the result sees it. Strides count elements, and wrap where they are negative.
 pub(super) struct Strided<'a> {
     array: &'a Array,
-    start: u32,
+    pub start: u32,
     /// For each axis of the result.
-    strides: Vec<u32>,
+    pub strides: Vec<u32>,
 }
 
 impl<'a> Strided<'a> {

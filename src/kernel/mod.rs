@@ -2,11 +2,14 @@
 
 mod add;
 pub(crate) mod array;
+mod attention;
 mod concat;
 pub(crate) mod conv;
 mod convert;
+mod copy;
 pub(crate) mod encoding;
 mod gather;
+mod global_mean;
 mod map;
 mod normalize;
 mod patches;

@@ -3,13 +3,14 @@
 use super::{
     FLOAT_TYPES, WORKGROUP,
     array::{Array, Layout},
-    convert::{cast, constant_f32, to_float},
+    convert::{cast, constant_f32, quantize, to_float},
+    encoding::Encoding,
     reduce::{row_states, team_file},
     relayout::relayout,
     workgroups_for,
 };
 use crate::{
-    dtype::DType,
+    dtype::DType::{self, F16, F32, I8},
     error::Result,
     gpu::{
         Buffer, Stream,
@@ -46,6 +47,11 @@ params! {
         fixed has_weight: u32,
         fixed has_bias: u32,
         fixed lanes: u32,
+        pushed x_scale: f32,
+        pushed x_zero: i32,
+        pushed y_scale: f32,
+        pushed y_zero: i32,
+        pushed zero: u32,
     }
 }
 
@@ -54,9 +60,11 @@ const HELD: [usize; 4] = [2, 4, 8, 16];
 /// The quads down a column that share one look at the statistics.
 const RUN: usize = 8;
 
-fn rows_variant(dtype: DType, aligned: bool, held: usize, subgroups: bool) -> Variant {
-    let moves = if aligned { wgsl!("normalize/aligned") } else { wgsl!("normalize/unaligned") };
-    ROWS.variant().with(moves).with(team_file(subgroups)).element("x", dtype).constant("HELD", held as u32)
+fn rows_variant([x, y]: [DType; 2], aligned: bool, held: usize, subgroups: bool) -> Variant {
+    let moves: &[_] =
+        if aligned { &[wgsl!("exact"), wgsl!("normalize/aligned")] } else { &[wgsl!("normalize/unaligned")] };
+    let variant = moves.iter().copied().fold(ROWS.variant(), Variant::with).with(team_file(subgroups));
+    variant.element("x", x).element("y", y).constant("HELD", held as u32)
 }
 
 fn apply_variant(dtype: DType, across: bool) -> Variant {
@@ -71,8 +79,11 @@ pub(crate) fn variants() -> Vec<Variant> {
     let mut variants = Vec::new();
     for (dtype, by_quads) in FLOAT_TYPES.into_iter().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
         variants.push(apply_variant(dtype, by_quads));
+    }
+    let aligned = [[F32, F32], [F16, F16], [I8, F32], [F32, I8], [I8, I8]].map(|types| (types, true));
+    for (types, aligned) in aligned.into_iter().chain([([F32, F32], false), ([F16, F32], false)]) {
         for subgroups in [false, true] {
-            variants.extend(HELD.map(|held| rows_variant(dtype, by_quads, held, subgroups)));
+            variants.extend(HELD.map(|held| rows_variant(types, aligned, held, subgroups)));
         }
     }
     variants
@@ -105,26 +116,55 @@ impl Normalize<'_> {
             has_weight: self.weight.is_some().into(),
             has_bias: self.bias.is_some().into(),
             lanes: lanes as u32,
+            x_scale: 1.0,
+            x_zero: 0,
+            y_scale: 1.0,
+            y_zero: 0,
+            zero: 0,
         }
     }
 }
 
-pub(crate) fn normalize(stream: &Stream, x: &Array, job: &Normalize<'_>) -> Result<Array> {
-    let x = relayout(stream, &to_float(stream, x)?, Layout::Dense)?;
-    if x.shape.elements() == 0 {
-        return Ok(x);
-    }
+/// `output` quantizes the result, which is then computed as `f32`.
+pub(super) fn normalize(
+    stream: &Stream,
+    x: &Array,
+    job: &Normalize<'_>,
+    output: Option<(DType, Encoding)>,
+) -> Result<Array> {
     let Rows { outer, length, inner } = job.rows;
-    let Some((lanes, held)) = team_for(length).filter(|_| inner == 1) else {
+    let (team, aligned) = (team_for(length).filter(|_| inner == 1), length.is_multiple_of(4));
+    // The kernel for aligned rows dequantizes and quantizes by itself, with scales that the host knows.
+    let stored_quant = |dtype: DType, encoding: Option<&Encoding>| {
+        encoding
+            .filter(|_| dtype.is_byte() && aligned && team.is_some())
+            .and_then(|encoding| encoding.scalar(I8))
+    };
+    let (x_quant, y_quant) = (
+        stored_quant(x.dtype, x.encoding.as_ref()),
+        output.as_ref().and_then(|(dtype, encoding)| stored_quant(*dtype, Some(encoding))),
+    );
+    if x.shape.elements() == 0 || (output.is_some() && y_quant.is_none()) {
+        let reals = if output.is_some() { normalize(stream, x, job, None)? } else { to_float(stream, x)? };
+        return output
+            .map_or(Ok(reals.clone()), |(dtype, encoding)| quantize(stream, &reals, dtype, encoding));
+    }
+    let x =
+        relayout(stream, &if x_quant.is_some() { x.clone() } else { to_float(stream, x)? }, Layout::Dense)?;
+    let Some((lanes, held)) = team else {
         return apply(stream, &x, job, &row_states(stream, &x, job.kind.reduction(), job.rows)?, length);
     };
-    let ([weight, bias], aligned) = (job.affine(stream, &x)?, length.is_multiple_of(4));
+
+    let (dtype, encoding) = output.unzip();
+    let dtype = dtype.unwrap_or(if x.dtype == F16 { F16 } else { F32 });
+    let y = Array::allocate(stream, x.shape.clone(), if aligned { dtype } else { F32 }, Layout::Dense)?;
+    let [(x_scale, x_zero), (y_scale, y_zero)] = [x_quant, y_quant].map(|quant| quant.unwrap_or((1.0, 0)));
+    let params = Params { x_scale, x_zero, y_scale, y_zero, ..job.params(length, lanes) };
+    let ([weight, bias], variant) =
+        (job.affine(stream, &x)?, rows_variant([x.dtype, y.dtype], aligned, held, stream.caps.subgroups));
     let y =
-        Array::allocate(stream, x.shape.clone(), if aligned { x.dtype } else { DType::F32 }, Layout::Dense)?;
-    let variant = rows_variant(x.dtype, aligned, held, stream.caps.subgroups);
-    let workgroups = outer.div_ceil(WORKGROUP / lanes);
-    let y = y.fill(stream, variant, job.params(length, lanes), &[&x.buffer, &weight, &bias], workgroups)?;
-    Ok(Array { kernel: y.kernel.clone(), ..cast(stream, &y, x.dtype)? })
+        y.fill(stream, variant, params, &[&x.buffer, &weight, &bias], outer.div_ceil(WORKGROUP / lanes))?;
+    Ok(Array { kernel: y.kernel.clone(), ..cast(stream, &y, dtype)? }.encoded(encoding))
 }
 
 /// Maps dense floats by the `states` of their rows, each of which is that of `count` elements.

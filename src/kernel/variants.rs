@@ -1,8 +1,8 @@
 //! The list of all kernel variants.
 
 use super::{
-    add, concat, conv, convert, gather, map, normalize, patches, pool, quant, reduce, relayout, split,
-    texture, transfer,
+    add, attention, concat, conv, convert, copy, gather, global_mean, map, normalize, patches, pool, quant,
+    reduce, relayout, texture, transfer,
 };
 use crate::gpu::{Caps, shader::Variant};
 
@@ -18,7 +18,9 @@ pub(crate) fn all(caps: &Caps) -> Vec<Variant> {
         map::variants,
         normalize::variants,
         patches::variants,
-        split::variants,
+        copy::variants,
+        attention::variants,
+        global_mean::variants,
         pool::variants,
         quant::variants,
         reduce::variants,

@@ -3,11 +3,13 @@
 use super::{
     add::{add_q8, clamp_q8},
     array::Array,
+    attention::attention,
     concat::concat,
     conv,
     convert::{cast, quantize},
     encoding::Encoding,
     gather::{gather, interpolate},
+    global_mean::global_mean,
     map::map,
     normalize::{Normalize, normalize},
     patches::{col2im, im2col},
@@ -26,8 +28,13 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         optional(position).and_then(|qparams| Some((qparams.dtype, qparams.encoding.clone()?)))
     };
     let output = |position: usize| quantization(position).expect("the operand has an encoding");
+    if let &Op::AllBytes { ref shape, dtype, quant: (scale, zero_point) } = op {
+        let bytes = Array::dense(stream.constant(&Vec::from_iter(0..=255))?, shape.clone(), dtype);
+        return Ok(vec![bytes.encoded(Some(Encoding::constant(stream, dtype, &[scale], &[zero_point])?))]);
+    }
     let (x, all) = (operand(0), || operands.iter().copied().flatten().collect::<Vec<_>>());
     let result = match op {
+        Op::AllBytes { .. } => unreachable!("it has no operand, and has returned above"),
         &Op::Cast(dtype) => cast(stream, x, dtype),
         &Op::Quantize(granularity) => {
             quantize(stream, x, output(1).0, Encoding { granularity, ..output(1).1 })
@@ -54,14 +61,23 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         &Op::AddQ8(clamp) => add_q8(stream, x, operand(1), clamp, output(2).0, output(2).1),
         &Op::ClampQ8(clamp) => clamp_q8(stream, x, clamp),
         Op::Conv(op) => conv::run(stream, op, operands),
+        Op::Attention(op) => attention(stream, op, &all()),
         Op::Pool { window, pooling } => pool(stream, x, window, *pooling, quantization(1)),
         Op::Im2col(shape) => im2col(stream, x, shape, quantization(1)),
         Op::Col2im(shape) => col2im(stream, x, shape),
         Op::Reduce { reduction, correction, reduced, shape } => {
-            reduce(stream, x, *reduction, *correction, reduced, shape.clone())
+            let reals = || reduce(stream, x, *reduction, *correction, reduced, shape.clone());
+            match quantization(1) {
+                None => reals(),
+                Some((dtype, encoding)) => match global_mean(stream, x, shape, (dtype, encoding.clone()))? {
+                    Some(y) => Ok(y),
+                    None => quantize(stream, &reals()?, dtype, encoding),
+                },
+            }
         }
         &Op::Normalize { kind, rows, epsilon } => {
-            normalize(stream, x, &Normalize { kind, rows, epsilon, weight: optional(1), bias: optional(2) })
+            let job = Normalize { kind, rows, epsilon, weight: optional(1), bias: optional(2) };
+            normalize(stream, x, &job, quantization(3))
         }
     };
     Ok(vec![result?])

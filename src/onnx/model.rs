@@ -207,8 +207,11 @@ impl Model {
             }
             model.evaluate(values)
         };
-        let trace =
-            || Program::builder().trace(&inputs.iter().map(Tensor::spec).collect::<Vec<_>>(), function);
+        let trace = || {
+            Program::builder()
+                .reassociate()
+                .trace(&inputs.iter().map(Tensor::spec).collect::<Vec<_>>(), function)
+        };
         let program = model.programs.get_or_insert(&key, trace, |program| program.memory().activations)?;
         Ok((program, inputs))
     }

@@ -41,10 +41,13 @@ impl ConvOp {
     pub const BIAS: usize = 2;
     /// The quantization parameters of the convolution's own result, if that is Q8.
     pub const OUTPUT: usize = 3;
+    /// Has a value for each output. For a Q8 result, one for each channel will do.
     pub const RESIDUAL: usize = 4;
     /// The quantization parameters of the post-op's result, if that is Q8.
     pub const LAST: usize = 5;
-    pub const OPERANDS: usize = 6;
+    /// For a Q8 result: 256 bytes, which replace each stored byte as the last step. They have the result's quantization.
+    pub const LOOKUP: usize = 6;
+    pub const OPERANDS: usize = 7;
 }
 
 /// What the kernel goes on to do with its own result, in place of a second kernel. It rounds that result first,
@@ -149,6 +152,14 @@ impl ConvShape {
             ([outputs, inputs, 1], Mode::Floor)
         };
         Self::new(&Shape::new([rows, inputs, 1])?, &Shape::new(weights)?, &[Slide::UNIT], 1, mode)
+    }
+
+    /// The shape of a residual with the axes of the output. It has a value for each output, or for each channel.
+    pub fn residual(&self, given: &Shape) -> Result<Shape> {
+        if given.elements() == self.output.elements() {
+            return Ok(self.output.clone());
+        }
+        Shape::new(vec![1; self.output.len()])?.with(1, self.out_channels())
     }
 
     pub fn is_transposed(&self) -> bool {

@@ -1,6 +1,7 @@
 //! What each operation means: its options, its checks and its output shape. Nothing here needs a GPU.
 
 pub(crate) mod activation;
+pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod formula;
 pub(crate) mod normalize;
@@ -40,6 +41,8 @@ pub(crate) enum Op {
     Range,
     /// `words`, which are a host application's: a copy of the plain values that start at word `first`.
     Import { first: u32, shape: Shape, dtype: DType },
+    /// No operands: the 256 stored values of a byte in order, with this scale and zero point.
+    AllBytes { shape: Shape, dtype: DType, quant: (f32, i32) },
     /// `x`
     Reshape(Shape),
     /// `x`
@@ -52,7 +55,7 @@ pub(crate) enum Op {
     Interpolate { axis: usize, shape: Shape, fill: f32 },
     /// The formula's operands.
     Map(formula::Map),
-    /// `a, b, qparams`, all Q8 with one scale.
+    /// `a, b, qparams`, all Q8 with one scale. The first two broadcast.
     AddQ8(activation::Clamp),
     /// `x`, which is Q8 with one scale, and keeps it.
     ClampQ8(activation::Clamp),
@@ -64,8 +67,21 @@ pub(crate) enum Op {
     Im2col(patches::PatchShape),
     /// `x`
     Col2im(patches::PatchShape),
-    /// `x`
+    /// `queries, keys, values, mask?`
+    Attention(attention::AttentionOp),
+    /// `x, qparams?`. Only the planner gives `qparams`, and only to the mean over an image's pixels.
     Reduce { reduction: reduce::Reduction, correction: f32, reduced: Vec<bool>, shape: Shape },
-    /// `x, weight?, bias?`
+    /// `x, weight?, bias?, qparams?`. Only the planner gives `qparams`.
     Normalize { kind: normalize::Normalization, rows: normalize::Rows, epsilon: f32 },
+}
+
+impl Op {
+    /// Where an operation that computes floats takes the `qparams` that quantize them.
+    pub fn output_qparams(&self) -> Option<usize> {
+        match self {
+            Self::Reduce { .. } => Some(1),
+            Self::Normalize { .. } => Some(3),
+            _ => None,
+        }
+    }
 }

@@ -86,6 +86,18 @@ impl View {
         })
     }
 
+    /// A reshape as a view, if it only adds or removes axes of size 1.
+    pub fn reshape(source: &Shape, shape: &Shape) -> Option<Self> {
+        let long_axes = |shape: &Shape| Vec::from_iter((0..shape.len()).filter(|&axis| shape[axis] != 1));
+        let (from, to) = (long_axes(source), long_axes(shape));
+        let walk = |axis: usize| to.iter().position(|&own| own == axis).map(|index| (from[index], 1));
+        from.iter().map(|&axis| source[axis]).eq(to.iter().map(|&axis| shape[axis])).then(|| Self {
+            shape: shape.clone(),
+            axes: (0..shape.len()).map(walk).collect(),
+            start: vec![0; source.len()],
+        })
+    }
+
     /// The one view that gives what `outer` gives of this one.
     pub fn then(&self, outer: &Self) -> Self {
         let mut start = self.start.clone();

@@ -151,7 +151,7 @@ impl GraphBuilder {
         self.op(
             "conv",
             Op::Conv(Box::new(conv)),
-            &[Some(x), Some(weights), None, output, None, None],
+            &[Some(x), Some(weights), None, output, None, None, None],
             value(dtype, &image),
         )
     }

@@ -40,6 +40,10 @@ fn fused(graph: &Graph, node: &Node, producer: Id) -> Option<(ConvOp, Vec<Option
         _ if node.value.shape != earlier.value.shape => return None,
         (&Op::ClampQ8(clamp), PostOp::None | PostOp::Add(_)) => bound(&mut conv, clamp)?,
         (&Op::AddQ8(clamp), PostOp::None) if node.operands[2] != Some(producer) => {
+            let addend = &graph.nodes[other?].value.shape;
+            if addend.elements() != node.value.shape.elements() && !runs_along_channels(&conv, addend) {
+                return None;
+            }
             (conv.post_op, operands[ConvOp::RESIDUAL], operands[ConvOp::LAST]) =
                 (PostOp::Add(clamp), other, node.operands[2]);
         }
@@ -97,11 +101,14 @@ fn takes_bias(conv: &ConvOp, operands: &[Option<Id>], addend: &Node, sum: &Node)
     if shape.elements() == sum.value.shape.elements() && !matches!(addend.source, Source::Constant(_)) {
         return false;
     }
+    runs_along_channels(conv, shape) && operands[ConvOp::BIAS].is_none() && conv.clamp == Clamp::NONE
+}
+
+/// Whether a tensor of this shape has one value for each channel of the result that it is broadcast to.
+fn runs_along_channels(conv: &ConvOp, shape: &[usize]) -> bool {
     let (channels, axes_after) =
         (conv.shape.out_channels(), if conv.rows.is_some() { 0 } else { conv.shape.window.axes.len() });
-    let runs_along_channels =
-        shape.iter().product::<usize>() == channels && shape.iter().rev().nth(axes_after) == Some(&channels);
-    runs_along_channels && operands[ConvOp::BIAS].is_none() && conv.clamp == Clamp::NONE
+    shape.iter().product::<usize>() == channels && shape.iter().rev().nth(axes_after) == Some(&channels)
 }
 
 /// Gives the kernel's last stage these bounds, unless it has its own.

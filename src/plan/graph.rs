@@ -81,6 +81,39 @@ impl Node {
     }
 }
 
+/// Nodes that a pass adds in the middle of a graph. They get their places, and all nodes new ids, at its end.
+pub(super) struct Insertions {
+    first_id: Id,
+    /// Each with the node that it goes ahead of.
+    nodes: Vec<(Id, Node)>,
+}
+
+impl Insertions {
+    pub fn new(graph: &Graph) -> Self {
+        Self { first_id: graph.nodes.len(), nodes: Vec::new() }
+    }
+
+    /// Returns the id under which other nodes can take `node` as an operand.
+    pub fn before(&mut self, later: Id, node: Node) -> Id {
+        self.nodes.push((later, node));
+        self.first_id + self.nodes.len() - 1
+    }
+
+    pub fn apply(self, graph: Graph) -> Graph {
+        let old = graph.nodes.into_iter().enumerate().map(|(id, node)| (id, id, node));
+        let new = (self.first_id..).zip(self.nodes).map(|(id, (later, node))| (later, id, node));
+        // The sort is stable, so the new nodes stay ahead of the old one whose place they share.
+        let mut all = Vec::from_iter(new.chain(old));
+        all.sort_by_key(|&(place, ..)| place);
+        let (mut moved, mut sorted) = (vec![0; all.len()], Graph::default());
+        for (_, id, mut node) in all {
+            node.operands.iter_mut().flatten().for_each(|operand| *operand = moved[*operand]);
+            moved[id] = sorted.push(node);
+        }
+        Graph { outputs: graph.outputs.iter().map(|&id| moved[id]).collect(), ..sorted }
+    }
+}
+
 impl Graph {
     pub fn push(&mut self, node: Node) -> Id {
         self.nodes.push(node);

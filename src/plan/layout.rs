@@ -10,6 +10,8 @@ use crate::op::{Op, conv::ConvOp};
 pub(super) fn keep_channels_last(mut graph: Graph) -> Graph {
     let mut wanted = vec![false; graph.nodes.len()];
     for id in (0..graph.nodes.len()).rev() {
+        // A residual that is broadcast may have too few axes to be an image.
+        wanted[id] &= graph.nodes[id].value.shape.len() > 2;
         if let Some((mut map, operands)) = graph.as_map(id).filter(|_| wanted[id]) {
             map.channels_last = true;
             graph.set_map(id, map, &operands);

@@ -2,6 +2,7 @@
 //!
 //! [`optimize`] rewrites the graph of operations. [`schedule`], [`overlap`] and [`memory`] then work on its dispatches.
 
+mod attention;
 #[cfg(test)]
 mod builder;
 mod chains;
@@ -10,19 +11,40 @@ mod epilogue;
 mod fold;
 pub(crate) mod graph;
 mod layout;
+mod lookup;
 pub(crate) mod memory;
 pub(crate) mod overlap;
+mod requantize;
 pub(crate) mod schedule;
 
 use graph::Graph;
 
-/// No pass changes a byte of an integer result.
-pub(crate) fn optimize(graph: Graph, fuse: bool) -> Graph {
-    let graph = dead::drop_dead(fold::fold_constants(graph));
-    if !fuse {
-        return graph;
-    }
-    // Convolutions choose first, since a chain would swallow the bias or activation that they can take for free.
-    let graph = dead::drop_dead(epilogue::fuse_epilogues(graph));
-    layout::keep_channels_last(dead::drop_dead(chains::fuse_chains(graph)))
+/// What the passes may do.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Options {
+    /// Gives each operation its own dispatches.
+    pub unfused: bool,
+    /// Allows fusion that rounds floats differently. Without it, no pass changes a byte of an integer result.
+    pub reassociate: bool,
+}
+
+pub(crate) fn optimize(graph: Graph, options: Options) -> Graph {
+    type Pass = fn(Graph) -> Graph;
+    let folding: &[Pass] = &[fold::fold_constants];
+    let reassociation: &[Pass] = &[attention::find_attention, fold::fold_constants];
+    // Convolutions choose ahead of chains, which would swallow the bias or activation that they can take for free.
+    let fusion: &[Pass] = &[
+        attention::fold_views,
+        epilogue::fuse_epilogues,
+        lookup::fuse_lookups,
+        requantize::fuse_quantizations,
+        chains::fuse_chains,
+        layout::keep_channels_last,
+    ];
+    let passes = match options {
+        Options { unfused: true, .. } => folding.to_vec(),
+        Options { reassociate: false, .. } => [folding, fusion].concat(),
+        Options { reassociate: true, .. } => [folding, reassociation, fusion].concat(),
+    };
+    passes.into_iter().fold(graph, |graph, pass| dead::drop_dead(pass(graph)))
 }

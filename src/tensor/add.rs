@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     error::{Result, during},
-    op::{Op, activation::Clamp, formula::Function, view::broadcast_shape},
+    op::{Op, activation::Clamp, formula::Function},
 };
 
 /// The options of [`Tensor::add_with`].
@@ -50,15 +50,7 @@ impl Tensor {
                 (options.epilogue.clamp.checked()?, self.operand("the other operand", other)?);
             let qparams = options.epilogue.output.qparams(self)?;
             if qparams.is_some() && self.is_q8() && other.is_q8() {
-                let shape = broadcast_shape(&[self.shape(), other.shape()])?;
-                return Self::apply(
-                    Op::AddQ8(clamp),
-                    &[
-                        Some(&self.broadcast_to(&*shape)?),
-                        Some(&other.broadcast_to(&*shape)?),
-                        qparams.as_ref(),
-                    ],
-                );
+                return Self::apply(Op::AddQ8(clamp), &[Some(self), Some(other), qparams.as_ref()]);
             }
 
             let mut expression = Expression::new(self);

@@ -2,6 +2,7 @@
 
 pub(crate) mod add;
 pub(crate) mod arrange;
+pub(crate) mod attention;
 pub(crate) mod calibrate;
 pub(crate) mod conv;
 pub(crate) mod device;

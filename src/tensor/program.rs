@@ -6,7 +6,7 @@ use super::{Tensor, device::Device, spec::Spec, trace::Tape};
 use crate::{
     error::{Error, Result, bail, during, ensure},
     kernel::array::Array,
-    plan::optimize,
+    plan,
     runtime::{Executable, ProgramMemory, profile::Profile},
 };
 
@@ -188,13 +188,19 @@ impl<O> fmt::Debug for Program<O> {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ProgramBuilder {
-    unfused: bool,
+    options: plan::Options,
 }
 
 impl ProgramBuilder {
     /// Whether operations share dispatches, as they do by default. Without that, a profile shows each alone.
     pub fn fuse(self, fuse: bool) -> Self {
-        Self { unfused: !fuse }
+        Self { options: plan::Options { unfused: !fuse, ..self.options } }
+    }
+
+    /// Also allows fusion that rounds floats differently, as an importer may.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn reassociate(self) -> Self {
+        Self { options: plan::Options { reassociate: true, ..self.options } }
     }
 
     /// As [`Program::trace`].
@@ -226,7 +232,7 @@ impl ProgramBuilder {
                 .tensors()
                 .iter()
                 .try_for_each(|output| device.check_same("the inputs and an output", &output.device))?;
-            let graph = optimize(recording.graph, !self.unfused);
+            let graph = plan::optimize(recording.graph, self.options);
             Executable::build(&device.gpu, &graph, &recording.constants, || {
                 inputs.iter().map(Spec::placeholder).collect()
             })

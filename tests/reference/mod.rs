@@ -1,6 +1,7 @@
 //! Plain CPU versions of the operations, in `f64`. They share no code with the crate.
 
 pub mod add;
+pub mod attention;
 pub mod conv;
 pub mod patches;
 pub mod pool;

@@ -14,6 +14,8 @@ struct Channels {
 }
 
 struct Table {
+    // Where a layer has one, the 256 bytes that replace those of a Q8 result. The stored byte is the index.
+    lookup: array<u32, 64>,
     bytes: ByteRange,
     // The value of a padding pixel: the input's zero point in each byte.
     padding: u32,

@@ -15,8 +15,14 @@ struct Params {
     block_quads: u32,
     group_in: u32,
     group_out: u32,
+    // The number of splits, plus the two flags below.
     splits: u32,
 }
+
+// The result goes through `table.lookup`.
+const LOOKS_UP = 1u << 30;
+// The residual has one pixel, which serves every pixel of the output.
+const BROADCASTS_RESIDUAL = 1u << 29;
 
 override IN_PITCH = GENERIC;
 override MATRIX_ROWS = GENERIC;
@@ -37,9 +43,11 @@ fn geometry() -> Params {
         known(BLOCK_QUADS, params.block_quads),
         known(GROUP_IN, params.group_in),
         known(GROUP_OUT, params.group_out),
-        known(SPLITS, params.splits),
+        known(SPLITS, params.splits) % BROADCASTS_RESIDUAL,
     );
 }
+
+fn has_flag(flag: u32) -> bool { return (known(SPLITS, params.splits) & flag) != 0; }
 
 // Bindings 0 and 1, the input and the weights, are the kernel's own.
 @group(0) @binding(2) var<storage, read> table: Table;
@@ -94,6 +102,14 @@ fn share_of(split: u32, steps: u32) -> vec2u {
     return min(vec2u(split, split + 1) * each, vec2u(steps));
 }
 
+fn look_up_byte(index: u32) -> u32 { return (table.lookup[index / 4 % 64] >> (index % 4 * 8)) & 0xff; }
+
+// The last step of a Q8 result.
+fn look_up(bytes: u32) -> u32 {
+    if !has_flag(LOOKS_UP) { return bytes; }
+    return look_up_byte(bytes) | (look_up_byte(bytes >> 8) << 8) | (look_up_byte(bytes >> 16) << 16) | (look_up_byte(bytes >> 24) << 24);
+}
+
 fn store_result(sums: Sums, pixel: u32, quad: u32, channels: Channels) {
     let g = geometry();
     var whole = vec4i(sums) + channels.offset;
@@ -110,9 +126,10 @@ fn store_result(sums: Sums, pixel: u32, quad: u32, channels: Channels) {
         store_real(select(vec4f(sums), vec4f(whole), X_TYPE == I8), at, channels);
     } else if POST_OP == ADD_RESIDUAL {
         let own = bitcast<vec4i>(rounded_bits(whole, channels.scale, table.bytes));
-        y[at] = repack_y(add_bytes(own, vec4i(decode_y(residual[at])), table.addition));
+        let other = vec4i(decode_y(residual[select(at, quad, has_flag(BROADCASTS_RESIDUAL))]));
+        y[at] = repack_y(look_up(add_bytes(own, other, table.addition)));
     } else {
-        y[at] = repack_y(requantize(whole, channels.scale, table.bytes));
+        y[at] = repack_y(look_up(requantize(whole, channels.scale, table.bytes)));
     }
 }
 
@@ -122,13 +139,13 @@ fn store_real(sums: vec4f, at: u32, channels: Channels) {
     let product = bitcast<vec4f>(bitcast<vec4u>(sums * channels.scale) ^ vec4u(table.zero));
     var real = activate(product + channels.float_bias, table.float_bounds.x, table.float_bounds.y);
     if POST_OP == ADD_RESIDUAL { real = activate(real + vec4f(decode_y(residual[at])), table.sum_bounds.x, table.sum_bounds.y); }
-    var result = vec4<YValue>(real);
     if POST_OP == QUANTIZE_FLOATS {
-        for (var lane = 0u; lane < 4; lane++) {
-            result = select(result, vec4(YValue(quantize_i8(real[lane], table.encoding))), is_lane(lane));
-        }
+        var bytes = 0u;
+        for (var lane = 0u; lane < 4; lane++) { bytes |= u32(quantize_i8(real[lane], table.encoding) & 0xff) << (8 * lane); }
+        y[at] = repack_y(look_up(bytes));
+    } else {
+        y[at] = encode_y(vec4<YValue>(real));
     }
-    y[at] = encode_y(result);
 }
 
 fn store(sums: Sums, pixel: u32, quad: u32, split: u32, channels: Channels) {

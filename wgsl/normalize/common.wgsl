@@ -20,6 +20,13 @@ struct Params {
     has_bias: u32,
     // The size of the team that owns a row.
     lanes: u32,
+    // The encodings of an input and of an output of bytes.
+    x_scale: f32,
+    x_zero: i32,
+    y_scale: f32,
+    y_zero: i32,
+    // 0, to stop the compiler from fusing operations.
+    zero: u32,
 }
 
 override KIND = GENERIC;

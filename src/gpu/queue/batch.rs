@@ -8,7 +8,7 @@ use super::{
     stopwatch::Stopwatch,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     gpu::{device::Context, memory::Memory},
 };
 
@@ -26,6 +26,8 @@ pub(super) struct StagedUpload {
 }
 
 pub(in crate::gpu) struct Batch {
+    /// Command buffers that are finished. They run ahead of `uploads` and `dispatches`.
+    encoded: Vec<Encoded>,
     uploads: Vec<StagedUpload>,
     /// The staging memory of those uploads, and of the ones that wait inside wgpu.
     staging_bytes: u64,
@@ -41,6 +43,7 @@ pub(in crate::gpu) struct Batch {
 impl Batch {
     pub(super) fn new(context: &Arc<Context>, memory: &Arc<Memory>, progress: &Arc<Progress>) -> Self {
         Self {
+            encoded: Vec::new(),
             uploads: Vec::new(),
             staging_bytes: 0,
             dispatches: Vec::new(),
@@ -52,8 +55,13 @@ impl Batch {
         }
     }
 
-    pub fn dispatch_count(&self) -> usize {
+    /// The dispatches that the next submission must still encode.
+    pub fn unencoded_count(&self) -> usize {
         self.dispatches.len()
+    }
+
+    fn dispatch_count(&self) -> usize {
+        self.dispatches.len() + self.encoded.iter().map(|encoded| encoded.dispatches).sum::<usize>()
     }
 
     pub fn is_timed(&self) -> bool {
@@ -61,7 +69,7 @@ impl Batch {
     }
 
     fn is_empty(&self) -> bool {
-        self.dispatches.is_empty() && self.staging_bytes == 0
+        self.encoded.is_empty() && self.dispatches.is_empty() && self.staging_bytes == 0
     }
 
     /// Adds dispatches, and submits the batch if it is then full.
@@ -87,7 +95,7 @@ impl Batch {
     }
 
     pub fn submit(&mut self) -> Result<Submission> {
-        self.submit_followed_by(None::<fn(&mut _)>, None)
+        self.submit_followed_by(None::<fn(&mut _)>)
     }
 
     /// Submits the batch, followed by the commands that `encode` writes. Those keep `held_bytes` alive.
@@ -97,16 +105,32 @@ impl Batch {
         encode: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<Submission> {
         self.staging_bytes += held_bytes;
-        self.submit_followed_by(Some(encode), None)
+        self.submit_followed_by(Some(encode))
     }
 
-    /// Submits the batch, followed by dispatches that were encoded ahead.
-    pub fn submit_encoded(&mut self, encoded: Encoded) -> Result<()> {
-        let work = total_work(&self.dispatches).saturating_add(encoded.work);
-        if work > self.context.caps.work_budget && !self.dispatches.is_empty() {
+    /// Adds dispatches that were encoded ahead.
+    pub fn push_encoded(&mut self, encoded: Encoded) -> Result<()> {
+        if self.encoded_work().saturating_add(total_work(&self.dispatches)).saturating_add(encoded.work)
+            > self.context.caps.work_budget
+            && self.dispatch_count() > 0
+        {
             self.submit()?;
         }
-        self.submit_followed_by(None::<fn(&mut _)>, Some(encoded)).map(drop)
+        if !(self.uploads.is_empty() && self.dispatches.is_empty()) {
+            let context = Arc::clone(&self.context);
+            let earlier =
+                context.faults.guarded(format_args!("encode work"), || self.encode(None::<fn(&mut _)>));
+            self.uploads.clear();
+            self.dispatches.clear();
+            let earlier = earlier.map_err(|error| self.failed(error))?;
+            self.encoded.extend(earlier);
+        }
+        self.encoded.push(encoded);
+        Ok(())
+    }
+
+    fn encoded_work(&self) -> u64 {
+        self.encoded.iter().fold(0, |sum, encoded| sum.saturating_add(encoded.work))
     }
 
     /// Submits what `work` queues apart from all other work. A host application can make work on its buffers
@@ -124,52 +148,59 @@ impl Batch {
 
     fn submit_followed_by(
         &mut self,
-        encode: Option<impl FnOnce(&mut wgpu::CommandEncoder)>,
-        encoded: Option<Encoded>,
+        last: Option<impl FnOnce(&mut wgpu::CommandEncoder)>,
     ) -> Result<Submission> {
-        let context = Arc::clone(&self.context);
-        let dispatch_count = self.dispatches.len() + encoded.as_ref().map_or(0, |encoded| encoded.dispatches);
+        let (context, dispatch_count) = (Arc::clone(&self.context), self.dispatch_count());
         let index = context.faults.guarded(format_args!("submit work"), || {
-            let has_commands = !(self.uploads.is_empty() && self.dispatches.is_empty() && encode.is_none());
-            let mut buffers = if has_commands { self.encode(encode) } else { Vec::new() };
-            let last = buffers.pop();
-            buffers.into_iter().for_each(|commands| _ = self.progress.submit([commands]));
-            self.progress.submit(last.into_iter().chain(encoded.map(|encoded| encoded.commands)))
+            let mut buffers = std::mem::take(&mut self.encoded);
+            if !(self.uploads.is_empty() && self.dispatches.is_empty() && last.is_none()) {
+                buffers.extend(self.encode(last));
+            }
+            let groups = within_budget(&buffers, context.caps.work_budget, |encoded| encoded.work);
+            let (sizes, mut buffers) = (Vec::from_iter(groups.map(<[_]>::len)), buffers.into_iter());
+            let mut submit =
+                |count: usize| self.progress.submit(buffers.by_ref().take(count).map(|one| one.commands));
+            sizes.into_iter().map(&mut submit).last().unwrap_or_else(|| submit(0))
         });
         self.uploads.clear();
         self.dispatches.clear();
         let held_bytes = std::mem::take(&mut self.staging_bytes) + self.memory.pool.start_next_batch();
-        match index {
-            Ok(index) => Ok(self.progress.track(index, dispatch_count, held_bytes)),
-            Err(error) if self.isolated => Err(error),
-            // Tensors depend on the dispatches that did not run, and nothing says which.
-            Err(error) => Err(context.faults.make_fatal(error)),
-        }
+        Ok(self.progress.track(index.map_err(|error| self.failed(error))?, dispatch_count, held_bytes))
     }
 
-    /// One command buffer for each submission that the watchdog's budget calls for.
-    fn encode(&mut self, last: Option<impl FnOnce(&mut wgpu::CommandEncoder)>) -> Vec<wgpu::CommandBuffer> {
+    /// Outside [`isolate`](Self::isolate) a failure is fatal: tensors depend on the dispatches that did not run, and
+    /// nothing says which.
+    fn failed(&self, error: Error) -> Error {
+        if self.isolated { error } else { self.context.faults.make_fatal(error) }
+    }
+
+    /// Encodes the uploads, the dispatches and then `last`. Each command buffer keeps within the watchdog's budget.
+    fn encode(&mut self, mut last: Option<impl FnOnce(&mut wgpu::CommandEncoder)>) -> Vec<Encoded> {
         let Context { device, caps, .. } = &*self.context;
-        let (mut encoder, mut finished) = (device.create_command_encoder(&Default::default()), Vec::new());
-        for StagedUpload { staging, target, offset, bytes } in &self.uploads {
-            encoder.copy_buffer_to_buffer(staging, 0, target, *offset, *bytes);
-            let (pool, buffer) = (Arc::downgrade(&self.memory.staging), staging.clone());
-            encoder.map_buffer_on_submit(staging, wgpu::MapMode::Write, .., move |mapped| {
-                pool.upgrade().filter(|_| mapped.is_ok()).inspect(|pool| pool.release(buffer));
-            });
-        }
+        let mut parts = Vec::from_iter(within_budget(&self.dispatches, caps.work_budget, |one| one.work));
+        parts.resize(parts.len().max(1), &[]);
         let per_pass = self.stopwatch.as_ref().map_or(usize::MAX, |stopwatch| stopwatch.dispatches_per_pass);
-        for (index, part) in within_budget(&self.dispatches, caps.work_budget, |one| one.work).enumerate() {
-            if index > 0 {
-                let next = device.create_command_encoder(&Default::default());
-                finished.push(std::mem::replace(&mut encoder, next).finish());
+        let mut finished = Vec::new();
+        for (index, part) in parts.iter().enumerate() {
+            let mut encoder = device.create_command_encoder(&Default::default());
+            for StagedUpload { staging, target, offset, bytes } in self.uploads.iter().filter(|_| index == 0)
+            {
+                encoder.copy_buffer_to_buffer(staging, 0, target, *offset, *bytes);
+                let (pool, buffer) = (Arc::downgrade(&self.memory.staging), staging.clone());
+                encoder.map_buffer_on_submit(staging, wgpu::MapMode::Write, .., move |mapped| {
+                    pool.upgrade().filter(|_| mapped.is_ok()).inspect(|pool| pool.release(buffer));
+                });
             }
             for pass in part.chunks(per_pass) {
                 encode_pass(&mut encoder, pass, self.stopwatch.as_mut().map(|watch| watch.next_pass(device)));
             }
+            last.take_if(|_| index + 1 == parts.len()).into_iter().for_each(|encode| encode(&mut encoder));
+            finished.push(Encoded {
+                commands: encoder.finish(),
+                dispatches: part.len(),
+                work: total_work(part),
+            });
         }
-        last.into_iter().for_each(|encode| encode(&mut encoder));
-        finished.push(encoder.finish());
         finished
     }
 }

@@ -20,6 +20,8 @@ use crate::{
 /// after that.
 const SPIN: Duration = Duration::from_millis(1);
 
+static SPINS: std::sync::LazyLock<u32> =
+    std::sync::LazyLock::new(|| std::env::var("T8_SPIN").map_or(1, |v| v.parse().unwrap()));
 /// A caller waits once the submissions in flight hold this much memory, not counting the newest.
 const MOST_BYTES_IN_FLIGHT: u64 = 256 << 20;
 /// What a submission and a dispatch count for besides their buffers. This allows 256 and 4,096 of them.
@@ -126,7 +128,7 @@ impl Progress {
         self.waits.fetch_add(1, Ordering::Relaxed);
         let start = Instant::now();
         // On a CPU adapter, spinning would take a core from the device.
-        while !self.context.caps.software && !is_done() && start.elapsed() < SPIN {
+        while !self.context.caps.software && !is_done() && start.elapsed() < SPIN * *SPINS {
             spin_pause();
             self.poll()?;
         }

@@ -7,8 +7,20 @@ use std::ops::Range;
 
 use crate::gpu::queue::encode::within_budget;
 
-pub(super) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    static ALL: std::sync::LazyLock<Vec<(String, String)>> =
+        std::sync::LazyLock::new(|| std::env::vars().filter(|(name, _)| name.starts_with("T8_")).collect());
+    ALL.iter().find(|(own, _)| own == name).map_or(default, |(_, value)| value.parse().unwrap())
+}
+
+pub(super) fn should_submit([submitted, queued, total]: [usize; 3], unencoded: usize) -> bool {
+    let (waiting, left) = (queued - submitted, total - queued);
+    let last = knob("T8_LAST", 0);
+    unencoded >= 16
+        || (waiting >= FEWEST_FIXED
+            && left >= FEWEST_FIXED
+            && (waiting >= knob("T8_GROW", 4) * submitted || (left <= last && total - submitted > 2 * last)))
+        || (left == 0 && waiting >= knob("T8_HOLD", 8))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +35,7 @@ const FEWEST_FIXED: usize = 8;
 
 /// `dispatches` gives for each whether its bindings are fixed, and its work.
 pub(super) fn cut(dispatches: &[(bool, u64)], work_budget: u64) -> Vec<Chunk> {
-    let (first, most) = (knob("T8_FIRST", 16), knob("T8_MOST", 48));
+    let (first, most) = (knob("T8_FIRST", 16), knob("T8_MOST", 32));
     let (mut chunks, mut start) = (Vec::new(), 0);
     for mut run in dispatches.chunk_by(|a, b| a.0 == b.0) {
         let is_fixed = run[0].0 && run.len() >= FEWEST_FIXED;

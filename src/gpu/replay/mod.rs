@@ -24,9 +24,6 @@ use super::{
 };
 use crate::{error::Result, platform::workers::Workers};
 
-/// Dispatches that a run encodes for itself are submitted once this many have gathered.
-const SUBMIT_AFTER: usize = 16;
-
 pub(crate) struct Replayer {
     encoders: Workers,
     #[cfg(feature = "__internals")]
@@ -38,7 +35,7 @@ pub(crate) struct Replayer {
 impl Replayer {
     pub(super) fn new(queue: &Arc<Queue>, pipelines: &Arc<Pipelines>) -> Self {
         Self {
-            encoders: Workers::new("encoder", chunks::knob("T8_THREADS", 2)),
+            encoders: Workers::new("encoder", chunks::knob("T8_THREADS", 4)),
             #[cfg(feature = "__internals")]
             submitted_ahead: 0.into(),
             queue: Arc::clone(queue),
@@ -101,20 +98,31 @@ impl Replayer {
                 ReadyChunk::PerRun(_) => own,
             }));
         }
-        for (chunk, own) in chunks.iter().zip(per_run) {
-            let ReadyChunk::Fixed(chunk) = chunk else {
-                push(batch, own)?;
-                continue;
-            };
-            let encoded = chunk.take_encoded();
-            #[cfg(feature = "__internals")]
-            self.submitted_ahead.fetch_add(encoded.is_some().into(), Ordering::Relaxed);
-            match encoded {
-                Some(encoded) => batch.submit_encoded(encoded)?,
-                None => push(batch, chunk.dispatches.iter().cloned())?,
+        let total: usize = chunks.iter().map(ReadyChunk::dispatch_count).sum();
+        let (mut queued, mut submitted, mut requested) = (0, 0, 0);
+        for (index, (chunk, own)) in chunks.iter().zip(per_run).enumerate() {
+            match chunk {
+                ReadyChunk::PerRun(_) => batch.push(own)?,
+                ReadyChunk::Fixed(chunk) => match chunk.take_encoded() {
+                    Some(encoded) => {
+                        #[cfg(feature = "__internals")]
+                        self.submitted_ahead.fetch_add(1, Ordering::Relaxed);
+                        batch.push_encoded(encoded)?;
+                    }
+                    None => batch.push(chunk.dispatches.iter().cloned())?,
+                },
             }
-            if encode_ahead {
-                chunk.encode_ahead(&self.encoders);
+            queued += chunk.dispatch_count();
+            if chunks::should_submit([submitted, queued, total], batch.unencoded_count()) {
+                batch.submit()?;
+                submitted = queued;
+            }
+            if encode_ahead && (submitted == queued || queued == total) {
+                for chunk in &chunks[std::mem::replace(&mut requested, index + 1)..=index] {
+                    if let ReadyChunk::Fixed(chunk) = chunk {
+                        chunk.encode_ahead(&self.encoders);
+                    }
+                }
             }
         }
         Ok(())
@@ -137,12 +145,4 @@ impl Replayer {
         self.encoders.wait();
         self.submitted_ahead.load(Ordering::Relaxed)
     }
-}
-
-fn push(batch: &mut Batch, dispatches: impl IntoIterator<Item = Bound>) -> Result<()> {
-    batch.push(dispatches)?;
-    if batch.dispatch_count() >= SUBMIT_AFTER {
-        batch.submit()?;
-    }
-    Ok(())
 }

@@ -51,6 +51,15 @@ pub(super) enum ReadyChunk {
     PerRun(Range<usize>),
 }
 
+impl ReadyChunk {
+    pub fn dispatch_count(&self) -> usize {
+        match self {
+            Self::Fixed(chunk) => chunk.dispatches.len(),
+            Self::PerRun(stages) => stages.len(),
+        }
+    }
+}
+
 impl Replay {
     /// The only placeholders in `steps` are `arguments`, for which each run gives real buffers.
     pub(super) fn new(

@@ -25,10 +25,12 @@ pub(super) struct Convolution<'a> {
     pub dtype: DType,
     pub encoding: Option<Encoding>,
     pub post_op: PostOp,
-    /// Channels-last.
+    /// Channels-last, with every pixel of the output or with one that serves them all.
     pub residual: Option<&'a Array>,
     /// The type and encoding of the post-op's result, if that is Q8.
     pub last: Option<(DType, Encoding)>,
+    /// The 256 bytes that replace those of a Q8 result.
+    pub lookup: Option<&'a Array>,
     pub choice: Choice,
     /// For weights with zero points: the sum of the input, less its zero point, under each window of each group.
     pub window_sums: Option<Buffer>,
@@ -46,6 +48,12 @@ impl Convolution<'_> {
 
     /// The type that is stored, after any post-op.
     pub fn result_type(&self) -> DType {
-        self.last.as_ref().map_or(self.dtype, |(dtype, _)| *dtype)
+        let before_lookup = self.last.as_ref().map_or(self.dtype, |(dtype, _)| *dtype);
+        self.lookup.map_or(before_lookup, |lookup| lookup.dtype)
+    }
+
+    /// Whether one pixel of the residual serves several of the output.
+    pub fn broadcasts_residual(&self) -> bool {
+        self.residual.is_some_and(|residual| residual.shape.elements() != self.shape.output.elements())
     }
 }

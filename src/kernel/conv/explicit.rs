@@ -30,7 +30,8 @@ pub(super) fn convolve(stream: &Stream, conv: &Convolution<'_>, plan: Plan, mut 
             shape: product.output.clone(),
             ..whole.clone()
         };
-        let residual = conv.residual.map(band_of);
+        let residual =
+            conv.residual.map(|all| if conv.broadcasts_residual() { all.clone() } else { band_of(all) });
         let window_sums = conv.window_sums.as_ref().map(|sums| sums.starting_at((first * sum_bytes) as u64));
         let part = multiply(
             stream,

@@ -48,7 +48,9 @@ pub(super) fn multiply(
         block_quads: filter.blocks.map_or(1, |blocks| blocks.quads) as u32,
         group_in: shape.group_in as u32,
         group_out: shape.group_out as u32,
-        splits: splits as u32,
+        splits: splits as u32
+            | conv.lookup.map_or(0, |_| shaders::LOOKS_UP)
+            | if conv.broadcasts_residual() { shaders::BROADCASTS_RESIDUAL } else { 0 },
     };
     let inputs = [&x.buffer, &filter.packed.buffer, &table, sums, residual];
     let workgroups = algorithm.workgroups(problem, splits);

@@ -54,8 +54,9 @@ pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> 
     // Each row of a product is an image of one pixel.
     let x =
         if rows.is_some() { reshape(stream, &x, &Shape::new([shape.batch, shape.group_in, 1])?)? } else { x };
-    let residual = operands[ConvOp::RESIDUAL]
-        .map(|residual| relayout(stream, &reshape(stream, residual, &shape.output)?, Layout::ChannelsLast));
+    let residual = operands[ConvOp::RESIDUAL].map(|residual| {
+        relayout(stream, &reshape(stream, residual, &shape.residual(&residual.shape)?)?, Layout::ChannelsLast)
+    });
     let y = convolve(
         stream,
         &Convolution {
@@ -69,6 +70,7 @@ pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> 
             post_op: *post_op,
             residual: residual.transpose()?.as_ref(),
             last: operands[ConvOp::LAST].and_then(|qparams| Some((qparams.dtype, qparams.encoding.clone()?))),
+            lookup: operands[ConvOp::LOOKUP],
             choice: *choice,
             window_sums: None,
         },
@@ -81,7 +83,8 @@ pub(super) fn run(stream: &Stream, op: &ConvOp, operands: &[Option<&Array>]) -> 
 
 fn convolve(stream: &Stream, conv: &Convolution<'_>) -> Result<Array> {
     let shape = conv.shape;
-    let encoding = conv.last.as_ref().map(|(_, encoding)| encoding).or(conv.encoding.as_ref()).cloned();
+    let encoding = conv.last.as_ref().map(|(_, encoding)| encoding).or(conv.encoding.as_ref());
+    let encoding = conv.lookup.map_or(encoding, |lookup| lookup.encoding.as_ref()).cloned();
     let y = Array::allocate(stream, shape.output.clone(), conv.result_type(), Layout::ChannelsLast)?
         .encoded(encoding);
     if shape.batch == 0 {
@@ -123,6 +126,7 @@ fn window_sums(stream: &Stream, conv: &Convolution<'_>) -> Result<Buffer> {
         post_op: PostOp::None,
         residual: None,
         last: None,
+        lookup: None,
         choice: Choice::default(),
         window_sums: None,
     };

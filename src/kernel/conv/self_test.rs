@@ -84,6 +84,7 @@ fn agrees(stream: &Stream, algorithm: Algorithm, dtype: DType) -> Result<bool> {
         post_op: PostOp::None,
         residual: None,
         last: None,
+        lookup: None,
         choice: Choice::default(),
         window_sums: None,
     };

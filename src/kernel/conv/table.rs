@@ -12,7 +12,14 @@ use crate::{
             Code, Kernel, wgsl,
         },
     },
-    kernel::{array::Array, convert::constant_f32, encoding::Encoding, workgroups_for},
+    kernel::{
+        array::{Array, Layout},
+        convert::constant_f32,
+        copy::{Side, copy},
+        encoding::Encoding,
+        relayout::relayout,
+        workgroups_for,
+    },
     op::{activation::Clamp, conv::PostOp},
 };
 
@@ -24,7 +31,7 @@ pub(super) static PREPARE: Kernel = Kernel {
 };
 
 /// The sizes of the head of `Table`, and of one `Channels`.
-const HEAD_BYTES: u64 = 80;
+const HEAD_BYTES: u64 = 256 + 80;
 const QUAD_BYTES: u64 = 80;
 
 params! {
@@ -78,7 +85,13 @@ pub(super) fn prepare(stream: &Stream, conv: &Convolution<'_>, filter: &Filter) 
     let sources = [&weights.table, &x.table, &y.table, &sums, bias, &residual.table, &last.table];
     // Weights that the table does not depend on would keep a program from making it ahead of its runs.
     let keeper = Some(&filter.packed.buffer).filter(|weights| !weights.is_placeholder());
-    stream.derived("table", &keeper.into_iter().chain(sources).collect::<Vec<_>>(), params.key(), |stream| {
+    let lookup = conv
+        .lookup
+        .map(|lookup| relayout(stream, lookup, Layout::Dense))
+        .transpose()?
+        .map(|lookup| lookup.buffer);
+    let sources = Vec::from_iter(keeper.into_iter().chain(sources).chain(&lookup));
+    stream.derived("table", &sources, params.key(), |stream| {
         let quads = matrices * channels.div_ceil(4);
         let table = stream.allocate(HEAD_BYTES + quads as u64 * QUAD_BYTES)?;
         stream.dispatch(Dispatch {
@@ -88,6 +101,10 @@ pub(super) fn prepare(stream: &Stream, conv: &Convolution<'_>, filter: &Filter) 
             outputs: &[&table],
             workgroups: workgroups_for(4 * quads),
         })?;
+        // The kernel above has no binding left for the lookup table.
+        if let Some(lookup) = &lookup {
+            copy(stream, [lookup, &table].map(|buffer| Side { buffer, start: 0, stride: 256 }), [1, 256], 1)?;
+        }
         Ok(table)
     })
 }

@@ -107,6 +107,7 @@ impl StandIns {
             x: &self.x,
             weights: &self.weights,
             bias: None,
+            lookup: None,
             residual: self.residual.as_ref(),
             encoding: conv.encoding.as_ref().map(|_| identity.clone()),
             last: conv.last.as_ref().map(|(dtype, _)| (*dtype, identity.clone())),

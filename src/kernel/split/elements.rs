@@ -5,7 +5,12 @@ use crate::{
     dtype::DType,
     error::Result,
     kernel::{array::Array, encoding::Encoding, view::viewed_encoding},
-    op::{Op, formula::Map, quant::Granularity, view::View},
+    op::{
+        Op,
+        formula::Map,
+        quant::Granularity,
+        view::{View, broadcast_shape},
+    },
     shape::Shape,
 };
 
@@ -46,6 +51,12 @@ impl Splitter<'_> {
             self.run_on(op, &operands)
         };
         self.assemble(&split, piece).map(Some)
+    }
+
+    pub fn add_q8(&self, op: &Op, operands: &[&Array]) -> Result<Option<Array>> {
+        let shape = broadcast_shape(&[&operands[0].shape, &operands[1].shape])?;
+        let whole = |x: &Array| self.run(&Op::View(View::broadcast(&x.shape, &shape)?), [x]);
+        self.alike(op, &[&whole(operands[0])?, &whole(operands[1])?, operands[2]], 2, operands[2].dtype)
     }
 
     pub fn map(&self, map: &Map, operands: &[&Array]) -> Result<Option<Array>> {

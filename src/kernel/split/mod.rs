@@ -3,20 +3,19 @@
 //! An array that is larger than a binding is always dense. Each rule splits one axis, copies the pieces of the
 //! operands out, and runs the same operation on them, which may split another axis.
 
-mod copy;
+mod attention;
 mod elements;
 mod rows;
 mod splitter;
 mod windows;
 
-pub(super) use copy::variants;
 use splitter::Splitter;
 
 use super::{array::Array, encoding::Encoding, normalize::Normalize, patches::col2im_type, whole};
 use crate::{
     error::{ErrorKind, Result},
     gpu::Stream,
-    op::Op,
+    op::{Op, quant::Granularity},
 };
 
 /// Returns the operation's results. The operands are those that [`Op`] lists, and the tensor methods have checked them.
@@ -41,10 +40,11 @@ fn run_for_one_result(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> 
     Ok(run(stream, op, operands)?.swap_remove(0))
 }
 
-/// The arithmetic of a convolution or a pooling. Other operations do little for each byte, so a binding bounds them.
+/// The arithmetic of a convolution, attention or a pooling. Other operations do little for each byte, so a binding bounds them.
 fn operations(op: &Op, operands: &[Option<&Array>]) -> u64 {
     match (op, operands) {
         (Op::Conv(op), _) => op.shape.operations(),
+        (Op::Attention(op), _) => op.operations(),
         (Op::Pool { window, .. }, [Some(x), ..]) => window.operations(x.shape[0] * x.shape[1]),
         _ => 0,
     }
@@ -54,7 +54,13 @@ fn operations(op: &Op, operands: &[Option<&Array>]) -> u64 {
 fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Result<Option<Array>> {
     let optional = |position: usize| operands.get(position).copied().flatten();
     let all = &Vec::from_iter(operands.iter().copied().flatten());
-    let x = all[0];
+    let Some(&x) = all.first() else { return Ok(None) };
+    if let Some(position) = op.output_qparams()
+        && let Some(qparams) = optional(position)
+    {
+        let reals = splitter.run_on(op, &operands[..position])?;
+        return splitter.run(&Op::Quantize(Granularity::default()), [&reals, qparams]).map(Some);
+    }
     let on_extremes = |reduced: &[bool]| {
         let run = |extremes: Array| splitter.run_on(op, &[Some(&extremes), optional(1)]);
         splitter.extremes(x, reduced)?.map(run).transpose()
@@ -66,9 +72,13 @@ fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Resul
             all[1].dtype,
             all[1].encoding.clone().map(|encoding| Encoding { granularity, ..encoding }),
         ),
-        Op::Declare(_) | Op::QParamsOf | Op::Unpair | Op::Pair | Op::Import { .. } | Op::Reshape(_) => {
-            Ok(None)
-        }
+        Op::AllBytes { .. }
+        | Op::Declare(_)
+        | Op::QParamsOf
+        | Op::Unpair
+        | Op::Pair
+        | Op::Import { .. }
+        | Op::Reshape(_) => Ok(None),
         Op::Fit { reduced, .. } => on_extremes(reduced),
         Op::Range => on_extremes(&vec![true; x.shape.len()]),
         Op::View(view) => splitter.view(x, view),
@@ -82,7 +92,8 @@ fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Resul
             splitter.gather(x, &all[1..], axis, shape, |shape| Op::Interpolate { axis, shape, fill })
         }
         Op::Map(map) => splitter.map(map, all),
-        Op::AddQ8(_) => splitter.alike(op, all, 2, all[2].dtype),
+        Op::AddQ8(_) => splitter.add_q8(op, all),
+        Op::Attention(op) => splitter.attention(op, all),
         Op::ClampQ8(_) => splitter.alike(op, all, 1, x.dtype),
         Op::Conv(op) => splitter.conv(op, operands),
         Op::Pool { window, pooling } => splitter.pool(x, window, *pooling, optional(1)),

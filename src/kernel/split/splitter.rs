@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::copy::{Side, copy};
 use crate::{
     dtype::DType,
     error::Result,
     gpu::{Buffer, Stream},
     kernel::{
         array::{Array, Layout},
+        copy::{Side, copy},
         encoding::Encoding,
         relayout::relayout,
     },

@@ -23,7 +23,7 @@ use crate::{
 impl Splitter<'_> {
     pub fn conv(&self, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Option<Array>> {
         let shape = &op.shape;
-        let dtype = operands[ConvOp::LAST].map_or(op.dtype, |qparams| qparams.dtype);
+        let dtype = operands[ConvOp::LOOKUP].or(operands[ConvOp::LAST]).map_or(op.dtype, |last| last.dtype);
         let split = |axis: usize| Split {
             granule: match axis {
                 0 if shape.matrices > 1 => shape.batch / shape.matrices,
@@ -69,7 +69,7 @@ impl Splitter<'_> {
             }
             // A bias that the planner has fused may have further axes of size 1.
             ConvOp::BIAS => self.reshape(x, &[shape.out_channels()]),
-            ConvOp::RESIDUAL => self.reshape(x, &shape.output),
+            ConvOp::RESIDUAL => self.reshape(x, &shape.residual(&x.shape)?),
             _ => Ok(x.clone()),
         };
         operands.iter().enumerate().map(|(position, x)| x.map(|x| prepare(position, x)).transpose()).collect()
@@ -101,7 +101,10 @@ impl Splitter<'_> {
         };
         let scaled = |from: usize, to: usize| range.start / from * to..range.end / from * to;
         let mut shape = ConvShape { output: whole.output.with(axis, range.len())?, ..whole.clone() };
-        narrow(ConvOp::RESIDUAL, &|residual| self.take(residual, axis, range))?;
+        narrow(ConvOp::RESIDUAL, &|residual| match residual.shape[axis] {
+            1 => Ok(residual.clone()),
+            _ => self.take(residual, axis, range),
+        })?;
         match axis {
             0 => {
                 shape.batch = range.len();

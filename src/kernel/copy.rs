@@ -1,5 +1,6 @@
 //! Copies between buffers of any size, through windows that each fit a binding.
 
+use super::workgroups_for;
 use crate::{
     error::Result,
     gpu::{
@@ -10,7 +11,6 @@ use crate::{
             Code, Kernel, Variant, wgsl,
         },
     },
-    kernel::workgroups_for,
 };
 
 static COPY: Kernel = Kernel {

@@ -1,0 +1,226 @@
+//! Lets attention read its operands in place, and finds attention that is spelled out in several operations.
+
+use super::graph::{Graph, Id, Insertions, Node, Scales, Source, Value};
+use crate::{
+    op::{
+        Op,
+        activation::Clamp,
+        attention::{AttentionOp, MOST_VALUE_FEATURES, UndefinedRows},
+        conv::{ConvOp, PostOp},
+        formula::{Argument, Function, Step},
+        normalize::Normalization,
+        view::View,
+    },
+    shape::Shape,
+};
+
+/// The kernel sums over all keys in one workgroup. On a CPU adapter that has a limit, which is higher than this
+/// for any features that are found.
+const MOST_KEYS_FOUND: usize = 4096;
+const MOST_KEY_FEATURES_FOUND: usize = 256;
+
+/// Moves the permutes, slices and broadcasts ahead of each attention into its views.
+pub(super) fn fold_views(mut graph: Graph) -> Graph {
+    for id in 0..graph.nodes.len() {
+        let Some(Op::Attention(op)) = graph.nodes[id].op() else { continue };
+        let folded = graph.nodes[id].ids().zip(&op.views).map(|(source, view)| {
+            let mut operand = Operand { source, view: view.clone(), scale: 1.0 };
+            while operand.skip_view(&graph) {}
+            (Some(operand.source), operand.view)
+        });
+        let (operands, views) = folded.unzip();
+        let op = Op::Attention(AttentionOp { views, ..op.clone() });
+        (graph.nodes[id].source, graph.nodes[id].operands) = (Source::Op(op), operands);
+    }
+    graph
+}
+
+/// Replaces two batched products around a softmax, with their scales and mask, by attention. Floats then round
+/// differently, so only an importer asks for this.
+pub(super) fn find_attention(mut graph: Graph) -> Graph {
+    let (uses, mut inserted) = (graph.uses(), Insertions::new(&graph));
+    for id in 0..graph.nodes.len() {
+        let Some((op, operands, result)) = attention_ending_at(&graph, &uses, id) else { continue };
+        let node = &mut graph.nodes[id];
+        let value = Value {
+            shape: op.output().expect("it has as many elements as the product"),
+            ..node.value.clone()
+        };
+        let source = Source::Op(Op::Attention(op));
+        let attention = Node { source, operands, value, methods: vec!["attention"], name: node.name.clone() };
+        node.operands = vec![Some(inserted.before(id, attention))];
+        (node.source, node.methods) = (Source::Op(Op::View(result)), vec!["permute"]);
+    }
+    inserted.apply(graph)
+}
+
+/// A tensor as `scale` times a view of `source`.
+struct Operand {
+    source: Id,
+    view: View,
+    scale: f32,
+}
+
+impl Operand {
+    /// The node `source`, as a tensor of four axes. One of three axes gets a single head.
+    fn new(graph: &Graph, source: Id) -> Option<Self> {
+        let shape = &graph.nodes[source].value.shape;
+        Some(Self { source, view: View::reshape(shape, &with_heads(shape)?)?, scale: 1.0 })
+    }
+
+    /// Steps back over a node that only rearranges plain values, if the source is one.
+    fn skip_view(&mut self, graph: &Graph) -> bool {
+        let node = &graph.nodes[self.source];
+        let Some(earlier) = node.ids().next().filter(|&id| graph.nodes[id].value.scales == Scales::None)
+        else {
+            return false;
+        };
+        let view = match node.op() {
+            Some(Op::View(view)) => Some(view.clone()),
+            Some(Op::Reshape(shape)) => View::reshape(&graph.nodes[earlier].value.shape, shape),
+            _ => None,
+        };
+        view.map(|view| (self.source, self.view) = (earlier, view.then(&self.view))).is_some()
+    }
+
+    /// Steps back over a multiplication by a number, likewise.
+    fn skip_scale(&mut self, graph: &Graph) -> bool {
+        let found = scaled(graph, self.source);
+        found.map(|(earlier, scale)| (self.source, self.scale) = (earlier, self.scale * scale)).is_some()
+    }
+}
+
+fn with_heads(shape: &Shape) -> Option<Shape> {
+    match **shape {
+        [batch, rows, columns] => Shape::new([batch, 1, rows, columns]).ok(),
+        [_, _, _, _] => Some(shape.clone()),
+        _ => None,
+    }
+}
+
+/// The step of an elementwise node that has only one.
+fn lone_step(graph: &Graph, id: Id) -> Option<&Step> {
+    match graph.nodes[id].op()? {
+        Op::Map(map) if map.formula.steps.len() == 1 => map.formula.steps.first(),
+        _ => None,
+    }
+}
+
+fn is_alike(graph: &Graph, a: Id, b: Id) -> bool {
+    let [a, b] = [a, b].map(|id| &graph.nodes[id].value);
+    (&a.shape, a.dtype, a.scales) == (&b.shape, b.dtype, b.scales)
+}
+
+/// If node `id` multiplies or divides a tensor by an ordinary number: that tensor, and the factor.
+fn scaled(graph: &Graph, id: Id) -> Option<(Id, f32)> {
+    use Argument::{Constant, Operand};
+    let step = lone_step(graph, id).filter(|step| !step.integers)?;
+    let factor = match (step.function, &step.arguments[..]) {
+        (Function::Mul, &[Operand(0), Constant(bits)] | &[Constant(bits), Operand(0)]) => {
+            f32::from_bits(bits)
+        }
+        (Function::Div, &[Operand(0), Constant(bits)]) => f32::from_bits(bits).recip(),
+        _ => return None,
+    };
+    let x = graph.nodes[id].ids().next().filter(|&x| is_alike(graph, x, id))?;
+    (1e-6..1e6).contains(&factor.abs()).then_some((x, factor))
+}
+
+/// If node `id` is a plain batched product of floats: its left side, and its right side transposed.
+fn product(graph: &Graph, id: Id) -> Option<[Id; 2]> {
+    let node = &graph.nodes[id];
+    let Op::Conv(conv) = node.op()? else { return None };
+    let sides = [node.operands[ConvOp::INPUT]?, node.operands[ConvOp::WEIGHTS]?];
+    let is_plain = conv.clamp == Clamp::NONE && conv.post_op == PostOp::None && node.ids().count() == 2;
+    let is_same_float = |side: &Id| {
+        let value = &graph.nodes[*side].value;
+        value.dtype == conv.dtype && conv.dtype.is_float() && value.shape.len() == node.value.shape.len()
+    };
+    (conv.shape.matrices > 1 && is_plain && sides.iter().all(is_same_float)).then_some(sides)
+}
+
+/// If node `id` is `select(x != x, 0, x)`: `x`.
+fn without_nan(graph: &Graph, uses: &[usize], id: Id) -> Option<Id> {
+    use Argument::{Constant, Operand};
+    let is = |id: Id, function: Function, arguments: &[Argument]| {
+        lone_step(graph, id).is_some_and(|step| step.function == function && step.arguments == arguments)
+    };
+    let &[Some(test), Some(x)] = &graph.nodes[id].operands[..] else { return None };
+    let matches = is(id, Function::Select, &[Operand(0), Constant(0), Operand(1)])
+        && is(test, Function::NotEqual, &[Operand(0), Operand(0)])
+        && graph.nodes[test].operands == [Some(x)];
+    (matches && is_alike(graph, x, id) && [uses[test], uses[x]] == [1, 2]).then_some(x)
+}
+
+/// Scores as `scale * Q K^T + mask`.
+struct Scores {
+    sides: [Id; 2],
+    scale: f32,
+    mask: Option<Id>,
+}
+
+fn scores(graph: &Graph, uses: &[usize], id: Id) -> Option<Scores> {
+    let unmasked = |mut id: Id| {
+        let mut scale = 1.0;
+        while let Some((earlier, factor)) = scaled(graph, id).filter(|_| uses[id] == 1) {
+            (id, scale) = (earlier, scale * factor);
+        }
+        product(graph, id).filter(|_| uses[id] == 1).map(|sides| Scores { sides, scale, mask: None })
+    };
+    let masked = || {
+        lone_step(graph, id).filter(|step| step.function == Function::Add && uses[id] == 1)?;
+        let &[Some(a), Some(b)] = &graph.nodes[id].operands[..] else { return None };
+        [(a, b), (b, a)].into_iter().find_map(|(products, mask)| {
+            let fits =
+                is_alike(graph, products, id) && graph.nodes[mask].value.dtype == graph.nodes[id].value.dtype;
+            Some(Scores { mask: Some(mask), ..unmasked(products).filter(|_| fits)? })
+        })
+    };
+    unmasked(id).or_else(masked)
+}
+
+/// The attention whose second product is node `id`, its operands, and the view of its result that gives that node.
+fn attention_ending_at(
+    graph: &Graph,
+    uses: &[usize],
+    id: Id,
+) -> Option<(AttentionOp, Vec<Option<Id>>, View)> {
+    let [weights, values] = product(graph, id).filter(|&[weights, _]| uses[weights] == 1)?;
+    let (softmax, undefined_rows) =
+        without_nan(graph, uses, weights).map_or((weights, UndefinedRows::Nan), |x| (x, UndefinedRows::Zero));
+    let (shape, input) = (&graph.nodes[softmax].value.shape, graph.nodes[softmax].ids().next()?);
+    let &Op::Normalize { kind: Normalization::Softmax, rows, .. } = graph.nodes[softmax].op()? else {
+        return None;
+    };
+    let is_along_keys =
+        rows.inner == 1 && Some(&rows.length) == shape.last() && is_alike(graph, input, softmax);
+    let Scores { sides, mut scale, mask } = scores(graph, uses, input).filter(|_| is_along_keys)?;
+
+    let mut operands = Vec::new();
+    for side in sides {
+        let mut operand = Operand::new(graph, side)?;
+        while operand.skip_view(graph) || operand.skip_scale(graph) {}
+        scale *= operand.scale;
+        operands.push(operand);
+    }
+    let transposed = Operand::new(graph, values)?;
+    let view = transposed.view.then(&View::permute(&transposed.view.shape, &[0, 1, 3, 2]).ok()?);
+    operands.push(Operand { view, ..transposed });
+    if let Some(source) = mask {
+        let view = View::broadcast(&graph.nodes[source].value.shape, shape).ok()?;
+        operands.push(Operand {
+            source,
+            view: view.then(&View::reshape(shape, &with_heads(shape)?)?),
+            scale: 1.0,
+        });
+    }
+    let (operands, views) = operands.into_iter().map(|operand| (Some(operand.source), operand.view)).unzip();
+    let op = AttentionOp { views, scale, lookahead: None, undefined_rows };
+
+    let ([.., keys, depth], [.., features]) = (op.sizes(AttentionOp::KEYS), op.sizes(AttentionOp::VALUES));
+    let fits = keys <= MOST_KEYS_FOUND && depth <= MOST_KEY_FEATURES_FOUND && features <= MOST_VALUE_FEATURES;
+    let by_heads = View::permute(&op.output().ok()?, &[0, 2, 1, 3]).ok()?;
+    let result = by_heads.then(&View::reshape(&by_heads.shape, &graph.nodes[id].value.shape)?);
+    (fits && depth.is_multiple_of(4) && features.is_multiple_of(4) && scale.is_normal())
+        .then_some((op, operands, result))
+}

@@ -1,0 +1,234 @@
+//! Fused attention.
+
+use fastrand::Rng;
+use tensor8::{
+    Attention,
+    DType::{self, Bool, F16, F32, I8, I32},
+    Device, Program, Tensor, internals,
+};
+
+use crate::{
+    reference::{attention::attend, broadcast, positions},
+    support::{
+        Host, assert_close, assert_error, assert_same, device, full, on_both_wgsl_paths, on_cramped_devices,
+        seeds, specialized_on_every_path, tensor,
+    },
+};
+
+#[derive(Clone, Copy, Debug)]
+struct Case {
+    dtype: DType,
+    batch: usize,
+    key_heads: usize,
+    group: usize,
+    queries: usize,
+    keys: usize,
+    features: [usize; 2],
+    causal: bool,
+    mask: Option<DType>,
+}
+
+const PLAIN: Case = Case {
+    dtype: F32,
+    batch: 1,
+    key_heads: 2,
+    group: 1,
+    queries: 5,
+    keys: 7,
+    features: [8, 8],
+    causal: false,
+    mask: None,
+};
+
+impl Case {
+    fn check(self, device: &Device) {
+        let Self { dtype, batch, key_heads, group, queries, keys, features: [depth, width], .. } = self;
+        let (rng, heads) = (&mut Rng::with_seed((queries * keys) as u64), key_heads * group);
+        let [q, k, v] = [[heads, queries, depth], [key_heads, keys, depth], [key_heads, keys, width]]
+            .map(|shape| Host::random(rng, dtype, &[&[batch][..], &shape].concat()));
+        let scores_shape = [batch, heads, queries, keys];
+        let mask_shape = scores_shape.map(|size| if rng.usize(..3) == 0 { 1 } else { size });
+        let mask = self.mask.map(|dtype| Host::random(rng, dtype, &mask_shape));
+        let added = mask.as_ref().map(|mask| match mask.dtype {
+            Bool => Vec::from_iter(
+                broadcast(&mask.values, &mask.shape, &scores_shape).iter().map(|seen| seen.ln()),
+            ),
+            _ => broadcast(&mask.values, &mask.shape, &scores_shape),
+        });
+
+        let mut expected = Vec::new();
+        for (row, at) in positions(&[batch, heads, queries]).enumerate() {
+            let key_head = at[0] * key_heads + at[1] / group;
+            let score = |key: usize| {
+                let pairs =
+                    q.values[row * depth..][..depth].iter().zip(&k.values[(key_head * keys + key) * depth..]);
+                let hidden = self.causal && key + queries > at[2] + keys;
+                let product = pairs.map(|(a, b)| a * b).sum::<f64>() / (depth as f64).sqrt();
+                if hidden {
+                    f64::NEG_INFINITY
+                } else {
+                    product + added.as_ref().map_or(0.0, |all| all[row * keys + key])
+                }
+            };
+            let values = &v.values[key_head * keys * width..][..keys * width];
+            expected.extend(attend(&Vec::from_iter((0..keys).map(score)), values));
+        }
+
+        let options = mask.iter().fold(Attention::new(), |options, mask| options.mask(&mask.upload(device)));
+        let options = if self.causal { options.causal() } else { options };
+        let y =
+            q.upload(device).attention(&k.upload(device), &v.upload_either(device, rng), &options).unwrap();
+        assert_eq!((y.shape(), y.dtype()), (&[batch, heads, queries, width][..], dtype));
+        let tolerance = if dtype == F16 { 1.1e-3 } else { 1e-5 };
+        assert_close(&Host::read(&y), &expected, |_| tolerance, format_args!("{self:?}"));
+    }
+}
+
+#[test]
+fn sizes_around_the_tiles() {
+    on_both_wgsl_paths(|device| {
+        for queries in [1, 31, 32, 33] {
+            for keys in [1, 31, 32, 33, 63, 64, 65, 129] {
+                Case { queries, keys, causal: keys % 2 == 1, ..PLAIN }.check(device);
+            }
+        }
+        let wide: &[_] = if full() { &[[36, 128], [3, 132], [4, 256], [4, 261]] } else { &[] };
+        for &features in [[1, 3], [28, 60], [32, 64], [36, 68]].iter().chain(wide) {
+            Case { features, keys: 70, ..PLAIN }.check(device);
+        }
+    });
+}
+
+#[test]
+fn masks_groups_and_types() {
+    let case = |seed: u64| {
+        let rng = &mut Rng::with_seed(seed);
+        let dtype = [F32, F16][rng.usize(..2)];
+        Case {
+            dtype,
+            batch: rng.usize(1..3),
+            key_heads: rng.usize(1..3),
+            group: rng.usize(1..4),
+            queries: rng.usize(1..70),
+            keys: rng.usize(1..100),
+            features: [rng.usize(1..40), rng.usize(1..40)],
+            causal: rng.bool(),
+            mask: [None, Some(Bool), Some(dtype)][rng.usize(..3)],
+        }
+    };
+    on_both_wgsl_paths(|device| seeds(12).for_each(|seed| case(seed).check(device)));
+    on_cramped_devices(|device| seeds(8).for_each(|seed| case(seed).check(device)));
+    specialized_on_every_path(|device| seeds(1).for_each(|seed| case(seed).check(device)));
+}
+
+#[test]
+fn extreme_scores() {
+    on_both_wgsl_paths(|device| {
+        let (zeros, values) =
+            (tensor(device, &[0.0f32; 5], [1, 1, 5, 1]), tensor(device, &[2.0f32, 6.0], [1, 1, 2, 1]));
+        let (hidden, lowest) = (f32::NEG_INFINITY, f32::MIN);
+        let mask = [hidden, hidden, lowest, lowest, lowest, 0.0, f32::NAN, 0.0, f32::INFINITY, 0.0];
+        let options = Attention::new().mask(&tensor(device, &mask, [5, 2]));
+        let y = zeros.attention(&values, &values, &options).unwrap();
+        assert_same(&Host::read(&y), &[0.0, 4.0, 6.0, f64::NAN, f64::NAN], "the rows of the mask");
+    });
+}
+
+#[test]
+fn a_program_reads_heads_in_place() {
+    let x = Host::random(&mut Rng::with_seed(0), F32, &[2, 9, 3 * 2 * 8]).upload(device());
+    let layer = |x: &Tensor| {
+        let all = x.reshape([2, 9, 3, 2, 8])?.permute([2, 0, 3, 1, 4])?;
+        let part = |index: isize| all.slice(0, index..=index)?.reshape([2, 2, 9, 8]);
+        let keys = part(1)?.slice_step(2, .., -1)?;
+        part(0)?
+            .attention(&keys, &part(2)?, &Attention::new().scale(0.3))?
+            .transpose(1, 2)?
+            .reshape([2, 9, 16])
+    };
+    let program = Program::trace([x.spec()], |[x]| layer(&x)).unwrap();
+    assert_eq!(internals::operations(&program), ["attention"]);
+    assert_same(&Host::read(&program.run([&x]).unwrap()), &Host::read(&layer(&x).unwrap()), "the program");
+}
+
+#[cfg(feature = "onnx")]
+#[test]
+fn the_importer_finds_it_as_exporters_write_it() {
+    use tensor8::onnx::Model;
+
+    use crate::support::onnx_file::{FLOAT, Graph, ints};
+
+    let scaled_sides = ["a = Mul q s", "b = Mul t s", "p = MatMul a b", "c = Add p m", "w = Softmax c"];
+    let guarded = ["n = IsNaN w", "g = Where n zero w", "y = MatMul g v"];
+    let forms = [
+        ([&scaled_sides[..], &guarded].concat(), 0.25, 0.0),
+        (
+            vec!["p = MatMul q t", "a = Div p s", "c = Add m a", "w = Softmax c", "y = MatMul w v"],
+            2.0,
+            f64::NAN,
+        ),
+    ];
+    for ((lines, scale, of_hidden_row), batch) in
+        forms.iter().flat_map(|form| [(form, &[2, 3][..]), (form, &[6])])
+    {
+        let (rng, shape) = (&mut Rng::with_seed(1), [batch, &[5, 8]].concat());
+        let [q, k, v] = [(); 3].map(|()| Host::random(rng, F32, &shape));
+        let mut mask = Host::random(rng, F32, &[5, 5]);
+        mask.values[..7].fill(f64::NEG_INFINITY);
+        let dims = Vec::from_iter(shape.iter().map(usize::to_string));
+        let dims = Vec::from_iter(dims.iter().map(String::as_str));
+        let graph =
+            ["q", "k", "v"].into_iter().fold(Graph::default(), |graph, name| graph.input(name, FLOAT, &dims));
+        let order: &[i64] = if batch.len() == 2 { &[0, 1, 3, 2] } else { &[0, 2, 1] };
+        let graph =
+            graph.input("m", FLOAT, &["5", "5"]).output("y", FLOAT).scalar("s", 0.5).scalar("zero", 0.0);
+        let graph = graph.node("t = Transpose k", &[ints("perm", order)]).nodes(lines);
+
+        let model = Model::from_bytes(device(), graph.file(17)).unwrap();
+        let tensors = [&q, &k, &v, &mask].map(|host| host.upload(device()));
+        let inputs = Vec::from_iter(["q", "k", "v", "m"].into_iter().zip(&tensors));
+        let operations = internals::operations(&internals::onnx_program(&model, &inputs).unwrap());
+        let is_whole = operations[0].ends_with("attention") && operations.len() == batch.len();
+        assert!(is_whole, "{operations:?}");
+
+        let expected = Vec::from_iter((0..30).flat_map(|row: usize| {
+            let score = |key: usize| {
+                let pairs = q.values[row * 8..][..8].iter().zip(&k.values[(row / 5 * 5 + key) * 8..]);
+                pairs.map(|(a, b)| a * b).sum::<f64>() * scale + mask.values[row % 5 * 5 + key]
+            };
+            let sums = attend(&Vec::from_iter((0..5).map(score)), &v.values[row / 5 * 40..][..40]);
+            if row.is_multiple_of(5) { vec![*of_hidden_row; 8] } else { sums }
+        }));
+        assert_close(
+            &Host::read(&model.run(inputs).unwrap()[0]),
+            &expected,
+            |_| 1e-5,
+            format_args!("{lines:?}"),
+        );
+    }
+}
+
+#[test]
+fn empty_tensors_and_errors() {
+    let ones = |dtype: DType, shape: &[usize]| {
+        Host::new(dtype, shape, vec![1.0; shape.iter().product()]).upload(device())
+    };
+    let attention = |[q, k, v]: [&[usize]; 3], options: &Attention| {
+        ones(I8, q).attention(&ones(F32, k), &ones(F16, v), options)
+    };
+    let (plain, x) = (&Attention::new(), &[1, 2, 3, 4][..]);
+    assert_eq!(Host::read(&attention([x, &[1, 2, 0, 4], &[1, 2, 0, 1]], plain).unwrap()), [0.0; 6]);
+    assert_eq!(Host::read(&attention([&[1, 1, 1, 0], &[1, 1, 2, 0], &[1, 1, 2, 1]], plain).unwrap()), [1.0]);
+
+    assert_error(attention([&[2, 3, 4], x, x], plain), "attention", &["[2, 3, 4]", "[batch, heads"]);
+    assert_error(attention([x, x, &[1, 2, 5, 4]], plain), "attention", &["[1, 2, 5, 4]", "number of keys"]);
+    assert_error(attention([&[1, 2, 3, 8], x, x], plain), "attention", &["8 features", "has 4"]);
+    assert_error(attention([&[1, 3, 3, 4], x, x], plain), "attention", &["2 key heads", "3 heads"]);
+    assert_error(attention([x; 3], &Attention::new().scale(f32::NAN)), "attention", &["NaN"]);
+    assert_error(
+        attention([x; 3], &Attention::new().mask(&ones(F32, &[2]))),
+        "attention",
+        &["[2]", "[1, 2, 3, 3]"],
+    );
+    assert_error(attention([x; 3], &Attention::new().mask(&ones(I32, &[3]))), "attention", &["mask", "i32"]);
+}
