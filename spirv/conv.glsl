@@ -29,7 +29,7 @@ layout(constant_id = 124) const uint BLOCK_QUADS = GENERIC;
 layout(constant_id = 125) const uint GROUP_IN = GENERIC;
 layout(constant_id = 126) const uint GROUP_OUT = GENERIC;
 layout(constant_id = 127) const uint SPLITS = GENERIC;
-const uint LOOKS_UP = 1u << 30, BROADCASTS_RESIDUAL = 1u << 29;
+const uint LOOKS_UP = 1u << 30, BROADCASTS_RESIDUAL = 1u << 29, DYNAMIC_INPUT = 1u << 28;
 
 struct Params {
     Window window;
@@ -110,7 +110,7 @@ Params geometry() {
         known(BLOCK_QUADS, params.block_quads),
         known(GROUP_IN, params.group_in),
         known(GROUP_OUT, params.group_out),
-        known(SPLITS, params.splits) % BROADCASTS_RESIDUAL);
+        known(SPLITS, params.splits) % DYNAMIC_INPUT);
 }
 
 bool has_flag(uint flag) { return (known(SPLITS, params.splits) & flag) != 0; }
@@ -265,6 +265,11 @@ struct Epilogue {
 
 Epilogue load_epilogue(Params g, Work work, uint quad) {
     Channels channels = table.quads[work.matrix * div_ceil(g.out_channels, 4) + min(quad, work.end_quad - 1)];
+    if (!FLOATS && (Y_TYPE != I8 || POST_OP == QUANTIZE_FLOATS) && has_flag(DYNAMIC_INPUT)) {
+        precise vec4 scale = channels.scale * intBitsToFloat(window_sums[0]);
+        channels.scale = scale;
+        channels.offset *= window_sums[1];
+    }
     return Epilogue(channels, channels.large_bias != ivec4(0), table.bytes, table.addition);
 }
 

@@ -187,6 +187,27 @@ fn a_one_row_residual_takes_no_dispatch_of_its_own() {
     });
 }
 
+#[test]
+fn a_dynamic_layer_takes_three_dispatches_and_matches_one_with_constant_scales() {
+    on_every_path(|device| {
+        let weights = random(device, 1, F32, &[21, 40]).quantize_per_channel().unwrap();
+        let linear = Linear::new().bias(&random(device, 2, F32, &[21]));
+        for rows in [1, 103, 300] {
+            let x = random(device, 0, F32, &[rows, 40]).add(0.7).unwrap();
+            let layer = |x: &Tensor| x.quantize_dynamic(U8)?.linear(&weights, &linear);
+            assert_eq!(check(&x, layer)[..3], ["quantize_dynamic", "quantize_dynamic", "linear"]);
+
+            let bounds = [x.min([0, 1]), x.max([0, 1])].map(|bound| Host::read(&bound.unwrap())[0] as f32);
+            let known = x.quantize(Quant::from_range(U8, bounds[0], bounds[1]).unwrap()).unwrap();
+            let expected = Host::read(&known.linear(&weights, &linear).unwrap());
+            assert_same(&Host::read(&layer(&x).unwrap()), &expected, rows);
+        }
+        let x = random(device, 0, F32, &[4, 40]);
+        let weights = random(device, 1, F32, &[20, 40]).quantize_per_channel().unwrap();
+        assert_eq!(check(&x, |x| x.quantize_dynamic(I8)?.linear(&weights, &Linear::new())).len(), 3);
+    });
+}
+
 /// SiLU as a QDQ model spells it, with a quantization after each step.
 fn silu(x: &Tensor) -> Result<Tensor> {
     let gate = x.map_q8(Quant::u8(1.0 / 255.0, 0), |x| 1.0 / (1.0 + (-x).exp()))?;

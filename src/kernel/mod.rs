@@ -7,6 +7,7 @@ mod concat;
 pub(crate) mod conv;
 mod convert;
 mod copy;
+mod dynamic;
 pub(crate) mod encoding;
 mod gather;
 mod global_mean;

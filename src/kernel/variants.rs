@@ -1,8 +1,8 @@
 //! The list of all kernel variants.
 
 use super::{
-    add, attention, concat, conv, convert, copy, gather, global_mean, map, normalize, patches, pool, quant,
-    reduce, relayout, texture, transfer,
+    add, attention, concat, conv, convert, copy, dynamic, gather, global_mean, map, normalize, patches, pool,
+    quant, reduce, relayout, texture, transfer,
 };
 use crate::gpu::{Caps, shader::Variant};
 
@@ -19,6 +19,7 @@ pub(crate) fn all(caps: &Caps) -> Vec<Variant> {
         normalize::variants,
         patches::variants,
         copy::variants,
+        dynamic::variants,
         attention::variants,
         global_mean::variants,
         pool::variants,

@@ -7,6 +7,7 @@ use super::{
     concat::concat,
     conv,
     convert::{cast, quantize},
+    dynamic::quantize_dynamic,
     encoding::Encoding,
     gather::{gather, interpolate},
     global_mean::global_mean,
@@ -39,6 +40,7 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         &Op::Quantize(granularity) => {
             quantize(stream, x, output(1).0, Encoding { granularity, ..output(1).1 })
         }
+        &Op::QuantizeDynamic(dtype) => quantize_dynamic(stream, x, dtype),
         &Op::Declare(granularity) => {
             Ok(x.clone().encoded(quantization(1).map(|(_, encoding)| Encoding { granularity, ..encoding })))
         }

@@ -27,6 +27,8 @@ pub(crate) enum Op {
     Cast(DType),
     /// `x, qparams`
     Quantize(quant::Granularity),
+    /// `x`, of floats: bytes of this type, with the one scale and zero point that cover its values.
+    QuantizeDynamic(DType),
     /// `x, qparams?`: the same integers with that quantization, or with none.
     Declare(quant::Granularity),
     /// `x`: its quantization parameters.

@@ -123,10 +123,7 @@ impl Tensor {
     pub fn quantize_dynamic(&self, dtype: DType) -> Result<Self> {
         during("quantize_dynamic", || {
             let x = check_byte(dtype).and_then(|()| self.to_float())?;
-            Self::apply(
-                Op::Quantize(Granularity::default()),
-                &[Some(&x), Some(&x.fit(dtype, |_| true, false)?)],
-            )
+            Self::apply(Op::QuantizeDynamic(dtype), &[Some(&x)])
         })
     }
 

@@ -15,7 +15,7 @@ struct Params {
     block_quads: u32,
     group_in: u32,
     group_out: u32,
-    // The number of splits, plus the two flags below.
+    // The number of splits, plus the flags below.
     splits: u32,
 }
 
@@ -23,6 +23,8 @@ struct Params {
 const LOOKS_UP = 1u << 30;
 // The residual has one pixel, which serves every pixel of the output.
 const BROADCASTS_RESIDUAL = 1u << 29;
+// The table was made for an input of scale 1 and zero point 1, and the real ones come in place of the window sums.
+const DYNAMIC_INPUT = 1u << 28;
 
 override IN_PITCH = GENERIC;
 override MATRIX_ROWS = GENERIC;
@@ -43,7 +45,7 @@ fn geometry() -> Params {
         known(BLOCK_QUADS, params.block_quads),
         known(GROUP_IN, params.group_in),
         known(GROUP_OUT, params.group_out),
-        known(SPLITS, params.splits) % BROADCASTS_RESIDUAL,
+        known(SPLITS, params.splits) % DYNAMIC_INPUT,
     );
 }
 
@@ -73,7 +75,15 @@ fn matrix_of(pixel: u32) -> u32 {
     return select(pixel / max(rows, 1), 0, rows == 0);
 }
 
-fn channels_of(matrix: u32, quad: u32) -> Channels { return table.quads[matrix * out_quads() + quad]; }
+fn channels_of(matrix: u32, quad: u32) -> Channels {
+    var channels = table.quads[matrix * out_quads() + quad];
+    if X_TYPE == I8 && (Y_TYPE != I8 || POST_OP == QUANTIZE_FLOATS) && has_flag(DYNAMIC_INPUT) {
+        // The XOR rounds the product of the scales before it meets the sums, even under fast math.
+        channels.scale = bitcast<vec4f>(bitcast<vec4u>(channels.scale * bitcast<f32>(window_sums[0])) ^ vec4u(table.zero));
+        channels.offset *= window_sums[1];
+    }
+    return channels;
+}
 
 // The pixels of a tile. No tile holds rows of two matrices.
 struct Band {

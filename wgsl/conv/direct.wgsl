@@ -38,7 +38,7 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let pixel = place.w * volume(w.out_size) + flatten(position, w.out_size);
 
     if place.w * volume(w.out_size) < w.pixels {
-        let channels = table.quads[quad];
+        let channels = channels_of(0, quad);
         let share = share_of(split, volume(w.kernel) * g.group_in);
         var sums: array<Sums, RUN>;
         for (var k = share.x; k < share.y; k++) {

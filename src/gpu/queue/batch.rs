@@ -14,6 +14,8 @@ use crate::{
 
 /// A batch is submitted, without waiting for it, once it holds this many dispatches.
 pub(in crate::gpu) const MAX_DISPATCHES: usize = 128;
+/// Or this many, where they were encoded ahead.
+const MAX_ENCODED_DISPATCHES: usize = 512;
 /// Or once it keeps this many bytes alive, in staging buffers or in buffers that have been freed.
 pub(super) const MAX_HELD_BYTES: u64 = 64 << 20;
 
@@ -126,7 +128,7 @@ impl Batch {
             self.encoded.extend(earlier);
         }
         self.encoded.push(encoded);
-        Ok(())
+        if self.dispatch_count() >= MAX_ENCODED_DISPATCHES { self.submit().map(drop) } else { Ok(()) }
     }
 
     fn encoded_work(&self) -> u64 {

@@ -20,8 +20,6 @@ use crate::{
 /// after that.
 const SPIN: Duration = Duration::from_millis(1);
 
-static SPINS: std::sync::LazyLock<u32> =
-    std::sync::LazyLock::new(|| std::env::var("T8_SPIN").map_or(1, |v| v.parse().unwrap()));
 /// A caller waits once the submissions in flight hold this much memory, not counting the newest.
 const MOST_BYTES_IN_FLIGHT: u64 = 256 << 20;
 /// What a submission and a dispatch count for besides their buffers. This allows 256 and 4,096 of them.
@@ -127,10 +125,11 @@ impl Progress {
         #[cfg(feature = "__internals")]
         self.waits.fetch_add(1, Ordering::Relaxed);
         let start = Instant::now();
-        // On a CPU adapter, spinning would take a core from the device.
-        while !self.context.caps.software && !is_done() && start.elapsed() < SPIN * *SPINS {
-            spin_pause();
-            self.poll()?;
+        self.spin(&is_done)?;
+        // A program's last submission is short, and the host wakes from this wait while that runs.
+        if self.may_block() && !is_done() && !self.has_finished(submission.saturating_sub(1)) {
+            self.block_on(submission - 1)?;
+            self.spin(&is_done)?;
         }
         if self.may_block() && !is_done() {
             self.block_on(submission)?;
@@ -141,6 +140,16 @@ impl Progress {
             if !is_done() {
                 back_off(start);
             }
+        }
+        Ok(())
+    }
+
+    /// Polls for a short while. On a CPU adapter, that would take a core from the device.
+    fn spin(&self, is_done: impl Fn() -> bool) -> Result<()> {
+        let start = Instant::now();
+        while !self.context.caps.software && !is_done() && start.elapsed() < SPIN {
+            spin_pause();
+            self.poll()?;
         }
         Ok(())
     }

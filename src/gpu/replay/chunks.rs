@@ -1,27 +1,13 @@
-//! Cuts a program's dispatches into chunks, each of which becomes one command buffer.
+//! Cuts a program's dispatches into chunks, each of which becomes one command buffer, and groups the chunks into
+//! submissions.
 //!
-//! The GPU starts on the first chunk while the host submits the next. A chunk that binds none of a run's inputs
-//! and outputs is the same in every run, so it can be encoded before the run is called.
+//! A chunk that binds none of a run's inputs and outputs is the same in every run, so it can be encoded before the
+//! run is called. The first submission is short, so that the GPU starts early. So is the last, because wgpu cleans up
+//! after a submission before it reports it done. Those between grow, since each costs an H100 about 6 µs.
 
 use std::ops::Range;
 
 use crate::gpu::queue::encode::within_budget;
-
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    static ALL: std::sync::LazyLock<Vec<(String, String)>> =
-        std::sync::LazyLock::new(|| std::env::vars().filter(|(name, _)| name.starts_with("T8_")).collect());
-    ALL.iter().find(|(own, _)| own == name).map_or(default, |(_, value)| value.parse().unwrap())
-}
-
-pub(super) fn should_submit([submitted, queued, total]: [usize; 3], unencoded: usize) -> bool {
-    let (waiting, left) = (queued - submitted, total - queued);
-    let last = knob("T8_LAST", 0);
-    unencoded >= 16
-        || (waiting >= FEWEST_FIXED
-            && left >= FEWEST_FIXED
-            && (waiting >= knob("T8_GROW", 4) * submitted || (left <= last && total - submitted > 2 * last)))
-        || (left == 0 && waiting >= knob("T8_HOLD", 8))
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Chunk {
@@ -32,17 +18,21 @@ pub(super) struct Chunk {
 
 /// Under this many dispatches, a command buffer of their own costs more than encoding them at the call.
 const FEWEST_FIXED: usize = 8;
+/// The dispatches in the first chunk and in the last.
+const SHORT: usize = 16;
+/// The dispatches in the others. A thread encodes this many in less time than the GPU takes for a short model.
+const LONG: usize = 64;
 
 /// `dispatches` gives for each whether its bindings are fixed, and its work.
 pub(super) fn cut(dispatches: &[(bool, u64)], work_budget: u64) -> Vec<Chunk> {
-    let (first, most) = (knob("T8_FIRST", 16), knob("T8_MOST", 32));
     let (mut chunks, mut start) = (Vec::new(), 0);
     for mut run in dispatches.chunk_by(|a, b| a.0 == b.0) {
         let is_fixed = run[0].0 && run.len() >= FEWEST_FIXED;
         while !run.is_empty() {
-            let size = if start < first { first } else { most };
-            // The last chunk of a run takes a short remainder too.
-            let (part, rest) = run.split_at(if run.len() < size + size / 2 { run.len() } else { size });
+            let size = if start < SHORT { SHORT } else { LONG };
+            let before_last = if run.len() >= 2 * SHORT { run.len() - SHORT } else { run.len() };
+            // A chunk takes a short remainder too.
+            let (part, rest) = run.split_at(if before_last < size + size / 4 { before_last } else { size });
             for part in within_budget(part, work_budget, |&(_, work)| work) {
                 chunks.push(Chunk { dispatches: start..start + part.len(), is_fixed });
                 start += part.len();
@@ -51,4 +41,54 @@ pub(super) fn cut(dispatches: &[(bool, u64)], work_budget: u64) -> Vec<Chunk> {
         }
     }
     chunks
+}
+
+/// How far a run has got, in dispatches.
+pub(super) struct Position {
+    pub submitted: usize,
+    /// Those that are submitted or in the batch.
+    pub queued: usize,
+    pub total: usize,
+}
+
+impl Position {
+    /// Whether to submit the batch here, of whose dispatches `unencoded` were not encoded ahead. The end of a run
+    /// stays in the batch, and shares a submission with the read that usually follows.
+    pub fn should_submit(&self, unencoded: usize) -> bool {
+        let (waiting, left) = (self.queued - self.submitted, self.total - self.queued);
+        let is_due = waiting >= 2 * self.submitted || left < SHORT + FEWEST_FIXED;
+        unencoded >= SHORT || (is_due && waiting.min(left) >= FEWEST_FIXED)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The sizes of the chunks, negative where they are encoded at the call.
+    fn sizes(runs: &[(bool, usize)], work_budget: u64) -> Vec<isize> {
+        let dispatches = Vec::from_iter(runs.iter().flat_map(|&(fixed, count)| vec![(fixed, 1); count]));
+        let size = |chunk: Chunk| chunk.dispatches.len() as isize * if chunk.is_fixed { 1 } else { -1 };
+        cut(&dispatches, work_budget).into_iter().map(size).collect()
+    }
+
+    #[test]
+    fn chunks_are_short_at_both_ends_and_keep_within_the_budget() {
+        assert_eq!(sizes(&[(false, 1), (true, 200), (false, 2)], 1000), [-1, 16, 64, 64, 40, 16, -2]);
+        assert_eq!(sizes(&[(false, 1), (true, 7), (false, 1), (true, 12)], 1000), [-1, -7, -1, 12]);
+        assert_eq!(sizes(&[(true, 12)], 5), [5, 5, 2]);
+    }
+
+    #[test]
+    fn submissions_grow_and_the_end_stays_in_the_batch() {
+        let (mut position, mut submissions) = (Position { submitted: 0, queued: 0, total: 355 }, Vec::new());
+        for size in [1, 16, 64, 64, 64, 64, 64, 16, 2] {
+            position.queued += size;
+            if position.should_submit(0) {
+                submissions
+                    .push(position.queued - std::mem::replace(&mut position.submitted, position.queued));
+            }
+        }
+        assert_eq!(submissions, [17, 64, 192, 64]);
+    }
 }

@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use chunks::Position;
 use program::{ReadyChunk, Replay};
 
 use super::{
@@ -23,6 +24,9 @@ use super::{
     queue::{Queue, batch::Batch, encode::Bound, record::Command, step::Step},
 };
 use crate::{error::Result, platform::workers::Workers};
+
+/// Encoding a run takes about 1.5 times as long as a run of small kernels, so two threads barely keep up.
+const ENCODER_THREADS: usize = 4;
 
 pub(crate) struct Replayer {
     encoders: Workers,
@@ -35,7 +39,7 @@ pub(crate) struct Replayer {
 impl Replayer {
     pub(super) fn new(queue: &Arc<Queue>, pipelines: &Arc<Pipelines>) -> Self {
         Self {
-            encoders: Workers::new("encoder", chunks::knob("T8_THREADS", 4)),
+            encoders: Workers::new("encoder", ENCODER_THREADS),
             #[cfg(feature = "__internals")]
             submitted_ahead: 0.into(),
             queue: Arc::clone(queue),
@@ -81,7 +85,7 @@ impl Replayer {
         Ok(())
     }
 
-    /// The last few dispatches stay in the batch, and share a submission with the read that usually follows.
+    /// `per_run` has the dispatches of each chunk that is not fixed.
     fn submit(
         &self,
         batch: &mut Batch,
@@ -98,9 +102,11 @@ impl Replayer {
                 ReadyChunk::PerRun(_) => own,
             }));
         }
-        let total: usize = chunks.iter().map(ReadyChunk::dispatch_count).sum();
-        let (mut queued, mut submitted, mut requested) = (0, 0, 0);
-        for (index, (chunk, own)) in chunks.iter().zip(per_run).enumerate() {
+        let total = chunks.iter().map(ReadyChunk::dispatch_count).sum();
+        let mut position = Position { submitted: 0, queued: 0, total };
+        // The chunks to encode again. Waking a thread takes time, so that waits until they are submitted.
+        let mut used = Vec::new();
+        for (chunk, own) in chunks.iter().zip(per_run) {
             match chunk {
                 ReadyChunk::PerRun(_) => batch.push(own)?,
                 ReadyChunk::Fixed(chunk) => match chunk.take_encoded() {
@@ -112,19 +118,17 @@ impl Replayer {
                     None => batch.push(chunk.dispatches.iter().cloned())?,
                 },
             }
-            queued += chunk.dispatch_count();
-            if chunks::should_submit([submitted, queued, total], batch.unencoded_count()) {
-                batch.submit()?;
-                submitted = queued;
+            if let ReadyChunk::Fixed(chunk) = chunk {
+                used.extend(encode_ahead.then_some(chunk));
             }
-            if encode_ahead && (submitted == queued || queued == total) {
-                for chunk in &chunks[std::mem::replace(&mut requested, index + 1)..=index] {
-                    if let ReadyChunk::Fixed(chunk) = chunk {
-                        chunk.encode_ahead(&self.encoders);
-                    }
-                }
+            position.queued += chunk.dispatch_count();
+            if position.should_submit(batch.unencoded_count()) {
+                batch.submit()?;
+                position.submitted = position.queued;
+                used.drain(..).for_each(|chunk| chunk.encode_ahead(&self.encoders));
             }
         }
+        used.into_iter().for_each(|chunk| chunk.encode_ahead(&self.encoders));
         Ok(())
     }
 

@@ -52,6 +52,18 @@ impl Convolution<'_> {
         self.lookup.map_or(before_lookup, |lookup| lookup.dtype)
     }
 
+    /// The input's encoding, if the GPU computes it and the epilogue can apply it. The layer's table then does not
+    /// depend on it, and need not be made again in every run.
+    pub fn dynamic_input(&self, stream: &Stream) -> Result<Option<&Encoding>> {
+        let is_plain = self.problem().bytes
+            && self.dtype.is_float()
+            && self.shape.window.is_pointwise()
+            && self.shape.unfolded_taps == 1
+            && self.bias.is_none_or(|bias| bias.dtype != DType::I32)
+            && !self.has_weight_zero_points(stream)?;
+        Ok(self.x.encoding.as_ref().filter(|encoding| is_plain && encoding.constants.is_none()))
+    }
+
     /// Whether one pixel of the residual serves several of the output.
     pub fn broadcasts_residual(&self) -> bool {
         self.residual.is_some_and(|residual| residual.shape.elements() != self.shape.output.elements())

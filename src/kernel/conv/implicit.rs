@@ -34,8 +34,9 @@ pub(super) fn multiply(
     let table = table::prepare(stream, conv, &filter)?;
 
     let asymmetric = conv.has_weight_zero_points(stream)?;
+    let dynamic_input = conv.dynamic_input(stream)?.map(|encoding| &encoding.table);
     // The table stands in for a buffer that the variant does not read.
-    let sums = conv.window_sums.as_ref().unwrap_or(&table);
+    let sums = conv.window_sums.as_ref().or(dynamic_input).unwrap_or(&table);
     let residual = conv.residual.map_or(&table, |residual| &residual.buffer);
 
     let load_lanes = algorithm.chunk_lanes(problem).min(x.pitch());
@@ -49,6 +50,7 @@ pub(super) fn multiply(
         group_in: shape.group_in as u32,
         group_out: shape.group_out as u32,
         splits: splits as u32
+            | dynamic_input.map_or(0, |_| shaders::DYNAMIC_INPUT)
             | conv.lookup.map_or(0, |_| shaders::LOOKS_UP)
             | if conv.broadcasts_residual() { shaders::BROADCASTS_RESIDUAL } else { 0 },
     };

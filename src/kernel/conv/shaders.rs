@@ -34,9 +34,10 @@ params! {
     }
 }
 
-/// The parameter block is full, so these two flags share a word with the number of splits.
+/// The parameter block is full, so these flags share a word with the number of splits.
 pub(super) const LOOKS_UP: u32 = 1 << 30;
 pub(super) const BROADCASTS_RESIDUAL: u32 = 1 << 29;
+pub(super) const DYNAMIC_INPUT: u32 = 1 << 28;
 
 const fn kernel(name: &'static str, code: Code) -> Kernel {
     Kernel { name, code, bindings: &[Read, Read, Read, Read, Read, Write], params: Params::block }

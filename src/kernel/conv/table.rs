@@ -52,7 +52,12 @@ params! {
 /// Scales may be tensors, so the table is always computed on the device. It stays with the packed weights,
 /// and a layer whose encodings are constants finds it there from its second run on.
 pub(super) fn prepare(stream: &Stream, conv: &Convolution<'_>, filter: &Filter) -> Result<Buffer> {
-    let (x, weights) = (conv.x.encoding_or_identity(stream)?, conv.weights.encoding_or_identity(stream)?);
+    // With a scale and a zero point of 1, the table holds what the epilogue multiplies the real ones by.
+    let x = match conv.dynamic_input(stream)? {
+        Some(_) => Encoding::constant(stream, DType::I8, &[1.0], &[1])?,
+        None => conv.x.encoding_or_identity(stream)?,
+    };
+    let weights = conv.weights.encoding_or_identity(stream)?;
     let y = conv.encoding.clone().map_or_else(|| Encoding::identity(stream, DType::F32), Ok)?;
     let as_stored =
         |bias: &Array| if bias.dtype == DType::I32 { Ok(bias.clone()) } else { constant_f32(stream, bias) };

@@ -79,6 +79,10 @@ fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Resul
         | Op::Pair
         | Op::Import { .. }
         | Op::Reshape(_) => Ok(None),
+        &Op::QuantizeDynamic(dtype) => {
+            let fit = Op::Fit { dtype, reduced: vec![true; x.shape.len()], symmetric: false };
+            splitter.run(&Op::Quantize(Granularity::default()), [x, &splitter.run(&fit, [x])?]).map(Some)
+        }
         Op::Fit { reduced, .. } => on_extremes(reduced),
         Op::Range => on_extremes(&vec![true; x.shape.len()]),
         Op::View(view) => splitter.view(x, view),

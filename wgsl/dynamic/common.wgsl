@@ -1,0 +1,26 @@
+// Dynamic quantization of a whole tensor, in two dispatches. `range` leaves one state of `reduce/span.wgsl` for each
+// of its workgroups. Every workgroup of `quantize` merges all of those, which is cheaper than a third dispatch.
+//
+// In both, the workgroups stride over the tensor together, BURST quads to an invocation at a time.
+
+struct Params {
+    elements: u32,
+    workgroups: u32,
+}
+
+const SYMMETRIC = 0u;
+const BURST = 4u;
+
+@group(0) @binding(0) var<storage, read> x: array<XQuad>;
+
+fn quad_count() -> u32 { return div_ceil(params.elements, 4); }
+
+// The quad that an invocation takes in each of the BURST loads from `start` on. One past the end repeats the last.
+fn burst_quad(start: u32, i: u32) -> u32 { return min(start + i * WORKGROUP, quad_count() - 1); }
+
+// All loads are issued before any is used, so that their latencies overlap.
+fn load_burst(start: u32) -> array<XQuad, BURST> {
+    var found: array<XQuad, BURST>;
+    for (var i = 0u; i < BURST; i++) { found[i] = x[burst_quad(start, i)]; }
+    return found;
+}
