@@ -39,9 +39,9 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// The public method that the failure surfaces in names the operation, through [`during`].
+    /// The error has no operation yet. [`during`] adds the name of the public method that it surfaces in.
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        // A message may quote a file, which must not steer the terminal that shows it.
+        // A message may quote a file, so control characters are escaped before a terminal can act on them.
         let mut plain = String::new();
         for character in message.to_string().chars() {
             match character {
@@ -72,7 +72,8 @@ thread_local! {
     static OUTERMOST: Cell<Option<&'static str>> = const { Cell::new(None) };
 }
 
-/// Runs `body`, and blames `operation` for any error. Where calls nest, the outermost is the user's.
+/// Runs `body`, and names `operation` in any error. Where calls nest, the outermost name wins, since the user called
+/// that method.
 pub(crate) fn during<T>(operation: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     struct Restore(Option<&'static str>);
 

@@ -224,7 +224,8 @@ impl Safetensors {
     }
 }
 
-/// The first tensor of a refused file that is at odds with itself or with the file's length, and how.
+/// For a file that the parser refused: the first tensor whose entry contradicts itself or the file's length, and what
+/// is wrong with it.
 fn faulty_tensor(bytes: &[u8]) -> Option<String> {
     let (length, rest) = bytes.split_first_chunk()?;
     let (header, data) = rest.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;

@@ -57,7 +57,7 @@ pub(crate) fn variants() -> Vec<Variant> {
     vec![ADD_Q8.variant(), PLAN.variant()]
 }
 
-/// Bounds bytes with one scale: a sum whose other term has scale 0.
+/// Clamps a Q8 tensor. This runs as an addition whose second term has scale 0.
 pub(crate) fn clamp_q8(stream: &Stream, x: &Array, clamp: Clamp) -> Result<Array> {
     let nothing = x.clone().encoded(Some(Encoding::constant(stream, x.dtype, &[0.0], &[0])?));
     add_q8(stream, x, &nothing, clamp, x.dtype, x.encoding_or_identity(stream)?)
@@ -101,7 +101,8 @@ pub(crate) fn add_q8(
     )
 }
 
-/// Both inputs and the output in one layout: channels-last if either is, since a convolution is then near.
+/// Returns both inputs and a new output in one layout. That is channels-last if either input is, since a convolution
+/// probably follows.
 fn operands(stream: &Stream, a: &Array, b: &Array, dtype: DType) -> Result<[Array; 3]> {
     let shape = broadcast_shape(&[&a.shape, &b.shape])?;
     let whole = |x: &Array| {

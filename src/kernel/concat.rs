@@ -66,7 +66,7 @@ pub(super) fn concat(stream: &Stream, parts: &[&Array], axis: usize, shape: &Sha
         if along_channels { [x.shape[1], x.pitch()] } else { [x.shape[axis] * x.strides()[axis]; 2] }
     };
     let rows = if along_channels { shape.elements() / shape[1] } else { y.rows_along(axis).outer };
-    // Whole words move where every row is made of them.
+    // If every row is a whole number of words, the kernel copies words and not single elements.
     let per_word = 4 / y.dtype.size_in_bytes();
     let unit =
         if parts.iter().flat_map(row).all(|size| size.is_multiple_of(per_word)) { per_word } else { 1 };

@@ -59,7 +59,7 @@ pub(super) fn copy(
         return Ok(());
     }
     let (per_word, aligned) = (4 / element_bytes, BINDING_ALIGNMENT / element_bytes);
-    // A window starts up to one alignment ahead of its first element.
+    // A binding must start on an aligned offset, which may be up to one alignment before the first element.
     let room = (stream.caps.binding_bytes / element_bytes as u64) as usize - aligned;
     let most_rows = room.saturating_sub(run) / x.stride.max(y.stride) + 1;
     for row in (0..rows).step_by(most_rows) {

@@ -25,7 +25,7 @@ pub(crate) struct Encoding {
 }
 
 impl Encoding {
-    /// Equal constants share one table, so what is derived from it is found again.
+    /// Equal constants share one buffer, so the caches that are keyed by that buffer find their entries again.
     pub fn constant(gpu: &Gpu, dtype: DType, scales: &[f32], zero_points: &[i32]) -> Result<Self> {
         let entry = |(scale, zero): (&f32, &i32)| [scale.to_bits() as i32, zero - dtype.storage_offset()];
         let entries: Arc<[[i32; 2]]> = scales.iter().zip(zero_points).map(entry).collect();
@@ -41,12 +41,12 @@ impl Encoding {
         Self { table, entries, granularity: Granularity::default(), symmetric, constants: None }
     }
 
-    /// Values of `dtype` stand for themselves.
+    /// The encoding with scale 1 and zero point 0.
     pub fn identity(gpu: &Gpu, dtype: DType) -> Result<Self> {
         Self::constant(gpu, dtype, &[1.0], &[0])
     }
 
-    /// Whether the host can tell that both say the same.
+    /// Whether the host knows both encodings to be equal. Those that the GPU computes are equal only to themselves.
     pub fn equals(&self, other: &Self) -> bool {
         let same_values = self.table.id() == other.table.id()
             || (self.constants.is_some() && self.constants == other.constants);

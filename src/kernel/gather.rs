@@ -58,7 +58,8 @@ pub(crate) fn variants() -> Vec<Variant> {
     gathers.into_iter().chain(FLOAT_TYPES.map(|dtype| INTERPOLATE.variant().element("x", dtype))).collect()
 }
 
-/// The source and the result, in the layout of `x` if the axis is spatial and stays one axis.
+/// Returns the source in the layout that the kernel reads, and a new result. Both keep the layout of `x` if the axis
+/// is spatial and the indices have one axis.
 fn source_and_result(stream: &Stream, x: &Array, axis: usize, shape: &Shape) -> Result<[Array; 2]> {
     let layout = if axis > 1 && shape.len() == x.shape.len() { x.layout } else { Layout::Dense };
     Ok([
@@ -78,7 +79,7 @@ pub(super) fn gather(
     let ([x, y], indices) =
         (source_and_result(stream, x, axis, shape)?, relayout(stream, indices, Layout::Dense)?);
     let (Rows { outer, length, inner }, count) = (x.rows_along(axis), indices.shape.elements());
-    // Whole words move where every row is made of them.
+    // If every row is a whole number of words, the kernel copies words and not single elements.
     let per_word = 4 / x.dtype.size_in_bytes();
     let unit = if inner.is_multiple_of(per_word) { per_word } else { 1 };
     let elements = outer * count * inner;

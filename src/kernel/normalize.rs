@@ -57,7 +57,7 @@ params! {
 
 /// The quads that an invocation may hold.
 const HELD: [usize; 4] = [2, 4, 8, 16];
-/// The quads down a column that share one look at the statistics.
+/// In the `apply` kernel, the quads down a column for which an invocation loads the statistics once.
 const RUN: usize = 8;
 
 fn rows_variant([x, y]: [DType; 2], aligned: bool, held: usize, subgroups: bool) -> Variant {
@@ -167,7 +167,7 @@ pub(super) fn normalize(
     Ok(Array { kernel: y.kernel.clone(), ..cast(stream, &y, dtype)? }.encoded(encoding))
 }
 
-/// Maps dense floats by the `states` of their rows, each of which is that of `count` elements.
+/// Normalizes dense floats with the statistics in `states`, which has one entry for each row of `count` elements.
 pub(super) fn apply(
     stream: &Stream,
     x: &Array,
@@ -183,10 +183,12 @@ pub(super) fn apply(
     y.fill(stream, apply_variant(x.dtype, across), job.params(count, 1), &inputs, workgroups_for(invocations))
 }
 
-/// The invocations that share a row and the quads that each holds, if a workgroup can hold the row.
+/// How many invocations share a row, and how many quads each keeps in registers. `None` if a row is too long for a
+/// workgroup.
 fn team_for(length: usize) -> Option<(usize, usize)> {
     let quads = length.div_ceil(4);
-    // A team grows to 32, which shuffles can merge, before its members hold more than two quads.
+    // Up to 32 invocations can merge by subgroup shuffles. So a row gets that many before any of them holds more than
+    // two quads.
     let lanes = quads
         .div_ceil(2)
         .next_power_of_two()

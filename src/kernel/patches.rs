@@ -85,13 +85,14 @@ pub(crate) fn im2col(
     let (dtype, encoding) =
         output.map_or((x.dtype, x.encoding.clone()), |(dtype, encoding)| (dtype, Some(encoding)));
     let y = Array::allocate(stream, shape.matrix.clone(), dtype, Layout::Dense)?.encoded(encoding);
-    // Neighbours along a row of the result are neighbours in a row-major image.
+    // Adjacent elements of a result row are adjacent in a row-major image, so that layout gives coalesced loads.
     let x = relayout(stream, x, if shape.rows { x.layout } else { Layout::Dense })?;
     let row_pitch = if shape.rows { shape.matrix[2] } else { 0 };
     gather(stream, &x, &shape.window, row_pitch, 0, y)
 }
 
-/// The patches of some windows, as the channels of that many images of one pixel.
+/// im2col for a range of windows. Each patch becomes the channels of a one-pixel image, ready for a pointwise
+/// convolution.
 pub(super) fn patches_as_pixels(
     stream: &Stream,
     x: &Array,
@@ -131,7 +132,7 @@ pub(super) fn col2im_type(x: &Array) -> DType {
     if x.dtype.is_float() { x.dtype } else { DType::I32 }
 }
 
-/// The image of patches that have at most one scale. Integers give `i32` in units of that scale.
+/// Sums patches, which have at most one scale, back into an image. Integers give `i32` in units of that scale.
 pub(crate) fn col2im(stream: &Stream, x: &Array, shape: &PatchShape) -> Result<Array> {
     let x = relayout(stream, x, Layout::Dense)?;
     let encoding = x.encoding.as_ref().map(|encoding| without_zero_point(stream, encoding)).transpose()?;

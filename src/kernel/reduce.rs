@@ -48,12 +48,13 @@ params! {
     }
 }
 
-/// An invocation takes at least this many loads before its team grows, so that merging stays a small part.
-const FEWEST_TURNS: usize = 4;
-/// A split costs a second dispatch, which this many loads in a row would take too.
-const TURNS_WORTH_A_SPLIT: usize = 32;
+/// The invocations that share one result form a team. A team grows only while each member has this many loads, so
+/// that merging stays cheap.
+const FEWEST_LOADS: usize = 4;
+/// Splitting a reduction costs a second dispatch, which takes about as long as this many loads in sequence.
+const LOADS_WORTH_A_SPLIT: usize = 32;
 /// Bounds the rounding error of a running float sum, and keeps within the loops that Mesa 22 completes.
-const MOST_TURNS: usize = 256;
+const MOST_LOADS: usize = 256;
 /// Invocations that fill a large GPU twice over.
 const FULL_DEVICE: usize = 1 << 19;
 
@@ -66,7 +67,7 @@ enum Fold {
     Extreme,
     Moments,
     Exponentials,
-    /// Its result is an encoding.
+    /// The range of the values. The result is the scale and zero point that cover it.
     Span {
         symmetric: bool,
     },
@@ -168,7 +169,7 @@ pub(crate) fn reduce(
     let (x, axes) = physical_axes(stream, x, reduced, reduction)?;
     let count: usize = axes.iter().filter(|(_, reduced)| *reduced).map(|(size, _)| size).product();
     if count == 0 && dtype.size_in_bytes() == 1 {
-        // The shader's answer for nothing is the end of an i32's range.
+        // For an empty reduction the shader gives the limit of an `i32`, which a byte cannot hold.
         let (least, most) = if dtype == DType::Bool { (0, 1) } else { (i8::MIN, i8::MAX) };
         let stored = if reduction == Reduction::Min { most } else { least };
         let one = Array::dense(stream.constant(&[stored as u8])?, Shape::new([])?, dtype);
@@ -188,7 +189,8 @@ pub(super) fn fitted_table(stream: &Stream, x: &Array, reduced: &[bool], symmetr
     Ok(job.run(stream, axes, true)?.0)
 }
 
-/// The unfinished state of each row of dense floats, as the fold of `reduction` defines it.
+/// Reduces each row of dense floats, but stops before the final step. The result holds the `State` that the shader
+/// defines for `reduction`.
 pub(super) fn row_states(stream: &Stream, x: &Array, reduction: Reduction, rows: Rows) -> Result<Buffer> {
     let job = Job::new(x, reduction, 0.0, rows.length);
     Ok(job.run(stream, vec![(rows.outer, false), (rows.length, true), (rows.inner, false)], false)?.0)
@@ -220,7 +222,7 @@ pub(super) struct Job<'a> {
     reduction: Reduction,
     fold: Fold,
     correction: f32,
-    /// Elements behind each result.
+    /// How many elements are reduced into each result.
     count: usize,
     /// The type that the last pass writes.
     pub computed: DType,
@@ -237,25 +239,25 @@ impl<'a> Job<'a> {
         self.fold.definition().1 as usize / 4
     }
 
-    /// The state of all of a dense piece of `x`, as one row of words.
+    /// Reduces all of a dense piece of `x` to one partial result, as a row of words.
     pub fn state_of(&self, stream: &Stream, piece: &Array) -> Result<Array> {
         let (state, _) =
             Job { x: piece, ..*self }.run(stream, vec![(piece.shape.elements(), true)], false)?;
         Ok(Array::dense(state, Shape::new([1, self.state_words()])?, DType::I32))
     }
 
-    /// Merges such rows, of pieces that are `step` elements apart.
+    /// Merges the rows that [`state_of`](Self::state_of) gave for pieces of `step` elements each.
     pub fn merge(&self, stream: &Stream, states: &Array, step: usize, finish: bool) -> Result<Buffer> {
         let runs = vec![Run { size: states.shape[0], index_step: Some(step) }];
         Ok(self.passes(stream, Some(&states.buffer), runs, finish)?.0)
     }
 
-    /// Returns the results, or unless `finish` the last states, and the name of the first pass.
+    /// Returns the results, or the partial results unless `finish` is set, and the name of the first pass's kernel.
     fn run(&self, stream: &Stream, axes: Vec<(usize, bool)>, finish: bool) -> Result<(Buffer, Arc<str>)> {
         self.passes(stream, None, runs(axes), finish)
     }
 
-    /// Starts from `states`, or else from the elements.
+    /// The first pass reads the partial results in `states` if there are some, and otherwise the elements of `x`.
     fn passes(
         &self,
         stream: &Stream,
@@ -267,7 +269,7 @@ impl<'a> Job<'a> {
         let table = self.x.encoding_or_identity(stream)?.table;
         let (mut input, mut first_kernel) = (states.unwrap_or(&self.x.buffer).clone(), None);
         loop {
-            // The longest run goes first, since it leaves the least for the others.
+            // The longest run of axes is reduced first, since that leaves the least data for the later passes.
             let reduced = (0..runs.len()).filter(|&index| runs[index].index_step.is_some());
             let index =
                 reduced.clone().max_by_key(|&index| runs[index].size).expect("`runs` has a reduced run");
@@ -310,7 +312,8 @@ impl<'a> Job<'a> {
             if last {
                 return Ok((output, kernel));
             }
-            // The states of the splits already hold their indices along this run.
+            // The partial results already hold their argmin or argmax positions along this run, so the next pass adds
+            // nothing.
             runs[index] = Run { size: pass.splits, index_step: (pass.splits > 1).then_some(0) };
             (input, first_kernel) = (output, Some(kernel));
         }
@@ -360,16 +363,17 @@ impl Pass {
             (true, _) if inner.is_multiple_of(4) => (Source::QuadsAcross, length, inner / 4),
             (true, _) => (Source::Elements, length, inner),
         };
-        // Up to 32 neighbours read neighbouring columns, and the rest of the workgroup goes down the axis.
+        // Up to 32 adjacent invocations read adjacent columns. The rest of the workgroup is spread along the reduced
+        // axis.
         let neighbours = columns.next_power_of_two().min(32);
-        let lanes = length.div_ceil(FEWEST_TURNS).next_power_of_two().min(WORKGROUP / neighbours);
+        let lanes = length.div_ceil(FEWEST_LOADS).next_power_of_two().min(WORKGROUP / neighbours);
         let stride = columns.next_power_of_two().min(WORKGROUP / lanes);
 
-        let turns = length.div_ceil(lanes);
+        let loads = length.div_ceil(lanes);
         let invocations = (outer * columns).max(1).saturating_mul(lanes);
         let to_fill =
-            if turns > TURNS_WORTH_A_SPLIT && !caps.software { FULL_DEVICE / invocations } else { 1 };
-        let splits = to_fill.min(turns / FEWEST_TURNS).max(turns.div_ceil(MOST_TURNS)).max(1);
+            if loads > LOADS_WORTH_A_SPLIT && !caps.software { FULL_DEVICE / invocations } else { 1 };
+        let splits = to_fill.min(loads / FEWEST_LOADS).max(loads.div_ceil(MOST_LOADS)).max(1);
         Self { source, length, columns, lanes, stride, splits }
     }
 }

@@ -47,7 +47,7 @@ pub(crate) fn variants() -> Vec<Variant> {
         .collect()
 }
 
-/// The same values in `layout`. The copy stays with the original, so a second consumer finds it made.
+/// The same values in `layout`. The copy is cached with the original, so a second consumer does not make it again.
 pub(crate) fn relayout(stream: &Stream, x: &Array, layout: Layout) -> Result<Array> {
     if x.layout == layout || (x.shape.inner(1) == 1 && x.pitch() == x.shape[1]) {
         return Ok(Array { layout, ..x.clone() });

@@ -76,7 +76,7 @@ pub(crate) struct Normalization {
 }
 
 impl Normalization {
-    /// The bits of both, with values that leave alpha as it is.
+    /// The bits of the means and of the deviations. The fourth lane leaves alpha unchanged.
     fn bits(self) -> [UVec4; 2] {
         [(self.mean, 0.0), (self.deviation, 1.0)].map(|([r, g, b], a)| UVec([r, g, b, a].map(f32::to_bits)))
     }
@@ -106,7 +106,7 @@ pub(crate) fn load(
         grey: (texture.components == 1).into(),
         srgb: texture.srgb.into(),
     };
-    // A video's frames all have the same, which are then uploaded once.
+    // All frames of a video have the same taps, so as constants they are uploaded once.
     let indices = stream.constant(bytemuck::cast_slice(&taps.indices))?;
     let weights = stream.constant(bytemuck::cast_slice(&taps.weights))?;
     let dispatch = Dispatch {

@@ -39,7 +39,8 @@ pub(super) fn variants() -> Vec<Variant> {
     vec![TRANSFER.variant()]
 }
 
-/// Whether plain values of this type are as kernels read them. A `u8` is not, and a host's `bool` may be any byte.
+/// Whether kernels store this type as a host application does. A `u8` is stored less 128, and a host's `bool` may be
+/// any byte.
 pub(crate) fn is_stored_plainly(dtype: DType) -> bool {
     !matches!(dtype, DType::U8 | DType::Bool)
 }
@@ -55,12 +56,12 @@ pub(super) fn import(
     copy(stream, source, first, Array::allocate(stream, shape, dtype, Layout::Dense)?, dtype == DType::U8)
 }
 
-/// A buffer of the pool's with the plain values of `x`.
+/// The row-major values of `x` as a host application expects them, in one of the pool's buffers.
 pub(crate) fn export(stream: &Stream, x: &Array) -> Result<Buffer> {
     Ok(dense_and_owned(stream, x, x.dtype == DType::U8)?.buffer)
 }
 
-/// `x` as a dense array in a buffer of the pool's.
+/// `x` as a dense array in one of the pool's buffers, which a download can copy from.
 pub(crate) fn readable(stream: &Stream, x: &Array) -> Result<Array> {
     dense_and_owned(stream, x, false)
 }

@@ -1,4 +1,5 @@
-//! Reshape, permute, slice and broadcast. Each shares its source's buffer where that already lies right.
+//! Reshape, permute, slice and broadcast. Each shares its source's buffer if the elements are already in the right
+//! order.
 
 use super::{
     array::{Array, Layout},
@@ -42,7 +43,7 @@ pub(super) fn reshape(stream: &Stream, x: &Array, shape: &Shape) -> Result<Array
     Ok(Array { shape: shape.clone(), ..y })
 }
 
-/// If the scales of `x` run along an axis, the view keeps that axis whole.
+/// The encoding of a view of `x`. The caller has checked that the view keeps any axis that the scales run along.
 pub(super) fn viewed_encoding(x: &Array, view: &View) -> Option<Encoding> {
     let mut encoding = x.encoding.clone()?;
     encoding.granularity.axis = encoding.granularity.axis.and_then(|axis| view.survivor(&x.shape, axis));

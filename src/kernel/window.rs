@@ -34,7 +34,8 @@ impl WindowParams {
 
     fn over(axes: &[Axis], window: &Window, batch: usize) -> Self {
         let transposed = window.mode == Mode::Transposed;
-        // A transposed window starts a whole kernel early, less the padding. That may be negative, and wraps.
+        // A transposed convolution runs as an ordinary one whose padding is the kernel's span less its own. That may
+        // be negative, and then wraps.
         let pad = |axis: &Axis| match transposed {
             true => ((axis.kernel - 1) * axis.slide.dilation).wrapping_sub(axis.slide.pad_before),
             false => axis.slide.pad_before,

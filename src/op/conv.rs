@@ -61,7 +61,7 @@ pub(crate) enum PostOp {
     Quantize,
 }
 
-/// How far the caller has settled which kernel runs.
+/// Which kernel runs: the best among an algorithm's kernels, or one that a test has forced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Choice {
     Among(ConvAlgorithm),
@@ -89,7 +89,7 @@ pub(crate) struct ConvShape {
     pub group_out: usize,
     pub window: Window,
     pub output: Shape,
-    /// How many taps of the weights' own kernel im2col has turned into input channels.
+    /// After an explicit im2col: how many kernel positions have become input channels. Otherwise 1.
     pub unfolded_taps: usize,
     /// Sets of weights. In a batched matrix product, each serves an equal share of the batch.
     pub matrices: usize,
@@ -175,7 +175,7 @@ impl ConvShape {
         self.batch * self.window.output_pixels()
     }
 
-    /// Products in the sum behind one output.
+    /// The length of the sum that gives one output value.
     pub fn depth(&self) -> usize {
         self.group_in * self.window.taps()
     }

@@ -8,7 +8,7 @@ use crate::{
     shape::Shape,
 };
 
-/// `wgsl/normalize/common.wgsl` numbers them alike.
+/// `wgsl/normalize/common.wgsl` gives the kinds the same numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Normalization {
     Softmax,
@@ -19,7 +19,7 @@ pub(crate) enum Normalization {
 }
 
 impl Normalization {
-    /// The reduction whose unfinished state holds a row's statistics.
+    /// The reduction whose partial result holds a row's statistics.
     pub fn reduction(self) -> Reduction {
         match self {
             Self::Softmax | Self::LogSoftmax => Reduction::LogSumExp,

@@ -6,7 +6,7 @@ use crate::{
     shape::Shape,
 };
 
-/// One invocation of col2im tries every tap that may cover it, and Mesa 22 ends its loops after 65,535 turns.
+/// One invocation of col2im tries every tap that may cover it, and Mesa 22 ends its loops after 65,535 iterations.
 const MAX_OVERLAP: usize = 1 << 14;
 
 /// An image, and the matrix of its patches.

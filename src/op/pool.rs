@@ -6,10 +6,10 @@ use crate::{
     shape::Shape,
 };
 
-/// One invocation walks a whole window, and Mesa 22 ends its loops after 65,535 turns.
+/// One invocation walks a whole window, and Mesa 22 ends its loops after 65,535 iterations.
 const MAX_TAPS: usize = 1 << 15;
 
-/// What becomes of the values in a window.
+/// How the values in a window are combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pooling {
     Max,

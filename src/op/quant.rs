@@ -30,7 +30,8 @@ pub(crate) fn check_values(dtype: DType, scales: &[f32], zero_points: &[i32]) ->
 pub(crate) struct Granularity {
     /// The axis that the scales run along. `None` when one serves the whole tensor.
     pub axis: Option<usize>,
-    /// If set, this many neighbours along the axis share a scale, and the other axes share none.
+    /// For block quantization: this many adjacent positions along the axis share a scale, and every position on the
+    /// other axes has its own.
     pub block: Option<usize>,
 }
 

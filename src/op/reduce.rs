@@ -82,7 +82,7 @@ impl From<isize> for Axes {
     }
 }
 
-/// `wgsl/reduce/pass.wgsl` numbers them alike.
+/// `wgsl/reduce/pass.wgsl` gives the reductions the same numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reduction {
     Sum,

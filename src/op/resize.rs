@@ -54,7 +54,7 @@ pub(crate) struct Sampling {
     pub exclude_outside: bool,
 }
 
-/// `[output, count]` of each. An index of -1 lies outside the source.
+/// The source indices and the weights, each as `[output, count]`. An index of -1 lies outside the source.
 pub(crate) struct Taps {
     pub count: usize,
     pub indices: Vec<i32>,
@@ -72,7 +72,7 @@ impl Taps {
 }
 
 impl Sampling {
-    /// One invocation walks all the taps of a position, and Mesa 22 ends its loops after 65,535 turns.
+    /// One invocation walks all the taps of a position, and Mesa 22 ends its loops after 65,535 iterations.
     const MAX_TAPS: f64 = 8192.0;
 
     pub fn taps(&self) -> Result<Taps> {

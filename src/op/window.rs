@@ -117,12 +117,12 @@ impl Window {
         Shape::new([batch, channels].into_iter().chain(spatial).collect::<Vec<_>>())
     }
 
-    /// The taps that it visits over this many planes.
+    /// The kernel positions that the window visits, over this many image planes.
     pub fn operations(&self, planes: usize) -> u64 {
         (planes as u64).saturating_mul(self.output_pixels() as u64).saturating_mul(self.taps() as u64)
     }
 
-    /// The window that gives only a range of one axis, and the input positions that it is to be given.
+    /// The window that computes only a range of the outputs along one axis, and the range of inputs that it needs.
     pub fn part(&self, axis: usize, outputs: &Range<usize>) -> (Self, Range<usize>) {
         let Axis { input, kernel, mut slide, .. } = self.axes[axis];
         let (stride, pad, span) = (slide.stride, slide.pad_before, (kernel - 1) * slide.dilation + 1);

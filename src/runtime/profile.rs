@@ -7,7 +7,7 @@ use serde_json::json;
 use super::lower::Work;
 use crate::error::Result;
 
-/// The profile is of the run in the middle, by total time.
+/// A profile makes this many runs, and reports the one with the median total time.
 const RUNS: usize = 5;
 
 /// One run of a [`Program`](crate::Program), timed by the GPU's clock. It prints as a table.
@@ -33,7 +33,7 @@ pub struct DispatchProfile {
     pub start: Duration,
     /// How long it took.
     pub time: Duration,
-    /// Multiplications and additions. They are counted for convolutions, matrix products and pooling only.
+    /// Multiplications and additions. They are counted for convolutions, matrix products, attention and pooling only.
     pub operations: u64,
     /// The size of the buffers that it reads and writes.
     pub bytes: u64,
@@ -101,7 +101,7 @@ fn microseconds(time: Duration) -> f64 {
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A name may come from a file, and must not steer the terminal.
+        // A name may come from a file, so its control characters are escaped.
         let names: Vec<String> =
             self.dispatches.iter().map(|row| row.operation.escape_debug().to_string()).collect();
         let wide = names.iter().map(|name| name.chars().count()).fold(9, usize::max);

@@ -85,7 +85,7 @@ impl Device {
         during("trim", || self.gpu.trim())
     }
 
-    /// Submits all queued work, and does not wait for it. Otherwise the GPU starts on the rest of it at a read, or once
+    /// Submits all queued work, and does not wait for it. Otherwise the GPU starts on it at a read, or once
     /// enough has gathered.
     ///
     /// # Errors

@@ -44,7 +44,7 @@ impl From<i32> for Operand<'_> {
     }
 }
 
-/// The type in which these are computed.
+/// The type in which an operation on these operands is computed.
 fn common_type(sides: &[Operand<'_>]) -> DType {
     let wider = |a: DType, b: DType| match (a.is_float(), b.is_float()) {
         _ if a == b || b == DType::Bool => a,

@@ -97,7 +97,7 @@ impl Output {
     }
 }
 
-/// In a layer, scales along another axis than the output channels' are far more often a slip than a wish.
+/// Refuses weights whose scales run along another axis than the output channels, which is nearly always a mistake.
 pub(super) fn check_scales(x: &Tensor, weights: &Tensor, shape: &ConvShape) -> Result<()> {
     let Some(granularity) = weights
         .array
@@ -161,7 +161,7 @@ macro_rules! activation_options {
     };
 }
 
-/// Those, and the methods of the operations that have weights.
+/// The methods of `activation_options`, and those of the operations that have weights.
 macro_rules! weighted_options {
     () => {
         $crate::tensor::epilogue::activation_options!();

@@ -165,7 +165,8 @@ impl Tensor {
                 );
             }
 
-            // The kernels read both sides along the sum. A program cancels this against the caller's own transpose.
+            // The kernels need the summed axis last on both sides. A program cancels this transpose against one by
+            // the caller.
             let (a, b) = (
                 a.broadcast_to([&batch, rows, &[depth]].concat())?,
                 b.transpose(-1, -2)?.broadcast_to([&*batch, &[n, depth]].concat())?,
@@ -188,7 +189,8 @@ impl Tensor {
         options.epilogue.after(&column, row, shape, Some(result), Choice::default())
     }
 
-    /// A row of at least one zero in this right side's form. Scales by column stay, as an `i32` bias counts in them.
+    /// A row of at least one zero, with the type and quantization of this right side. Per-column scales are kept,
+    /// since they are the unit of an `i32` bias.
     fn zero_row(&self, columns: usize, by_column: bool) -> Result<Self> {
         match self.quant().filter(|_| by_column) {
             Some(_) if columns == 0 => self.without_quant()?.zero_row(0, false),

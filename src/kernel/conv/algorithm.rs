@@ -19,7 +19,7 @@ pub(super) const RUNS: [u32; 2] = [1, 4];
 /// The invocations that share a sum in the vector kernel.
 pub(super) const VECTOR_LANES: usize = 32;
 
-/// Mesa 22 ends an invocation's loops after 65,535 turns in all. This many steps, with their inner loops,
+/// Mesa 22 ends an invocation's loops after 65,535 iterations in all. This many steps, with their inner loops,
 /// stay well under that.
 const MOST_SOFTWARE_STEPS: usize = 512;
 
@@ -125,7 +125,7 @@ impl Algorithm {
         }
     }
 
-    /// Turns of the main loop in a whole sum.
+    /// Iterations of the main loop in a whole sum.
     pub(super) fn steps(self, problem: Problem<'_>) -> usize {
         match (self.tile(), self.blocks(problem)) {
             (Some([_, _, chunks]), Some(blocks)) => {

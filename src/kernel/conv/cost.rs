@@ -15,13 +15,13 @@ const SHARED_BYTES: usize = 48 << 10;
 const RESERVED_BYTES: usize = 1 << 10;
 const REGISTERS: usize = 64 << 10;
 
-/// For gathering the input of the pointwise convolution `product`.
+/// The time of the im2col that makes the input of the pointwise convolution `product`.
 pub(super) fn im2col_nanoseconds(caps: &Caps, product: &ConvShape) -> f64 {
     let elements = product.pixels() * product.groups * product.group_in;
     3000.0 + 0.6 * elements as f64 / f64::from(caps.multiprocessors)
 }
 
-/// For adding up the parts of split sums.
+/// The time of the second dispatch, which adds up the parts of split sums.
 pub(super) fn finish_nanoseconds(caps: &Caps, shape: &ConvShape, splits: usize) -> f64 {
     let parts = splits as f64 * shape.output.elements() as f64 / f64::from(caps.multiprocessors);
     if splits > 1 { 3860.0 + 0.127 * parts } else { 0.0 }
@@ -32,7 +32,8 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
     let workgroups = algorithm.workgroups(problem, splits).div_ceil(caps.multiprocessors as usize);
     let steps = algorithm.steps(problem).div_ceil(splits) as f64;
     let [pixels, channels, chunks] = algorithm.tile().unwrap_or_default().map(|size| size as f64);
-    // A stem gathers each chunk from four places. Other rows cost no less to load for being under 64 bytes.
+    // With at most four int8 channels, each 16-byte chunk takes four loads. Otherwise a row shorter than 64 bytes
+    // costs as much to load as one of 64.
     let narrow = problem.bytes && problem.shape.groups * problem.shape.group_in <= 4;
     let loads =
         if narrow { (2.44 * pixels + channels) * chunks } else { (pixels + channels) * chunks.max(4.0) };
@@ -49,7 +50,7 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
             let step = 0.0835 * loads + 0.0711 * fragment_loads + 0.0028 * products;
             (resident, 230.0 + 103.0 * steps + 21.8 * sums / threads, steps * step + 1.33 * threads)
         }
-        // Set by its speed on lavapipe beside the other tiles'.
+        // This weight comes from the tile's speed on lavapipe, relative to the other tiles.
         Algorithm::Dot(DotTile::FOR_CPUS) | Algorithm::Tiled(DotTile::FOR_CPUS) => {
             (1, 0.0, 0.023 * steps * products)
         }

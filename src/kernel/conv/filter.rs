@@ -84,7 +84,7 @@ impl Blocks {
 
     fn new(shape: &ConvShape, groups: usize, input: DType) -> Self {
         let lanes = pitch(input, groups * shape.group_in);
-        // A chunk of a stem is four taps.
+        // With at most four int8 channels, one 16-byte load reads four kernel positions.
         let row_taps = row_taps(shape).next_multiple_of(if input.is_byte() && lanes == 4 { 4 } else { 1 });
         Self { groups, lanes, quads: (groups * shape.group_out).div_ceil(4), row_taps }
     }
@@ -107,7 +107,7 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    /// The packed copy stays with the weights, so only their first convolution makes it.
+    /// The packed copy is cached with the weights, so only their first convolution makes it.
     pub fn pack(stream: &Stream, weights: &Array, shape: &ConvShape, blocks: Option<Blocks>) -> Result<Self> {
         let channels = shape.matrices * shape.out_channels();
         let packed_shape = Shape::new(match blocks {
@@ -134,7 +134,7 @@ impl Filter {
             .is_some_and(|blocks| blocks.lanes == shape.group_in && blocks.depth(shape) == shape.group_in)
             && !shape.is_transposed()
         {
-            // The rows of a pointwise layer are often as a kernel wants them already.
+            // The weights of a pointwise layer are often in the kernel's layout already, and need no copy.
             return Ok(Self {
                 packed: Array::dense(weights.buffer, packed_shape, weights.dtype.stored()),
                 blocks,

@@ -49,8 +49,8 @@ params! {
     }
 }
 
-/// Scales may be tensors, so the table is always computed on the device. It stays with the packed weights,
-/// and a layer whose encodings are constants finds it there from its second run on.
+/// Scales may be tensors, so the table is always computed on the device. It is cached with the packed weights, so a
+/// layer with constant encodings computes it only once.
 pub(super) fn prepare(stream: &Stream, conv: &Convolution<'_>, filter: &Filter) -> Result<Buffer> {
     // With a scale and a zero point of 1, the table holds what the epilogue multiplies the real ones by.
     let x = match conv.dynamic_input(stream)? {
@@ -88,7 +88,8 @@ pub(super) fn prepare(stream: &Stream, conv: &Convolution<'_>, filter: &Filter) 
     let sums = if x.symmetric { x.table.clone() } else { filter.sums(stream)? };
 
     let sources = [&weights.table, &x.table, &y.table, &sums, bias, &residual.table, &last.table];
-    // Weights that the table does not depend on would keep a program from making it ahead of its runs.
+    // The table is cached with the weights, unless they vary from run to run. The table does not depend on their
+    // values, so a program can then still compute it once.
     let keeper = Some(&filter.packed.buffer).filter(|weights| !weights.is_placeholder());
     let lookup = conv
         .lookup

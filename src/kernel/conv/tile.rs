@@ -2,7 +2,7 @@
 
 use crate::gpu::{Caps, MatrixUnits};
 
-/// A workgroup's share in the kernels on packed dot products or floats.
+/// The part of a product that one workgroup computes, in the kernels that use packed dot products or floats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct DotTile {
     pub pixels: u32,
@@ -14,7 +14,7 @@ pub(crate) struct DotTile {
 }
 
 impl DotTile {
-    /// All within WebGPU's default limits.
+    /// Each of these fits WebGPU's default limits.
     const FOR_GPUS: &[Self] = &[
         Self { pixels: 128, channels: 64, chunks: 4, rows: 8 },
         Self { pixels: 64, channels: 64, chunks: 4, rows: 4 },
@@ -37,8 +37,8 @@ impl DotTile {
     }
 }
 
-/// A workgroup's share in the matrix kernel, counted in the hardware's matrices so that one list serves
-/// every device.
+/// The part of a product that one workgroup of the matrix kernel computes. It is counted in the hardware's matrices,
+/// so that one list of tiles serves every device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MatrixTile {
     pub units: MatrixUnits,

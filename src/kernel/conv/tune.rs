@@ -42,7 +42,7 @@ pub(super) fn tuned(stream: &Stream, conv: &Convolution<'_>, default: Plan) -> R
         (Vec::<Plan>::new(), Vec::new(), StandIns::new(stream, conv)?);
     for &(_, plan) in ranking.iter().take_while(|(estimate, _)| *estimate <= MARGIN * ranking[0].0) {
         let tried = plans.iter().filter(|other| other.algorithm == plan.algorithm).count();
-        // One that fails here, as for lack of room for its partial sums, is left out.
+        // A plan that fails here, as when its partial sums find no memory, is left out.
         if tried < SPLITS_TRIED
             && !plans.contains(&plan)
             && self_test::is_usable(stream, conv, plan.algorithm)?
@@ -80,7 +80,8 @@ fn describe(stream: &Stream, conv: &Convolution<'_>) -> String {
     )
 }
 
-/// Real buffers of junk for the operands, which in a trace have none. No index depends on their values.
+/// Uninitialized buffers to time the kernels on, since traced operands have no memory. No index depends on their
+/// values.
 struct StandIns {
     x: Array,
     weights: Array,
@@ -94,7 +95,7 @@ impl StandIns {
         let like = |x: &Array, layout: Layout| Array::allocate(now, x.shape.clone(), x.dtype, layout);
         Ok(Self {
             x: like(conv.x, Layout::ChannelsLast)?,
-            // As symmetric weights, which need no second convolution.
+            // The weights stand in without zero points, so they need no second convolution.
             weights: Array { dtype: conv.weights.dtype.stored(), ..like(conv.weights, Layout::Dense)? },
             residual: conv.residual.map(|residual| like(residual, Layout::ChannelsLast)).transpose()?,
             y: Array::allocate(now, conv.shape.output.clone(), conv.result_type(), Layout::ChannelsLast)?,

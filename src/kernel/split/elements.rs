@@ -1,4 +1,4 @@
-//! Cuts the operations that move or map single elements.
+//! Splits the operations that move or map single elements.
 
 use super::splitter::{Split, Splitter};
 use crate::{
@@ -40,9 +40,9 @@ impl Splitter<'_> {
         Ok(Some(y.encoded(target)))
     }
 
-    /// An operation whose first `cut` operands have the shape of its result, and one scale each.
-    pub fn alike(&self, op: &Op, operands: &[&Array], split: usize, dtype: DType) -> Result<Option<Array>> {
-        let (values, qparams) = operands.split_at(split);
+    /// Splits an operation whose first `count` operands have the shape of its result, and one scale each.
+    pub fn alike(&self, op: &Op, operands: &[&Array], count: usize, dtype: DType) -> Result<Option<Array>> {
+        let (values, qparams) = operands.split_at(count);
         let Some(split) = Split::outermost(&values[0].shape, dtype) else { return Ok(None) };
         let piece = |range| {
             let pieces =
@@ -63,7 +63,7 @@ impl Splitter<'_> {
         let Some(split) = Split::outermost(&map.shape, map.formula.dtype()) else { return Ok(None) };
         let piece = |range: std::ops::Range<usize>| {
             let part = |x: &&Array| match (split.axis + x.shape.len()).checked_sub(map.shape.len()) {
-                // A formula reads the stored values.
+                // A formula reads the stored values, so the piece needs no scales.
                 Some(own) if x.shape[own] > 1 => self.take(&Array::clone(x).encoded(None), own, &range),
                 _ => Ok(Array::clone(x)),
             };
@@ -75,7 +75,7 @@ impl Splitter<'_> {
         self.assemble(&split, piece).map(Some)
     }
 
-    /// First crops the source to what the view reaches, and only then cuts the view.
+    /// First crops the source to the elements that the view reads, and only then splits the view.
     pub fn view(&self, x: &Array, view: &View) -> Result<Option<Array>> {
         let (plain, encoding) = (x.clone().encoded(None), viewed_encoding(x, view));
         let reach = |axis: usize| {
@@ -105,8 +105,8 @@ impl Splitter<'_> {
         Ok(Some(y.encoded(encoding)))
     }
 
-    /// A gather or an interpolation, which `op` gives for the shape of a piece. `lists` hold its positions along
-    /// `axis` of `x`, and their leading axes take that one's place.
+    /// Splits a gather or an interpolation. `op` makes the operation for a piece of a given shape. `lists` are the
+    /// indices along `axis` of `x`, and any weights; in the result their leading axes replace that axis.
     pub fn gather(
         &self,
         x: &Array,

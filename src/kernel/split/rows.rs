@@ -1,4 +1,4 @@
-//! Cuts reductions, softmax and the norms: between rows while there are several, and then within the one.
+//! Splits reductions, softmax and the norms: between rows while there are several, and then within the one row.
 
 use std::ops::Range;
 
@@ -44,7 +44,8 @@ impl Splitter<'_> {
         Ok(Some(Array { shape: shape.clone(), ..y }))
     }
 
-    /// The minima and the maxima, side by side along the first reduced axis. They have the range of `x`.
+    /// The minima and the maxima, concatenated along the first reduced axis. That small tensor has the same range as
+    /// `x`.
     pub fn extremes(&self, x: &Array, reduced: &[bool]) -> Result<Option<Array>> {
         let kept = kept_shape(x, reduced)?;
         let axis = reduced.iter().position(|&reduced| reduced);
@@ -86,7 +87,8 @@ impl Splitter<'_> {
         Ok(Some(Array { shape: x.shape.clone(), ..y }))
     }
 
-    /// Folds all of a job's elements a piece at a time, into its result or unless `finish` its state.
+    /// Reduces all of a job's elements, a piece at a time. Returns the result, or the partial result unless `finish`
+    /// is set.
     fn fold(&self, job: &Job<'_>, finish: bool) -> Result<Buffer> {
         let length = job.x.shape.elements();
         let (flat, step) = (self.reshape(job.x, &[length])?, self.step(length, 0));

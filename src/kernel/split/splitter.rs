@@ -18,15 +18,15 @@ use crate::{
 
 pub(super) struct Splitter<'a> {
     pub stream: &'a Stream,
-    /// Runs an operation, and cuts it further if need be.
+    /// Runs an operation, and splits it further if it is still too large.
     pub runner: fn(&Stream, &Op, &[Option<&Array>]) -> Result<Array>,
     /// The elements in the largest operand.
     pub elements: usize,
-    /// How many times the operation's work is the budget of a submission.
+    /// The operation's work, divided by the budget of one submission.
     pub overwork: f64,
 }
 
-/// A result, and how it is cut.
+/// The shape and type of a result, and the axis along which it is split.
 pub(super) struct Split<'a> {
     pub shape: &'a Shape,
     pub dtype: DType,
@@ -40,7 +40,7 @@ impl<'a> Split<'a> {
         Self { shape, dtype, axis, granule: 1 }
     }
 
-    /// Along the outermost axis that has several positions, which makes each piece one run in memory.
+    /// Splits along the outermost axis that is longer than 1, so that each piece is contiguous in memory.
     pub fn outermost(shape: &'a Shape, dtype: DType) -> Option<Self> {
         shape.iter().position(|&size| size > 1).map(|axis| Self::along(shape, dtype, axis))
     }
@@ -55,7 +55,7 @@ impl Splitter<'_> {
         self.run_on(op, &operands.map(Some))
     }
 
-    /// The same where operands may be absent.
+    /// As [`run`](Self::run), for an operation with optional operands.
     pub fn run_on(&self, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
         (self.runner)(self.stream, op, operands)
     }
@@ -64,18 +64,19 @@ impl Splitter<'_> {
         self.run(&Op::Reshape(Shape::new(sizes)?), [x])
     }
 
-    /// `x`, or its reals if its scales vary.
+    /// Dequantizes `x` if it has more than one scale.
     pub fn with_one_scale(&self, x: &Array) -> Result<Array> {
         if x.quant_axis().is_some() { self.run(&Op::Cast(DType::F32), [x]) } else { Ok(x.clone()) }
     }
 
-    /// The positions in a piece, out of at least two. Pieces are meant to fit as `f32`, with room for padding.
+    /// How many of the `positions` along the split axis go into one piece. There are at least two pieces, and each is
+    /// meant to fit a binding as `f32` with padding.
     pub fn step(&self, positions: usize, results: usize) -> usize {
         let excess = 4.5 * self.elements.max(results) as f64 / self.stream.caps.binding_bytes as f64;
         ((positions as f64 / excess.max(self.overwork)) as usize).clamp(1, positions.div_ceil(2))
     }
 
-    /// Joins what `piece` gives for each range of the cut axis. The result has the encoding of its pieces.
+    /// Concatenates what `piece` gives for each range of the split axis. The result has the encoding of its pieces.
     pub fn assemble(
         &self,
         split: &Split<'_>,
@@ -107,14 +108,15 @@ impl Splitter<'_> {
         Ok(y)
     }
 
-    /// A range of one axis, with its scales. It starts on a block of those.
+    /// Copies out a range of one axis, with its scales. If those serve blocks, the range starts on a block.
     pub fn take(&self, x: &Array, axis: usize, range: &Range<usize>) -> Result<Array> {
         self.take_with(x, axis, range, |x| {
             extract(self.stream, &x.buffer, x.dtype, x.rows_along(axis), range)
         })
     }
 
-    /// As [`take`](Self::take), of weights. The piece stays with them, and so its packed copy does.
+    /// As [`take`](Self::take), for weights. The piece is cached with the weights, so it is copied and packed only
+    /// once.
     pub fn take_weights(&self, x: &Array, axis: usize, range: &Range<usize>) -> Result<Array> {
         self.take_with(x, axis, range, |x| {
             let rows = x.rows_along(axis);

@@ -1,4 +1,4 @@
-//! Cuts convolutions, matrix products, pooling and patches. A sum is never cut, so no result changes.
+//! Splits convolutions, matrix products, pooling and patches. A sum is never split, so no result changes.
 
 use std::ops::Range;
 
@@ -32,7 +32,7 @@ impl Splitter<'_> {
             },
             ..Split::along(&shape.output, dtype, axis)
         };
-        // Only a cut between channels, or between the matrices of a batch, makes the weights smaller.
+        // Only a split between output channels, or between the matrices of a batch, makes the weights smaller.
         let weights = shape.out_channels() * shape.depth();
         let channels_first = shape.matrices == 1 && weights >= self.elements.max(shape.output.elements());
         let mut axes = Vec::from_iter(0..shape.output.len());
@@ -49,7 +49,8 @@ impl Splitter<'_> {
         Ok(Some(Array { shape: op.rows.clone().unwrap_or(y.shape.clone()), ..y }))
     }
 
-    /// The operands with the axes of a convolution, and with scales that any cut can follow.
+    /// Reshapes the operands to the axes of a convolution, and dequantizes those whose scales a split could not
+    /// follow.
     fn as_convolution(&self, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Vec<Option<Array>>> {
         let shape = &op.shape;
         let prepare = |position: usize, x: &Array| match position {
@@ -147,7 +148,7 @@ impl Splitter<'_> {
         qparams: Option<&Array>,
     ) -> Result<Option<Array>> {
         let shape = window.output_shape(x.shape[0], x.shape[1])?;
-        // Channels go last, since a piece pads them to 4 or 16.
+        // Channels are split last, since each piece pads them to a multiple of 4 or 16.
         let Some(axis) = [0].into_iter().chain(2..shape.len()).chain([1]).find(|&axis| shape[axis] > 1)
         else {
             return Ok(None);
@@ -160,7 +161,7 @@ impl Splitter<'_> {
         self.assemble(&Split::along(&shape, qparams.unwrap_or(x).dtype, axis), piece).map(Some)
     }
 
-    /// im2col or col2im, between images and then between channels.
+    /// Splits im2col or col2im: between images, and then between channels.
     pub fn patches(
         &self,
         whole: &PatchShape,
@@ -170,7 +171,8 @@ impl Splitter<'_> {
         dtype: DType,
     ) -> Result<Option<Array>> {
         let Some(axis) = [0, 1].into_iter().find(|&axis| whole.image[axis] > 1) else { return Ok(None) };
-        // Each side's axis, and its positions for one of the image's.
+        // For the image and for the matrix: the axis to split, and how many of its positions match one of the
+        // image's.
         let image = (axis, 1);
         let matrix = if axis == 0 { image } else { (1 + usize::from(whole.rows), whole.window.taps()) };
         let (from, to, shape) =
