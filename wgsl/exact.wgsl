@@ -117,9 +117,11 @@ const ROUNDER_BITS = 0x4b400000u;
 
 // `low` and `high` are real bounds, such as 0 and infinity for ReLU.
 fn byte_range(encoding: Encoding, low: f32, high: f32) -> ByteRange {
+    // A negative scale swaps the ends.
+    let ends = vec2i(quantize_i8(low, encoding), quantize_i8(high, encoding)) - encoding.zero;
     return ByteRange(
-        f32(quantize_i8(low, encoding) - encoding.zero),
-        f32(quantize_i8(high, encoding) - encoding.zero),
+        f32(min(ends.x, ends.y)),
+        f32(max(ends.x, ends.y)),
         (u32(encoding.zero + 128) - ROUNDER_BITS) * 0x01010101,
     );
 }

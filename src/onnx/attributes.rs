@@ -6,7 +6,7 @@ use crate::error::{Result, bail};
 pub(super) struct Attributes {
     /// The version of the node's operator set.
     pub opset: i64,
-    /// Which of the node's outputs have a name.
+    /// For each of the node's outputs, whether anything reads it.
     pub outputs: Vec<bool>,
     unread: Vec<proto::Attribute>,
 }
@@ -54,6 +54,26 @@ impl Attributes {
         self.take(name, proto::Attribute::TENSOR)?.t
     }
 
+    pub fn graph(&mut self, name: &str) -> Option<proto::Graph> {
+        self.take(name, proto::Attribute::GRAPH)?.g
+    }
+
+    /// Some exporters write an empty string for an attribute that they leave at its default.
+    pub fn text(&mut self, name: &str) -> Option<String> {
+        let bytes = self.take(name, proto::Attribute::STRING)?.s;
+        (!bytes.is_empty()).then(|| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn texts(&mut self, name: &str) -> Option<Vec<String>> {
+        let strings = self.take(name, proto::Attribute::STRINGS)?.strings;
+        Some(strings.iter().map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect())
+    }
+
+    /// A list of integers, where an empty one means the same as none.
+    pub fn filled(&mut self, name: &str) -> Option<Vec<i64>> {
+        self.ints(name).filter(|values| !values.is_empty())
+    }
+
     /// An integer that must not be negative.
     pub fn size(&mut self, name: &str) -> Result<Option<usize>> {
         let checked =
@@ -61,9 +81,9 @@ impl Attributes {
         self.int(name).map(checked).transpose()
     }
 
-    /// Integers that must not be negative.
+    /// As [`filled`](Self::filled), for integers that must not be negative.
     pub fn sizes(&mut self, name: &str) -> Result<Option<Vec<usize>>> {
-        let Some(values) = self.ints(name) else { return Ok(None) };
+        let Some(values) = self.filled(name) else { return Ok(None) };
         values
             .iter()
             .map(|&value| usize::try_from(value))
@@ -79,10 +99,10 @@ impl Attributes {
 
     /// What a text attribute selects. The first choice is the default.
     pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
-        let Some(attribute) = self.take(name, proto::Attribute::STRING) else { return Ok(choices[0].1) };
-        match choices.iter().find(|(text, _)| text.as_bytes() == attribute.s) {
+        let Some(given) = self.text(name) else { return Ok(choices[0].1) };
+        match choices.iter().find(|(text, _)| *text == given) {
             Some(&(_, chosen)) => Ok(chosen),
-            None => bail!(Unsupported, "attribute {name} = {:?}", String::from_utf8_lossy(&attribute.s)),
+            None => bail!(Unsupported, "attribute {name} = {given:?}"),
         }
     }
 

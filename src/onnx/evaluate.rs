@@ -1,10 +1,12 @@
-//! Runs a model's nodes in order, on whatever its inputs are: tensors, traced tensors or host values.
+//! Runs one node on whatever its inputs are: tensors, traced tensors or host values.
 
 use std::collections::HashMap;
 
 use super::{
+    checks::Checks,
     graph::Node,
     ops::{Call, Output},
+    overflow,
     value::Value,
 };
 use crate::{
@@ -14,41 +16,52 @@ use crate::{
 
 pub(super) type Values = HashMap<String, Value>;
 
-/// Adds the node's results to `values`. What it reads is there or in `constants`.
-pub(super) fn evaluate(device: &Device, node: &Node, constants: &Values, values: &mut Values) -> Result<()> {
-    let results =
-        results(device, node, |name| values.get(name).or_else(|| constants.get(name))).map_err(|error| {
-            Error::new(
-                error.kind(),
-                format_args!(
-                    "{} node {:?}: {}",
-                    node.operator.name,
-                    node.name,
-                    error.to_string().trim_start_matches("tensor8: ")
-                ),
-            )
-        })?;
-    values.extend(node.outputs.iter().cloned().zip(results).filter(|(name, _)| !name.is_empty()));
-    Ok(())
+pub(super) fn find<'a>(name: &str, scopes: [&'a Values; 2]) -> Result<&'a Value> {
+    scopes
+        .iter()
+        .find_map(|scope| scope.get(name))
+        .map_or_else(|| bail!(Format, "nothing defines {name:?}"), Ok)
+}
+
+/// The node's results. What it reads is in `values` or in `constants`.
+pub(super) fn evaluate(
+    device: &Device,
+    node: &Node,
+    [values, constants]: [&Values; 2],
+    checks: &Checks,
+) -> Result<Vec<(String, Value)>> {
+    let place = format!("{} node {:?}", node.operator.name, node.name);
+    let results = checks.at(&place, || {
+        results(device, node, |name| values.get(name).or_else(|| constants.get(name)), checks)
+    });
+    let results = results.map_err(|error| {
+        Error::new(
+            error.kind(),
+            format_args!("{place}: {}", error.to_string().trim_start_matches("tensor8: ")),
+        )
+    })?;
+    Ok(node.outputs.iter().cloned().zip(results).filter(|(name, _)| !name.is_empty()).collect())
 }
 
 fn results<'a>(
     device: &'a Device,
     node: &Node,
     find: impl Fn(&str) -> Option<&'a Value>,
+    checks: &'a Checks,
 ) -> Result<Vec<Value>> {
     let output = node
         .requantize
         .as_ref()
         .and_then(|last| Some(Output::new(find(&last.scale)?, find(&last.zero_point)?, last.bounds)))
         .transpose()?;
-    let call = Call { device, inputs: node.inputs.iter().map(|name| find(name)).collect(), output };
+    let call = Call { device, inputs: node.inputs.iter().map(|name| find(name)).collect(), output, checks };
     let mut results = (node.kernel)(&call)?;
     if results.len() < node.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1) {
         bail!(Format, "it has {} results for {} outputs", results.len(), node.outputs.len());
     }
+    results.iter_mut().try_for_each(|result| overflow::guard(node, &call, result))?;
     if let Some(output) = &call.output {
-        results = results.iter().map(|result| output.finish(result)).collect::<Result<_>>()?;
+        results[0] = output.finish(&results[0])?;
     }
     Ok(results.into_iter().map(|result| result.named(&node.name)).collect())
 }

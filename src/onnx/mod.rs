@@ -12,15 +12,24 @@
 //! ```
 
 mod attributes;
+mod body;
+mod checks;
 mod data;
 mod evaluate;
+mod functions;
 mod graph;
 mod metadata;
 mod model;
 pub(crate) mod ops;
+mod overflow;
+mod parse;
 mod port;
+mod prepare;
 mod proto;
 mod rewrite;
+mod segment;
+mod stages;
+mod types;
 mod value;
 mod wire;
 

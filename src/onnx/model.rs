@@ -1,31 +1,30 @@
-//! A loaded model, and the programs that it keeps for the shapes it has seen.
+//! The public face of a loaded model.
 
-use std::{collections::HashSet, fmt, path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc};
 
 use super::{
-    data,
-    evaluate::{Values, evaluate},
-    graph::{Graph, Node},
+    body::Body,
+    data::Loader,
     metadata::Metadata,
+    overflow,
+    parse::{Parsed, parse},
     port::Port,
+    segment::Invocation,
     value::Value,
 };
 use crate::{
-    Device, Profile, Program, Tensor,
-    error::{Error, Result, bail, during, ensure},
-    lru::LruCache,
+    Device, Profile, Tensor,
+    error::{Result, bail, during, ensure},
     platform::file,
 };
 
-/// The bounds of a model's cache of programs, each of which holds the buffers for its activations.
-const PROGRAMS_KEPT: u64 = 16;
-const ACTIVATION_BYTES_KEPT: u64 = 2 << 30;
-
 /// An ONNX model on a device.
 ///
-/// The first run with each set of input shapes traces a [`Program`]. The last 16 are kept, or fewer if their
-/// activations exceed 2 GiB, and they share one copy of the packed weights. An input that decides a shape, such as the axes of a reduction, is read back on
-/// every run, and its values select the program too. Clones share the model, and may run it from any thread.
+/// The first run with each set of input shapes traces a [`Program`](crate::Program). The last 16 are kept, or
+/// fewer if their activations exceed 2 GiB, and they share one copy of the packed weights.
+/// A value that decides a shape, such as the axes of a reduction, is read back on
+/// every run, and selects the program too. Where the GPU computes such a value, or the condition of an `If`, the
+/// model runs as several programs. Clones share the model, and may run it from any thread.
 #[derive(Clone)]
 pub struct Model(Arc<Loaded>);
 
@@ -34,16 +33,10 @@ struct Loaded {
     metadata: Metadata,
     inputs: Vec<Port>,
     outputs: Arc<[Port]>,
-    /// For each input, whether the host must know its values.
-    on_host: Vec<bool>,
-    constants: Values,
-    /// Those that depend on an input.
-    nodes: Vec<Node>,
-    programs: LruCache<Key, Program<Vec<Tensor>>>,
+    /// The inputs whose `int64` values may be saturated at the low end of `i32`, and those at the high end.
+    saturable: [Vec<String>; 2],
+    body: Body,
 }
-
-/// The shape of each input, and its values if the host must know them.
-type Key = Vec<(Vec<usize>, Vec<u64>)>;
 
 /// What a model file declares, and whether tensor8 can run it. Reading one needs no GPU.
 #[derive(Clone, Debug)]
@@ -63,77 +56,49 @@ impl Summary {
     /// # Errors
     /// If the file cannot be read, or is not a whole and consistent ONNX model.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let Graph { inputs, outputs, unsupported, .. } = during("Summary::read", || read(path.as_ref()))?;
+        let Parsed { inputs, outputs, unsupported, .. } = during("Summary::read", || read(path.as_ref()))?;
         Ok(Self { inputs, outputs, unsupported: unsupported.into_iter().collect() })
     }
 }
 
-fn read(path: &Path) -> Result<Graph> {
-    Graph::parse(file::read(path)?.into(), &path.display().to_string())
+fn read(path: &Path) -> Result<Parsed> {
+    parse(file::read(path)?.into(), &path.display().to_string())
 }
 
 impl Model {
-    /// Loads a file, and uploads its weights. External data must lie within the file's folder.
+    /// Loads a file, and uploads its weights. External data must lie within the file's folder or, if the file is a
+    /// link, in the folder that it leads to.
     ///
     /// # Errors
     /// If the file cannot be read or is not a whole and consistent model. If the model needs what tensor8 lacks,
     /// the error is [`Unsupported`](crate::ErrorKind::Unsupported), and lists all of that.
     pub fn load(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        during("Model::load", || Self::new(device, read(path)?, Some(folder)))
+        during("Model::load", || Self::new(device, read(path)?, Some(path)))
     }
 
     /// As [`load`](Self::load), for the contents of a file that has no external data.
     pub fn from_bytes(device: &Device, bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        during("Model::from_bytes", || {
-            Self::new(device, Graph::parse(bytes.into().into(), "the data")?, None)
-        })
+        during("Model::from_bytes", || Self::new(device, parse(bytes.into().into(), "the data")?, None))
     }
 
-    fn new(device: &Device, graph: Graph, folder: Option<&Path>) -> Result<Self> {
-        if !graph.unsupported.is_empty() {
+    fn new(device: &Device, parsed: Parsed, file: Option<&Path>) -> Result<Self> {
+        let Parsed { metadata, inputs, outputs, graph, unsupported } = parsed;
+        if !unsupported.is_empty() {
             bail!(
                 Unsupported,
                 "the model needs what tensor8 does not support: {}",
-                Vec::from_iter(graph.unsupported).join("; ")
+                Vec::from_iter(unsupported).join("; ")
             );
         }
-        let for_host = graph.needed_by_host();
-        let mut constants = Values::new();
-        for tensor in &graph.initializers {
-            let value = data::load(tensor, device, folder, for_host.contains(&tensor.name));
-            let value = value.map_err(|error| {
-                Error::new(error.kind(), format_args!("tensor {:?}: {}", tensor.name, error.message()))
-            })?;
-            constants.insert(tensor.name.clone(), value);
-        }
-
-        // What follows from constants alone is computed once, for every program to share.
-        let mut nodes = Vec::new();
-        for node in graph.nodes {
-            if node.reads().all(|name| constants.contains_key(name)) {
-                evaluate(device, &node, &Values::new(), &mut constants)?;
-            } else {
-                nodes.push(node);
-            }
-        }
-        let used: HashSet<&String> =
-            nodes.iter().flat_map(Node::reads).chain(graph.outputs.iter().map(|port| &port.name)).collect();
-        constants.retain(|name, _| used.contains(name));
-
-        let on_host = graph.inputs.iter().map(|port| for_host.contains(&port.name)).collect();
-        let (inputs, outputs, programs) =
-            (graph.inputs, graph.outputs.into(), LruCache::new(ACTIVATION_BYTES_KEPT, PROGRAMS_KEPT));
+        let (saturable, body) = (overflow::saturable(&graph), Body::load(graph, Loader { device, file })?);
         Ok(Self(Arc::new(Loaded {
             device: device.clone(),
-            metadata: graph.metadata,
+            metadata,
             inputs,
-            outputs,
-            on_host,
-            constants,
-            nodes,
-            programs,
+            outputs: outputs.into(),
+            saturable,
+            body,
         })))
     }
 
@@ -152,21 +117,41 @@ impl Model {
         &self.0.metadata
     }
 
-    /// Queues a run on a tensor for each input, and returns the outputs without waiting for them.
+    /// As [`Tensor::from_i64`], for the input of this name. It also takes values beyond `i32` if the model uses them
+    /// only as the ends of a `Slice` or as a bound of a `Clip`, where `i64::MAX` means "no end".
+    ///
+    /// # Errors
+    /// If any other value does not fit, or if the shape does not hold the values.
+    pub fn input_from_i64(&self, name: &str, values: &[i64], shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        let [low, high] = self.0.saturable.each_ref().map(|inputs| inputs.iter().any(|input| input == name));
+        let (low, high) =
+            (if low { i32::MIN.into() } else { i64::MIN }, if high { i32::MAX.into() } else { i64::MAX });
+        during("Model::input_from_i64", || match values.iter().all(|value| (low..=high).contains(value)) {
+            true => Tensor::from_i64(&self.0.device, values, shape),
+            false => Tensor::from_i64(
+                &self.0.device,
+                &Vec::from_iter(values.iter().map(|&value| value.clamp(low, high))),
+                shape,
+            ),
+        })
+    }
+
+    /// Queues a run on a tensor for each input, and returns the outputs without waiting for them. It waits only where
+    /// the host needs a result: a size, a condition, or the proof that `int64` arithmetic stayed within 32 bits.
     ///
     /// # Errors
     /// If an input is missing, unknown, or not of its declared type and shape, or if a node cannot take the
-    /// shapes that reach it. The error names the node.
+    /// shapes or the values that reach it. The error names the node.
     pub fn run<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
     ) -> Result<Outputs> {
-        let tensors =
-            blame("Model::run", self.program(inputs).and_then(|(program, inputs)| program.run(&inputs)))?;
+        let tensors = blame("Model::run", self.0.run(inputs, &mut drop))?;
         Ok(Outputs { ports: Arc::clone(&self.0.outputs), tensors })
     }
 
-    /// As [`Program::profile`], for a run on these inputs.
+    /// As [`Program::profile`](crate::Program::profile), for a run on these inputs. Of a model that runs as several
+    /// programs, it profiles the one with the most dispatches.
     pub fn profile<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
@@ -174,50 +159,20 @@ impl Model {
         blame("Model::profile", self.program(inputs).and_then(|(program, inputs)| program.profile(&inputs)))
     }
 
-    /// The program for these inputs, and what to run it on.
+    /// Runs the model, and returns the program with the most dispatches.
     pub(crate) fn program<'a>(
         &self,
-        named: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
-    ) -> Result<(Program<Vec<Tensor>>, Vec<Tensor>)> {
-        let model = &*self.0;
-        let (mut key, mut values, mut traced) = (Key::new(), Values::new(), Vec::new());
-        for ((port, x), &on_host) in model.inputs.iter().zip(model.in_order(named)?).zip(&model.on_host) {
-            let x = if x.quant().is_some() { x.without_quant()? } else { x.clone() };
-            let numbers =
-                if on_host { Value::new(port.element_type, x.clone())?.numbers()? } else { Vec::new() };
-            key.push((x.shape().to_vec(), numbers.iter().map(|number| number.to_bits()).collect()));
-            if on_host {
-                values.insert(
-                    port.name.clone(),
-                    Value::host(&model.device, port.element_type, x.shape(), numbers)?,
-                );
-            } else {
-                traced.push((port, x));
-            }
-        }
-        let (ports, mut inputs): (Vec<&Port>, Vec<Tensor>) = traced.into_iter().unzip();
-        if inputs.is_empty() {
-            // A program needs an input, even if all its outputs are constants.
-            inputs.push(Tensor::from_slice::<f32>(&model.device, &[], [0])?);
-        }
-
-        let function = |inputs: &[Tensor]| {
-            for (port, x) in ports.iter().zip(inputs) {
-                values.insert(port.name.clone(), Value::new(port.element_type, x.clone())?);
-            }
-            model.evaluate(values)
-        };
-        let trace = || {
-            Program::builder()
-                .reassociate()
-                .trace(&inputs.iter().map(Tensor::spec).collect::<Vec<_>>(), function)
-        };
-        let program = model.programs.get_or_insert(&key, trace, |program| program.memory().activations)?;
-        Ok((program, inputs))
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
+    ) -> Result<Invocation> {
+        let mut invocations = Vec::new();
+        self.0.run(inputs, &mut |invocation| invocations.push(invocation))?;
+        let largest = invocations.into_iter().max_by_key(|(program, _)| program.dispatch_count());
+        largest.map_or_else(|| bail!(InvalidArgument, "the model computes nothing for these inputs"), Ok)
     }
 }
 
-/// Unlike [`during`] around the work itself, leaves the nodes of a program the names of their own methods.
+/// Names the operation in an error. Running the work inside [`during`] would also give that name to every node of
+/// a profile.
 fn blame<T>(operation: &'static str, result: Result<T>) -> Result<T> {
     during(operation, || result)
 }
@@ -247,14 +202,23 @@ impl Loaded {
         self.inputs.iter().zip(given).map(present).collect()
     }
 
-    fn evaluate(&self, mut values: Values) -> Result<Vec<Tensor>> {
-        self.nodes.iter().try_for_each(|node| evaluate(&self.device, node, &self.constants, &mut values))?;
-        let output = |port: &Port| match values.get(&port.name).or_else(|| self.constants.get(&port.name)) {
-            Some(value) if value.ty == port.element_type => value.plain(),
-            Some(value) => bail!(Format, "the model computes {} for output {port}", value.ty),
-            None => bail!(Format, "nothing defines output {port}"),
+    fn run<'a>(
+        &self,
+        named: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
+        observe: &mut dyn FnMut(Invocation),
+    ) -> Result<Vec<Tensor>> {
+        let input = |(port, x): (&Port, &Tensor)| {
+            let x = if x.quant().is_some() { x.without_quant()? } else { x.clone() };
+            Ok((port.name.clone(), Value::new(port.element_type, x)?))
         };
-        self.outputs.iter().map(output).collect()
+        let values = self.inputs.iter().zip(self.in_order(named)?).map(input).collect::<Result<_>>()?;
+        let output = |(port, value): (&Port, Value)| {
+            if value.ty != port.element_type {
+                bail!(Format, "the model computes {} for output {port}", value.ty);
+            }
+            value.plain()
+        };
+        self.outputs.iter().zip(self.body.run(&self.device, values, observe)?).map(output).collect()
     }
 }
 

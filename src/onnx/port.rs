@@ -26,13 +26,16 @@ pub enum ElementType {
     I64,
     /// `bool`
     Bool,
+    /// `double`, which only the values inside a model may be. It is `f32` on the device.
+    #[doc(hidden)]
+    F64,
 }
 
 impl ElementType {
     /// The type of a tensor that holds such elements.
     pub fn dtype(self) -> DType {
         match self {
-            Self::F32 => DType::F32,
+            Self::F32 | Self::F64 => DType::F32,
             Self::F16 => DType::F16,
             Self::I8 => DType::I8,
             Self::U8 => DType::U8,
@@ -42,7 +45,7 @@ impl ElementType {
     }
 
     pub(super) fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16)
+        matches!(self, Self::F32 | Self::F16 | Self::F64)
     }
 
     pub(super) fn from_code(code: i64) -> Result<Self> {
@@ -54,10 +57,10 @@ impl ElementType {
             7 => return Ok(Self::I64),
             9 => return Ok(Self::Bool),
             10 => return Ok(Self::F16),
+            11 => return Ok(Self::F64),
             4 => "uint16",
             5 => "int16",
             8 => "string",
-            11 => "double",
             12 => "uint32",
             13 => "uint64",
             14 | 15 => "complex",
@@ -73,7 +76,11 @@ impl ElementType {
 
 impl fmt::Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if *self == Self::I64 { f.pad("i64") } else { self.dtype().fmt(f) }
+        match self {
+            Self::I64 => f.pad("i64"),
+            Self::F64 => f.pad("f64"),
+            _ => self.dtype().fmt(f),
+        }
     }
 }
 
@@ -109,11 +116,10 @@ impl Port {
             _ => Dim::Symbolic(dim.dim_param.clone()),
         };
         let shape = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect());
-        Ok(Self {
-            name: info.name.clone(),
-            element_type: ElementType::from_code(tensor.elem_type.into())?,
-            shape,
-        })
+        match ElementType::from_code(tensor.elem_type.into())? {
+            ElementType::F64 => bail!(Unsupported, "type double"),
+            element_type => Ok(Self { name: info.name.clone(), element_type, shape }),
+        }
     }
 
     pub(super) fn check(&self, x: &Tensor) -> Result<()> {

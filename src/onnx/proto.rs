@@ -18,6 +18,34 @@ pub(super) struct Model {
     pub opset_import: Vec<Opset>,
     #[prost(message, repeated, tag = "14")]
     pub metadata_props: Vec<Property>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub output: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub node: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opset_import: Vec<Opset>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    /// The attributes that have a default.
+    #[prost(message, repeated, tag = "11")]
+    pub attribute_proto: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
+}
+
+/// The default domain has two names.
+pub(super) fn domain(name: &str) -> &str {
+    if name == "ai.onnx" { "" } else { name }
 }
 
 #[derive(Clone, Message)]
@@ -50,8 +78,17 @@ pub(super) struct Graph {
     pub input: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub output: Vec<ValueInfo>,
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializer: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializer: Vec<Sparse>,
+}
+
+impl Graph {
+    /// The dense initializers and the values of the sparse ones, which carry their names and types.
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.initializer
+            .iter()
+            .chain(self.sparse_initializer.iter().filter_map(|sparse| sparse.values.as_ref()))
+    }
 }
 
 #[derive(Clone, Message)]
@@ -68,6 +105,30 @@ pub(super) struct Node {
     pub attribute: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
+}
+
+impl Node {
+    /// Whether this is the standard operator, or ONNX Runtime's copy of one of the two that quantize.
+    pub fn is(&self, op_type: &str) -> bool {
+        let is_copy =
+            self.domain == "com.microsoft" && matches!(op_type, "QuantizeLinear" | "DequantizeLinear");
+        self.op_type == op_type && (domain(&self.domain).is_empty() || is_copy)
+    }
+
+    /// What errors and profiles call the node: its name, or else that of its first result.
+    pub fn label(&self) -> &str {
+        self.output.first().filter(|_| self.name.is_empty()).unwrap_or(&self.name)
+    }
+
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        self.attribute.iter().filter_map(|attribute| attribute.g.as_ref())
+    }
+
+    pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
+        self.attribute.iter_mut().filter_map(|attribute| attribute.g.as_mut())
+    }
 }
 
 #[derive(Clone, Message)]
@@ -82,12 +143,21 @@ pub(super) struct Attribute {
     pub s: Vec<u8>,
     #[prost(message, optional, tag = "5")]
     pub t: Option<Tensor>,
+    #[prost(message, optional, tag = "6")]
+    pub g: Option<Graph>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "vec", repeated, tag = "9")]
+    pub strings: Vec<Vec<u8>>,
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// Within a function, the attribute of the call whose value this one takes.
+    #[prost(string, tag = "21")]
+    pub ref_attr_name: String,
+    #[prost(message, optional, tag = "22")]
+    pub sparse_tensor: Option<Sparse>,
 }
 
 impl Attribute {
@@ -95,8 +165,10 @@ impl Attribute {
     pub const INT: i32 = 2;
     pub const STRING: i32 = 3;
     pub const TENSOR: i32 = 4;
+    pub const GRAPH: i32 = 5;
     pub const FLOATS: i32 = 6;
     pub const INTS: i32 = 7;
+    pub const STRINGS: i32 = 8;
 }
 
 #[derive(Clone, Message)]
@@ -115,10 +187,31 @@ pub(super) struct Tensor {
     pub name: String,
     #[prost(bytes = "bytes", tag = "9")]
     pub raw_data: Bytes,
+    #[prost(double, repeated, tag = "10")]
+    pub double_data: Vec<f64>,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<Entry>,
     #[prost(int32, tag = "14")]
     pub data_location: i32,
+}
+
+impl Tensor {
+    pub const FLOAT: i32 = 1;
+    pub const UINT8: i32 = 2;
+    pub const INT32: i32 = 6;
+    pub const INT64: i32 = 7;
+    pub const BOOL: i32 = 9;
+    pub const FLOAT16: i32 = 10;
+}
+
+#[derive(Clone, Message)]
+pub(super) struct Sparse {
+    #[prost(message, optional, tag = "1")]
+    pub values: Option<Tensor>,
+    #[prost(message, optional, tag = "2")]
+    pub indices: Option<Tensor>,
+    #[prost(int64, repeated, tag = "3")]
+    pub dims: Vec<i64>,
 }
 
 #[derive(Clone, Message)]

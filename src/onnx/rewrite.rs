@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     attributes::Attributes,
-    graph::domain,
     proto::{Attribute, Graph, Node, Tensor},
 };
+use crate::f16;
 
-const FLOAT: i32 = 1;
-const INT64: i32 = 7;
+/// The initializers that a graph can read, by name.
+pub(super) type Constants<'a> = HashMap<&'a str, &'a Tensor>;
 
 /// The `QuantizeLinear` that follows a node, and the activation between them.
 #[derive(Clone)]
@@ -20,33 +20,10 @@ pub(super) struct Requantize {
     pub bounds: Option<(f32, f32)>,
 }
 
-/// A `Constant` node that this leaves is one that nothing supports.
-pub(super) fn constants_to_initializers(graph: &mut Graph) {
-    let constant = |node: &Node| {
-        let mut attributes = Attributes::new(node, 0);
-        let floats =
-            |dims: Vec<i64>, float_data| Tensor { dims, data_type: FLOAT, float_data, ..Tensor::default() };
-        let ints =
-            |dims: Vec<i64>, int64_data| Tensor { dims, data_type: INT64, int64_data, ..Tensor::default() };
-        let tensor = (attributes.tensor("value"))
-            .or_else(|| attributes.float("value_float").map(|value| floats(Vec::new(), vec![value])))
-            .or_else(|| attributes.int("value_int").map(|value| ints(Vec::new(), vec![value])))
-            .or_else(|| {
-                attributes.floats("value_floats").map(|values| floats(vec![values.len() as i64], values))
-            })
-            .or_else(|| {
-                attributes.ints("value_ints").map(|values| ints(vec![values.len() as i64], values))
-            })?;
-        (attributes.unread().count() == 0).then_some(Tensor { name: node.output.first()?.clone(), ..tensor })
-    };
-    graph.node.retain(|node| {
-        let tensor = is(node, "Constant").then(|| constant(node)).flatten();
-        tensor.map(|tensor| graph.initializer.push(tensor)).is_none()
-    });
-}
-
-fn is(node: &Node, op_type: &str) -> bool {
-    node.op_type == op_type && domain(&node.domain).is_empty()
+/// The nodes that an output needs, with the patterns replaced.
+pub(super) fn rewrite(graph: &mut Graph, constants: &Constants<'_>) -> Vec<(Node, Option<Requantize>)> {
+    dequantize_dynamic_layers(graph, constants);
+    fuse(graph, constants)
 }
 
 fn operands<const N: usize>(node: &Node) -> Option<&[String; N]> {
@@ -55,8 +32,8 @@ fn operands<const N: usize>(node: &Node) -> Option<&[String; N]> {
 
 /// Dynamic quantization sums integers, casts the sums, and multiplies them by the product of two scales. That is
 /// how a layer on dequantized operands is computed here, in one kernel, so those three nodes become such a layer.
-pub(super) fn dequantize_dynamic_layers(graph: &mut Graph) {
-    let index = Index::new(graph);
+fn dequantize_dynamic_layers(graph: &mut Graph, constants: &Constants<'_>) {
+    let index = Index::new(graph, constants);
     let nodes = graph.node.iter().filter_map(|node| index.dynamic_layer(node)).flatten();
     let mut by_output: HashMap<String, Node> = nodes.map(|node| (node.output[0].clone(), node)).collect();
     for node in &mut graph.node {
@@ -66,9 +43,8 @@ pub(super) fn dequantize_dynamic_layers(graph: &mut Graph) {
     }
 }
 
-/// The nodes that an output needs, with the patterns replaced.
-pub(super) fn fuse(graph: &Graph) -> Vec<(Node, Option<Requantize>)> {
-    let index = Index::new(graph);
+fn fuse(graph: &Graph, constants: &Constants<'_>) -> Vec<(Node, Option<Requantize>)> {
+    let index = Index::new(graph, constants);
     let rewrite = |node: &Node| {
         index
             .layer_norm(node)
@@ -96,12 +72,12 @@ pub(super) fn fuse(graph: &Graph) -> Vec<(Node, Option<Requantize>)> {
 
 struct Index<'a> {
     producers: HashMap<&'a str, &'a Node>,
-    constants: HashMap<&'a str, &'a Tensor>,
+    constants: &'a Constants<'a>,
     uses: HashMap<&'a str, usize>,
 }
 
 impl<'a> Index<'a> {
-    fn new(graph: &'a Graph) -> Self {
+    fn new(graph: &'a Graph, constants: &'a Constants<'a>) -> Self {
         let mut uses = HashMap::new();
         for name in
             graph.node.iter().flat_map(|node| &node.input).chain(graph.output.iter().map(|info| &info.name))
@@ -110,23 +86,18 @@ impl<'a> Index<'a> {
         }
         let producers =
             graph.node.iter().filter_map(|node| Some((node.output.first()?.as_str(), node))).collect();
-        Self {
-            producers,
-            constants: graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect(),
-            uses,
-        }
+        Self { producers, constants, uses }
     }
 
     fn producer(&self, name: &str, op_type: &str) -> Option<&'a Node> {
-        self.producers.get(name).copied().filter(|node| is(node, op_type))
+        self.producers.get(name).copied().filter(|node| node.is(op_type))
     }
 
-    /// The producer of a value that has no other reader.
+    /// The producer of a value, if that value is its only result and has one reader.
     fn private(&self, name: &str) -> Option<&'a Node> {
-        self.producers
-            .get(name)
-            .copied()
-            .filter(|node| self.uses.get(name) == Some(&1) && node.output.len() == 1)
+        self.producers.get(name).copied().filter(|node| {
+            self.uses.get(name) == Some(&1) && node.output.len() == 1 && node.subgraphs().next().is_none()
+        })
     }
 
     /// The bytes of a constant of one element, if it has this type.
@@ -141,12 +112,27 @@ impl<'a> Index<'a> {
     }
 
     fn float(&self, name: &str) -> Option<f32> {
-        self.scalar(name, FLOAT).map(f32::from_le_bytes)
+        self.scalar(name, Tensor::FLOAT).map(f32::from_le_bytes)
     }
 
-    /// `QuantizeLinear` with one constant scale, of a layer or of its activation, as that layer.
+    /// As [`float`](Self::float), for either width.
+    fn real(&self, name: &str) -> Option<f32> {
+        let listed = || match self
+            .constants
+            .get(name)
+            .filter(|tensor| tensor.data_type == Tensor::FLOAT16)?
+            .int32_data[..]
+        {
+            [bits] => Some(f16::from_bits(bits as u16)),
+            _ => None,
+        };
+        let half = || self.scalar(name, Tensor::FLOAT16).map(f16::from_le_bytes).or_else(listed);
+        self.float(name).or_else(|| half().map(f32::from))
+    }
+
+    /// Merges a `QuantizeLinear` that has one constant scale, and any `Relu` or `Clip` before it, into the node before them.
     fn requantized(&self, quantize: &Node) -> Option<(Node, Option<Requantize>)> {
-        let [x, scale, zero_point] = operands(quantize).filter(|_| is(quantize, "QuantizeLinear"))?;
+        let [x, scale, zero_point] = operands(quantize).filter(|_| quantize.is("QuantizeLinear"))?;
         let plain = quantize
             .attribute
             .iter()
@@ -162,8 +148,8 @@ impl<'a> Index<'a> {
                 .map_or(Some(absent), |name| self.float(name))
         };
         let bounds = match () {
-            () if is(layer, "Relu") => Some((0.0, f32::INFINITY)),
-            () if is(layer, "Clip") && layer.attribute.is_empty() => {
+            () if layer.is("Relu") => Some((0.0, f32::INFINITY)),
+            () if layer.is("Clip") && layer.attribute.is_empty() => {
                 bound(1, f32::NEG_INFINITY).zip(bound(2, f32::INFINITY)).filter(|(low, high)| low <= high)
             }
             () => None,
@@ -175,23 +161,23 @@ impl<'a> Index<'a> {
         Some((Node { output: quantize.output.clone(), ..layer.clone() }, Some(requantize)))
     }
 
-    /// The new producers of the sums, of their cast and of the result of `last`.
+    /// If `last` ends a dynamically quantized layer, the nodes that replace the integer layer, its cast and `last`.
     fn dynamic_layer(&self, last: &Node) -> Option<[Node; 3]> {
-        let [cast, unit] = operands(last).filter(|_| is(last, "Mul") && last.output.len() == 1)?;
-        let cast = self.private(cast).filter(|node| is(node, "Cast"))?;
+        let [cast, unit] = operands(last).filter(|_| last.is("Mul") && last.output.len() == 1)?;
+        let cast = self.private(cast).filter(|node| node.is("Cast"))?;
         let layer = self.private(cast.input.first()?)?;
         let ([x, weights, x_zero, weight_zero], [x_scale, weight_scale]) =
             (operands(layer)?, operands(self.producer(unit, "Mul")?)?);
         let quantize = self.producer(x, "DynamicQuantizeLinear")?;
         let shape = |name: &str| self.constants.get(name).map(|tensor| &tensor.dims[..]);
         let op_type = match (shape(weights)?, shape(weight_scale)?) {
-            ([_, columns], [count]) if is(layer, "MatMulInteger") && count == columns => "MatMul",
-            ([_, _], []) if is(layer, "MatMulInteger") => "MatMul",
-            (_, []) if is(layer, "ConvInteger") => "Conv",
+            ([_, columns], [count]) if layer.is("MatMulInteger") && count == columns => "MatMul",
+            ([_, _], []) if layer.is("MatMulInteger") => "MatMul",
+            (_, []) if layer.is("ConvInteger") => "Conv",
             _ => return None,
         };
         let fits = quantize.output.iter().eq([x, x_scale, x_zero])
-            && Attributes::new(cast, 0).int("to") == Some(FLOAT.into())
+            && Attributes::new(cast, 0).int("to") == Some(Tensor::FLOAT.into())
             && shape(weight_zero) == shape(weight_scale)
             && self.are_scales(weight_scale);
         let dequantize = |like: &Node, input: Vec<String>| Node {
@@ -218,7 +204,7 @@ impl<'a> Index<'a> {
     fn are_scales(&self, name: &str) -> bool {
         self.constants.get(name).is_some_and(|tensor| {
             let raw = tensor.raw_data.as_chunks().0.iter().copied().map(f32::from_le_bytes);
-            tensor.data_type == FLOAT
+            tensor.data_type == Tensor::FLOAT
                 && tensor.external_data.is_empty()
                 && raw.chain(tensor.float_data.iter().copied()).all(|scale| scale.is_finite() && scale > 0.0)
         })
@@ -233,7 +219,7 @@ impl<'a> Index<'a> {
                     .get(name.as_str())
                     .is_some_and(|tensor| tensor.dims.len() == 1 && tensor.dims[0] > 1)
             };
-            match operands(node).filter(|_| is(node, op_type)) {
+            match operands(node).filter(|_| node.is(op_type)) {
                 Some([x, constant] | [constant, x]) if is_row(constant) => {
                     affine.insert(0, constant.clone());
                     node = self.private(x)?;
@@ -242,20 +228,20 @@ impl<'a> Index<'a> {
                 _ => affine.insert(0, String::new()),
             }
         }
-        let [centered, deviation] = operands(node).filter(|_| is(node, "Div"))?;
+        let [centered, deviation] = operands(node).filter(|_| node.is("Div"))?;
         let [variance, epsilon] =
             operands(self.producer(self.producer(deviation, "Sqrt")?.input.first()?, "Add")?)?;
         let squares = self.producers.get(self.row_mean(variance)?)?;
         let [base, other] = operands(squares)?;
         let squared =
-            (is(squares, "Pow") && self.float(other) == Some(2.0)) || (is(squares, "Mul") && other == base);
+            (squares.is("Pow") && self.real(other) == Some(2.0)) || (squares.is("Mul") && other == base);
         let [x, mean] = operands(self.producer(centered, "Sub")?)?;
         if !squared || base != centered || self.row_mean(mean)? != x {
             return None;
         }
         let epsilon = Attribute {
             name: "epsilon".to_owned(),
-            f: self.float(epsilon).filter(|epsilon| *epsilon >= 0.0)?,
+            f: self.real(epsilon).filter(|epsilon| *epsilon >= 0.0)?,
             kind: Attribute::FLOAT,
             ..Attribute::default()
         };
@@ -273,7 +259,7 @@ impl<'a> Index<'a> {
         let mut attributes = Attributes::new(node, 0);
         let axes = attributes
             .ints("axes")
-            .or_else(|| Some(vec![i64::from_le_bytes(self.scalar(node.input.get(1)?, INT64)?)]))?;
+            .or_else(|| Some(vec![i64::from_le_bytes(self.scalar(node.input.get(1)?, Tensor::INT64)?)]))?;
         (axes == [-1] && attributes.flag("keepdims", true)).then_some(node.input.first()?)
     }
 }

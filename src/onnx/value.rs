@@ -12,8 +12,8 @@ use crate::{
 
 /// Constants up to this size stay on the host: shapes, axes, scales and biases.
 pub(super) const HOST_ELEMENTS: usize = 4096;
-/// The most that an operation on the host may give.
-const MOST_HOST_ELEMENTS: usize = 1 << 22;
+/// The most elements in a value that the host holds.
+pub(super) const MOST_HOST_ELEMENTS: usize = 1 << 22;
 
 #[derive(Clone)]
 pub(super) struct Value {
@@ -21,20 +21,24 @@ pub(super) struct Value {
     data: Data,
     /// The quantization whose scale or zero point this is, if a node has just computed that.
     pub part_of: Option<Arc<Quant>>,
+    /// For an `f16` that a square led to, its `f32` values before rounding. See [`Self::precise`].
+    unrounded: Option<Tensor>,
+    /// No element on the device is further from zero than this.
+    limit: f64,
 }
 
 #[derive(Clone)]
 enum Data {
     Host(Arc<Host>),
-    /// It may be quantized whatever `ty` is. A float then is the reals that it stands for, so dequantizing
-    /// costs nothing and the next layer finds integers. An integer is the integers, and keeps the quantization
-    /// only in case it is dequantized with the same.
+    /// The tensor may be quantized whatever `ty` is. If `ty` is a float, the value is the reals that the tensor
+    /// encodes, so `DequantizeLinear` costs nothing and the next layer finds integers. If `ty` is an integer, the value
+    /// is the stored integers, and the quantization is kept for a `DequantizeLinear` with the same parameters.
     Device(Tensor),
 }
 
 struct Host {
     shape: Vec<usize>,
-    /// Exact for every type but an `i64` beyond 2^53, which is only ever a bound that means "no end".
+    /// Exact for every type but an `i64` beyond 2^53, which can only serve as a bound or be selected.
     numbers: Vec<f64>,
     device: Device,
     uploaded: OnceLock<Tensor>,
@@ -44,11 +48,49 @@ impl Value {
     /// Casts the tensor to `ty` if need be.
     pub fn new(ty: ElementType, tensor: Tensor) -> Result<Self> {
         let as_is = tensor.dtype() == ty.dtype() || (ty == ElementType::F32 && tensor.quant().is_some());
-        Ok(Self {
-            ty,
-            data: Data::Device(if as_is { tensor } else { tensor.cast(ty.dtype())? }),
-            part_of: None,
-        })
+        Ok(Self::of(ty, Data::Device(if as_is { tensor } else { tensor.cast(ty.dtype())? })))
+    }
+
+    fn of(ty: ElementType, data: Data) -> Self {
+        Self { ty, data, part_of: None, unrounded: None, limit: f64::INFINITY }
+    }
+
+    /// As [`new`](Self::new), but an `f16` that was computed as `f32` keeps those values for [`Self::precise`].
+    pub fn unrounded(ty: ElementType, tensor: Tensor) -> Result<Self> {
+        let unrounded = (ty == ElementType::F16 && tensor.dtype() == DType::F32).then(|| tensor.clone());
+        Ok(Self { unrounded, ..Self::new(ty, tensor)? })
+    }
+
+    pub fn is_unrounded(&self) -> bool {
+        self.unrounded.is_some()
+    }
+
+    /// As [`tensor`](Self::tensor), but without the rounding to `f16` if the value has kept its `f32`. The square of
+    /// an `f16` over 256 is infinite, so the statistics of a spelled-out norm stay `f32`, as they do in ONNX Runtime.
+    pub fn precise(&self) -> Result<Tensor> {
+        self.unrounded.clone().map_or_else(|| self.tensor(), Ok)
+    }
+
+    /// As [`precise`](Self::precise), but every `f16` becomes `f32`. Operators of several steps compute on this.
+    pub fn widened(&self) -> Result<Tensor> {
+        let x = self.precise()?;
+        if x.dtype() == DType::F16 { x.dequantize() } else { Ok(x) }
+    }
+
+    /// A bound on the magnitude of every element.
+    pub fn magnitude(&self) -> f64 {
+        let of_type = match self.ty.dtype().integer_range() {
+            Some((min, max)) => f64::from(max).max(-f64::from(min)),
+            None if self.ty == ElementType::Bool => 1.0,
+            None => f64::INFINITY,
+        };
+        let of_numbers = |numbers: &[f64]| numbers.iter().fold(0.0, |most, number| number.abs().max(most));
+        self.known().map_or(of_type.min(self.limit), of_numbers)
+    }
+
+    /// Records a bound that [`magnitude`](Self::magnitude) cannot see.
+    pub fn limit(&mut self, most: f64) {
+        self.limit = most;
     }
 
     /// Rounds the numbers to `ty`.
@@ -68,6 +110,7 @@ impl Value {
         let round = |number: f64| match ty {
             ElementType::F32 => (number as f32).into(),
             ElementType::F16 => f16::from_f64(number).into(),
+            ElementType::F64 => number,
             ElementType::I8 => (number as i64 as i8).into(),
             ElementType::U8 => (number as i64 as u8).into(),
             ElementType::I32 => (number as i64 as i32).into(),
@@ -77,7 +120,7 @@ impl Value {
         let numbers: Vec<f64> = numbers.into_iter().take(count + 1).map(round).collect();
         ensure!(numbers.len() == count, "shape {shape:?} does not fit the values");
         let host = Host { shape: shape.to_vec(), numbers, device: device.clone(), uploaded: OnceLock::new() };
-        Ok(Self { ty, data: Data::Host(Arc::new(host)), part_of: None })
+        Ok(Self::of(ty, Data::Host(Arc::new(host))))
     }
 
     /// Another value of this type.
@@ -90,6 +133,10 @@ impl Value {
             Data::Host(host) => &host.shape,
             Data::Device(tensor) => tensor.shape(),
         }
+    }
+
+    pub fn elements(&self) -> usize {
+        self.shape().iter().product()
     }
 
     pub fn device(&self) -> &Device {
@@ -151,7 +198,15 @@ impl Value {
         if self.ty.is_float() || held.quant().is_none() { Ok(held) } else { held.without_quant() }
     }
 
-    /// A tensor of this value's own type.
+    /// As [`tensor`](Self::tensor), but quantized only if larger integers are known to stand for larger reals.
+    pub fn monotonic(&self) -> Result<Tensor> {
+        let is_increasing =
+            |quant: Quant| quant.scales().is_ok_and(|scales| scales.iter().all(|&scale| scale > 0.0));
+        let x = self.tensor()?;
+        if x.quant().is_none_or(is_increasing) { Ok(x) } else { self.plain() }
+    }
+
+    /// A tensor of this value's own type, without a quantization.
     pub fn plain(&self) -> Result<Tensor> {
         let tensor = self.tensor()?;
         if tensor.quant().is_some() { tensor.cast(self.ty.dtype()) } else { Ok(tensor) }
@@ -191,7 +246,7 @@ impl Value {
         }
     }
 
-    /// As [`held`](Self::held), but never a tensor that moving might turn into floats against its type.
+    /// As [`held`](Self::held), but an integer value drops per-axis scales, since moving it might dequantize it.
     fn movable(&self) -> Result<Tensor> {
         let held = self.held()?;
         if held.quant().is_some_and(|quant| quant.axis().is_some()) { self.tensor() } else { Ok(held) }
@@ -220,6 +275,11 @@ impl Host {
         match ty {
             ElementType::F32 => Tensor::from_slice(device, &each(self, |number| number as f32), shape),
             ElementType::F16 => Tensor::from_slice(device, &each(self, f16::from_f64), shape),
+            ElementType::F64 => Tensor::from_slice(
+                device,
+                &each(self, to_f32).into_iter().collect::<Result<Vec<_>>>()?,
+                shape,
+            ),
             ElementType::I8 => Tensor::from_slice(device, &each(self, |number| number as i8), shape),
             ElementType::U8 => Tensor::from_slice(device, &each(self, |number| number as u8), shape),
             ElementType::I32 | ElementType::I64 => {
@@ -228,6 +288,15 @@ impl Host {
             ElementType::Bool => Tensor::from_slice(device, &each(self, |number| number != 0.0), shape),
         }
     }
+}
+
+/// A `double` as the device holds it.
+pub(super) fn to_f32(number: f64) -> Result<f32> {
+    let narrow = number as f32;
+    if (narrow.is_infinite() && number.is_finite()) || (narrow == 0.0 && number != 0.0) {
+        bail!(Limit, "{number:e} is beyond the range of the f32 that holds a double on the device");
+    }
+    Ok(narrow)
 }
 
 pub(super) fn is_small(shape: &[usize]) -> bool {

@@ -2,12 +2,17 @@
 
 use crate::error::{Result, bail};
 
-/// Decoding takes a hundred times the bytes of an empty entry, so these are checked first.
-const MAX_ENTRIES: usize = 1 << 18;
+/// An empty entry takes a hundred times its bytes once decoded, so these limits are checked before decoding.
+pub(super) const MAX_ENTRIES: usize = 1 << 18;
 const MAX_ATTRIBUTES: usize = 64;
+/// How deep subgraphs may nest.
+const MAX_DEPTH: usize = 16;
 
 // Field numbers of `onnx.proto`.
 const GRAPH: usize = 7;
+const FUNCTION: usize = 25;
+const FUNCTION_NODE: usize = 7;
+const SUBGRAPH: usize = 6;
 const NODE: usize = 1;
 const INITIALIZER: usize = 5;
 const OUTPUT: usize = 2;
@@ -15,14 +20,14 @@ const NODE_NAME: usize = 3;
 const ATTRIBUTE: usize = 5;
 const TENSOR_NAME: usize = 8;
 
-/// A string or a message.
+/// A length-delimited field: a string or a message.
 struct Field<'a> {
     number: usize,
     bytes: &'a [u8],
     whole: bool,
 }
 
-/// Ends at the first byte that makes no sense.
+/// The length-delimited fields of a message, up to its first malformed byte.
 fn fields(mut rest: &[u8]) -> impl Iterator<Item = Field<'_>> {
     std::iter::from_fn(move || {
         loop {
@@ -46,7 +51,7 @@ fn entries(model: &[u8]) -> impl Iterator<Item = Field<'_>> {
     fields(model).filter(|field| field.number == GRAPH).flat_map(|graph| fields(graph.bytes))
 }
 
-/// A node or a tensor, by its name.
+/// What an error calls an entry, if it is a node or a tensor with a name.
 fn describe(entry: &Field<'_>) -> Option<String> {
     let text = |number: usize| {
         let field = fields(entry.bytes).find(|field| field.number == number && field.whole)?;
@@ -60,14 +65,42 @@ fn describe(entry: &Field<'_>) -> Option<String> {
 }
 
 pub(super) fn check_size(model: &[u8], origin: &str) -> Result<()> {
-    for (index, entry) in entries(model).enumerate() {
-        if index == MAX_ENTRIES {
+    let mut count = 0;
+    for field in fields(model) {
+        match field.number {
+            GRAPH => check_entries(field.bytes, NODE, 0, &mut count, origin)?,
+            FUNCTION => check_entries(field.bytes, FUNCTION_NODE, 0, &mut count, origin)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Adds a graph or a function, and its entries, to `count`. Its nodes are in field `nodes`.
+fn check_entries(message: &[u8], nodes: usize, depth: usize, count: &mut usize, origin: &str) -> Result<()> {
+    if depth > MAX_DEPTH {
+        bail!(Limit, "in {origin}, subgraphs nest deeper than the limit of {MAX_DEPTH}");
+    }
+    let tally = |count: &mut usize| {
+        *count += 1;
+        if *count > MAX_ENTRIES + 1 {
             bail!(Limit, "{origin} exceeds the limit of {MAX_ENTRIES} nodes, tensors and declared values");
         }
-        let mut attributes = fields(entry.bytes).filter(|field| field.number == ATTRIBUTE);
-        if entry.number == NODE && attributes.nth(MAX_ATTRIBUTES).is_some() {
-            let node = describe(&entry).unwrap_or_else(|| "a node".to_owned());
-            bail!(Limit, "in {origin}, {node} exceeds the limit of {MAX_ATTRIBUTES} attributes");
+        Ok(())
+    };
+    tally(count)?;
+    for entry in fields(message) {
+        tally(count)?;
+        let attributes =
+            fields(entry.bytes).filter(|field| entry.number == nodes && field.number == ATTRIBUTE);
+        for (index, attribute) in attributes.enumerate() {
+            if index == MAX_ATTRIBUTES {
+                let node = describe(&Field { number: NODE, ..entry }).unwrap_or_else(|| "a node".to_owned());
+                bail!(Limit, "in {origin}, {node} exceeds the limit of {MAX_ATTRIBUTES} attributes");
+            }
+            for subgraph in fields(attribute.bytes).filter(|field| field.number == SUBGRAPH) {
+                check_entries(subgraph.bytes, NODE, depth + 1, count, origin)?;
+            }
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// One invocation walks a whole window, and Mesa 22 ends its loops after 65,535 iterations.
-const MAX_TAPS: usize = 1 << 15;
+pub(crate) const MAX_TAPS: usize = 1 << 15;
 
 /// How the values in a window are combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

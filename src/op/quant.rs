@@ -6,8 +6,8 @@ use crate::{
     shape::Shape,
 };
 
-/// Checks that `dtype` can encode reals with these scales and zero points.
-pub(crate) fn check_values(dtype: DType, scales: &[f32], zero_points: &[i32]) -> Result<()> {
+/// Checks that `dtype` can encode reals with these scales and zero points. Scales must be positive unless `any_sign`.
+pub(crate) fn check_values(dtype: DType, scales: &[f32], zero_points: &[i32], any_sign: bool) -> Result<()> {
     let Some((min, max)) = dtype.integer_range() else {
         bail!(InvalidArgument, "quantized values are i8, u8 or i32, not {dtype}");
     };
@@ -19,7 +19,8 @@ pub(crate) fn check_values(dtype: DType, scales: &[f32], zero_points: &[i32]) ->
     );
     for (index, (scale, zero_point)) in scales.iter().zip(zero_points).enumerate() {
         let place = || if scales.len() > 1 { format!(" at index {index}") } else { String::new() };
-        ensure!(scale.is_finite() && *scale > 0.0, "scale {scale}{} is not positive and finite", place());
+        let wanted = if any_sign { "finite" } else { "positive and finite" };
+        ensure!(scale.is_finite() && (any_sign || *scale > 0.0), "scale {scale}{} is not {wanted}", place());
         ensure!((min..=max).contains(zero_point), "zero point {zero_point}{} does not fit {dtype}", place());
     }
     Ok(())

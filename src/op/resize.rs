@@ -38,6 +38,9 @@ pub enum Alignment {
     Corners,
     /// `i / scale`.
     Asymmetric,
+    /// `(i + 0.5) / scale`, which only opsets 11 and 12 have.
+    #[doc(hidden)]
+    TfHalfPixel,
 }
 
 /// The resizing of one axis.
@@ -100,7 +103,7 @@ impl Sampling {
 
         let (mut taps, last) =
             (Taps { count, indices: Vec::new(), weights: Vec::new() }, (self.input - 1) as f64);
-        for at in (0..self.output).map(|position| self.source(position as f64)) {
+        for at in (0..self.output).map(|position| snap(self.source(position as f64))) {
             let first = match self.interpolation {
                 Interpolation::Nearest => (at - 0.5).ceil(),
                 Interpolation::NearestTiesUp => (at + 0.5).floor(),
@@ -142,6 +145,7 @@ impl Sampling {
             }
             (None, Alignment::Corners) => position * (input - 1.0) / steps,
             (None, Alignment::Asymmetric) => position / self.scale,
+            (None, Alignment::TfHalfPixel) => (position + 0.5) / self.scale,
         }
     }
 
@@ -158,4 +162,11 @@ impl Sampling {
             _ => 1.0,
         }
     }
+}
+
+/// Removes the rounding error from a position that is whole or half, where it would decide which neighbour is read:
+/// `9 / (18 / 14)` comes out just under 7.
+fn snap(at: f64) -> f64 {
+    let nearest = (2.0 * at).round() / 2.0;
+    if (at - nearest).abs() <= 8.0 * f64::EPSILON * (at.abs() + 1.0) { nearest } else { at }
 }

@@ -86,7 +86,7 @@ impl Session {
                 .collect();
         };
         let upload = |&(name, value): &(&str, &Value)| {
-            value.upload(device, find(model.inputs(), |port| &port.name, "input", name)?)
+            value.upload(device, model, find(model.inputs(), |port| &port.name, "input", name)?)
         };
         let tensors = inputs.iter().map(upload).collect::<Result<Vec<_>>>()?;
         let outputs = model.run(inputs.iter().map(|(name, _)| name).zip(&tensors))?;

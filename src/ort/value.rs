@@ -11,7 +11,7 @@ use ort::{sys::ONNXTensorElementDataType as Code, value::TensorElementType};
 use super::failure::{Failure, Result};
 use crate::{
     DType, Device, Tensor,
-    onnx::{Dim, ElementType, Port},
+    onnx::{Dim, ElementType, Model, Port},
 };
 
 const TYPES: [(ElementType, Code); 7] = [
@@ -163,7 +163,7 @@ impl Value {
     }
 
     /// As the input `port`.
-    pub fn upload(&self, device: &Device, port: &Port) -> Result<Tensor> {
+    pub fn upload(&self, device: &Device, model: &Model, port: &Port) -> Result<Tensor> {
         if self.ty.code != code(port.element_type) {
             let given = TensorElementType::from(self.ty.code);
             return Err(Failure::invalid(format_args!("got {given} {:?} for input {port}", self.ty.sizes)));
@@ -171,7 +171,7 @@ impl Value {
         let shape = Vec::from_iter(self.ty.sizes.iter().map(|&size| size as usize));
         Ok(match port.element_type {
             ElementType::I64 => {
-                Tensor::from_i64(device, &bytemuck::pod_collect_to_vec(self.contents()), shape)
+                model.input_from_i64(&port.name, &bytemuck::pod_collect_to_vec(self.contents()), shape)
             }
             other => Tensor::from_bytes(device, self.contents(), &shape, other.dtype()),
         }?)

@@ -31,6 +31,8 @@ enum Values {
     Constants {
         scales: Arc<[f32]>,
         zero_points: Arc<[i32]>,
+        /// Whether a scale may be zero or negative.
+        any_sign: bool,
     },
     Tensors {
         scales: Tensor,
@@ -99,8 +101,22 @@ impl Quant {
             dtype,
             axis,
             block: None,
-            values: Values::Constants { scales: scales.into(), zero_points: zero_points.into() },
+            values: Values::Constants {
+                scales: scales.into(),
+                zero_points: zero_points.into(),
+                any_sign: false,
+            },
         }
+    }
+
+    /// Allows constant scales of zero or less, as ONNX does. The caller keeps such tensors away from the operations
+    /// that compare their integers: max pooling, and reductions other than sums.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn of_any_sign(mut self) -> Self {
+        if let Values::Constants { any_sign, .. } = &mut self.values {
+            *any_sign = true;
+        }
+        self
     }
 
     pub(super) fn of(x: &Tensor) -> Option<Self> {
@@ -146,7 +162,7 @@ impl Quant {
 
     pub(crate) fn read(&self) -> Result<(Vec<f32>, Vec<i32>)> {
         match &self.values {
-            Values::Constants { scales, zero_points } => Ok((scales.to_vec(), zero_points.to_vec())),
+            Values::Constants { scales, zero_points, .. } => Ok((scales.to_vec(), zero_points.to_vec())),
             Values::Of(x) | Values::Tensors { scales: x, .. } => {
                 encoding_of(&self.qparams(x)?).read(&x.device.gpu, self.dtype)
             }
@@ -172,8 +188,8 @@ impl Quant {
     /// The checked values on the device of `x`, not yet tied to an axis.
     fn qparams(&self, x: &Tensor) -> Result<Tensor> {
         match &self.values {
-            Values::Constants { scales, zero_points } => {
-                check_values(self.dtype, scales, zero_points)?;
+            Values::Constants { scales, zero_points, any_sign } => {
+                check_values(self.dtype, scales, zero_points, *any_sign)?;
                 let encoding = Encoding::constant(&x.device.gpu, self.dtype, scales, zero_points)?;
                 Ok(Tensor::new(&x.device, Array::qparams(self.dtype, &encoding)?))
             }
@@ -181,7 +197,7 @@ impl Quant {
             Values::Tensors { scales, zero_points } => {
                 let operands = [x.operand("the scale", scales)?, x.operand("the zero point", zero_points)?];
                 ensure!(scales.dtype().is_float(), "scales are f32 or f16, not {}", scales.dtype());
-                check_values(self.dtype, &[], &[])?;
+                check_values(self.dtype, &[], &[], false)?;
                 let counts = operands.map(|tensor| tensor.array.shape.elements());
                 ensure!(
                     counts[1] == counts[0] || counts[1] == 1,
@@ -204,7 +220,7 @@ impl fmt::Debug for Quant {
         let mut fields = f.debug_struct("Quant");
         fields.field("dtype", &self.dtype).field("axis", &self.axis).field("block", &self.block);
         match &self.values {
-            Values::Constants { scales, zero_points } => {
+            Values::Constants { scales, zero_points, .. } => {
                 fields.field("scales", scales).field("zero_points", zero_points).finish()
             }
             Values::Tensors { .. } | Values::Of(_) => fields.finish_non_exhaustive(),

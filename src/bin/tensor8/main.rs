@@ -5,7 +5,10 @@ mod info;
 mod npy;
 mod run;
 
-use std::{io::ErrorKind, process::ExitCode};
+use std::{
+    io::{ErrorKind, Write as _},
+    process::ExitCode,
+};
 
 use clap::Parser;
 
@@ -39,7 +42,7 @@ fn main() -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        // The reader has all that it wants, as `head` does.
+        // The program that reads stdout has closed it early, as `head` does.
         Err(error)
             if error
                 .downcast_ref::<std::io::Error>()
@@ -48,11 +51,10 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            // It may quote a file.
-            eprintln!(
-                "error: {}",
-                format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
-            );
+            // The message may quote a file, so control characters are replaced.
+            let message = format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
+            // If stderr is closed, the exit status still reports the failure.
+            _ = writeln!(std::io::stderr(), "error: {message}");
             ExitCode::FAILURE
         }
     }

@@ -1,8 +1,13 @@
 //! `tensor8 run`
 
-use std::{io::Write, path::PathBuf};
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, Result, ensure};
+use tempfile::TempPath;
 use tensor8::{Device, onnx::Model};
 
 use crate::npy::Array;
@@ -35,25 +40,25 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
         })?;
         if let Some(port) = port {
             ensure!(
-                array.ty == port.element_type,
+                array.ty() == port.element_type,
                 "{} holds {} {:?}, but the model expects input {port}",
                 file.display(),
-                array.ty,
+                array.ty(),
                 array.shape
             );
         }
-        inputs.push((name, array.upload(&device).with_context(|| format!("cannot use {}", file.display()))?));
+        inputs.push((
+            name,
+            array.upload(&device, &model, name).with_context(|| format!("cannot use {}", file.display()))?,
+        ));
     }
 
     let outputs = model.run(inputs.iter().map(|(name, tensor)| (name, tensor)))?;
     std::fs::create_dir_all(&args.output_dir)
         .with_context(|| format!("cannot create {}", args.output_dir.display()))?;
-    let mut report = String::new();
+    let (mut report, mut staged) = (String::new(), Vec::new());
     for (index, (port, tensor)) in model.outputs().iter().zip(outputs.iter()).enumerate() {
         let file = args.output_dir.join(format!("output_{index}.npy"));
-        Array::download(tensor, port.element_type)?
-            .write(&file)
-            .with_context(|| format!("cannot write {}", file.display()))?;
         report += &format!(
             "{}: {} {} {:?}\n",
             file.display(),
@@ -61,6 +66,27 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
             port.element_type,
             tensor.shape()
         );
+        let temporary = stage(&Array::download(tensor, port.element_type)?, &args.output_dir);
+        staged.push((temporary.with_context(|| format!("cannot write {}", file.display()))?, file));
     }
+    publish(staged)?;
     Ok(out.write_all(report.as_bytes())?)
+}
+
+/// Writes the array under a temporary name.
+fn stage(array: &Array, folder: &Path) -> Result<TempPath> {
+    let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    array.write(&mut file)?;
+    file.as_file().sync_all()?;
+    Ok(file.into_temp_path())
+}
+
+/// Gives the files their names. The old ones go first, so that an interruption never leaves the outputs of two runs.
+fn publish(staged: Vec<(TempPath, PathBuf)>) -> Result<()> {
+    for (_, file) in staged.iter().filter(|(_, file)| file.exists()) {
+        std::fs::remove_file(file).with_context(|| format!("cannot replace {}", file.display()))?;
+    }
+    staged.into_iter().try_for_each(|(temporary, file)| {
+        temporary.persist(&file).with_context(|| format!("cannot write {}", file.display()))
+    })
 }

@@ -3,13 +3,14 @@
 use super::{
     Call, Kernel, Operator,
     call::{axis, sizes},
-    op, single,
+    operator::{op, single},
 };
 use crate::{
     Padding, Tensor,
     error::{Result, bail, ensure},
     onnx::{
         attributes::Attributes,
+        port::ElementType,
         value::{HOST_ELEMENTS, Value, flatten, is_small, positions},
     },
     op::view::broadcast_shape,
@@ -27,7 +28,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// `list` with its entry at `axis` replaced.
-fn spliced(list: &[usize], axis: usize, entries: &[usize]) -> Vec<usize> {
+pub(super) fn spliced(list: &[usize], axis: usize, entries: &[usize]) -> Vec<usize> {
     [&list[..axis], entries, &list[axis + 1..]].concat()
 }
 
@@ -53,7 +54,7 @@ fn transpose(attributes: &mut Attributes) -> Result<Kernel> {
 }
 
 /// Python's slice: ends count back when negative, and are clamped to the axis.
-fn slice_axis(x: &Value, axis: usize, [start, end, step]: [i64; 3]) -> Result<Value> {
+pub(super) fn slice_axis(x: &Value, axis: usize, [start, end, step]: [i64; 3]) -> Result<Value> {
     ensure!(step != 0, "step is 0 on axis {axis}");
     let size = x.shape()[axis] as i64;
     let [start, end] = [start, end].map(|at| if at < 0 { at + size } else { at });
@@ -72,13 +73,13 @@ fn slice_axis(x: &Value, axis: usize, [start, end, step]: [i64; 3]) -> Result<Va
 }
 
 fn slice(attributes: &mut Attributes) -> Result<Kernel> {
-    let stated = [attributes.ints("starts"), attributes.ints("ends"), attributes.ints("axes"), None];
+    let stated = [attributes.ints("starts"), attributes.ints("ends"), attributes.filled("axes"), None];
     single(move |call| {
         let list = |index: usize| call.integers(stated[index].as_ref(), index + 1);
         let (starts, ends) = (list(0)?.unwrap_or_default(), list(1)?.unwrap_or_default());
         let (axes, steps) = (
-            list(2)?.unwrap_or_else(|| (0..starts.len() as i64).collect()),
-            list(3)?.unwrap_or(vec![1; starts.len()]),
+            list(2)?.filter(|axes| !axes.is_empty()).unwrap_or_else(|| (0..starts.len() as i64).collect()),
+            list(3)?.filter(|steps| !steps.is_empty()).unwrap_or(vec![1; starts.len()]),
         );
         ensure!(
             [&ends, &axes, &steps].iter().all(|list| list.len() == starts.len()),
@@ -92,13 +93,16 @@ fn slice(attributes: &mut Attributes) -> Result<Kernel> {
 
 fn split(attributes: &mut Attributes) -> Result<Kernel> {
     let (along, stated, parts) =
-        (attributes.int("axis").unwrap_or(0), attributes.ints("split"), attributes.outputs.len().max(1));
+        (attributes.int("axis").unwrap_or(0), attributes.filled("split"), attributes.outputs.len().max(1));
     attributes.only("num_outputs", parts as i64)?;
     Ok(Box::new(move |call| {
         let (x, along) = (call.input(0)?, axis(along, call.input(0)?.shape().len())?);
         let (size, each) = (x.shape()[along], x.shape()[along].div_ceil(parts));
         let even = || Ok((0..parts).map(|part| size.saturating_sub(part * each).min(each)).collect());
-        let lengths = call.integers(stated.as_ref(), 1)?.map_or_else(even, |lengths| sizes(&lengths))?;
+        let lengths = call
+            .integers(stated.as_ref(), 1)?
+            .filter(|lengths| !lengths.is_empty())
+            .map_or_else(even, |lengths| sizes(&lengths))?;
         ensure!(
             lengths.len() == parts && lengths.iter().copied().fold(0, usize::saturating_add) == size,
             "parts {lengths:?} do not make up axis {along} of shape {:?} in {parts} outputs",
@@ -114,7 +118,11 @@ fn split(attributes: &mut Attributes) -> Result<Kernel> {
 fn concat(attributes: &mut Attributes) -> Result<Kernel> {
     let Some(along) = attributes.int("axis") else { bail!(Unsupported, "no attribute axis") };
     single(move |call| {
-        let parts = call.all()?;
+        let mut parts = call.all()?;
+        // Exporters start a cache or a list from an empty tensor of any shape.
+        if parts.iter().any(|part| part.elements() > 0) {
+            parts.retain(|part| part.elements() > 0);
+        }
         let (first, along) = (parts[0], axis(along, parts[0].shape().len())?);
         let lines_up = |part: &&Value| {
             part.shape().len() == first.shape().len()
@@ -233,6 +241,9 @@ fn pad(attributes: &mut Attributes) -> Result<Kernel> {
             amounts[along] = (net(before, after), net(after, before));
         }
         let value = call.optional(2).map_or(Ok(stated_value.into()), Value::scalar)?;
+        if x.ty == ElementType::I64 && value != f64::from(value as i32) {
+            bail!(Limit, "{value} is beyond the range of the i32 that holds an int64 on the device");
+        }
         // Only zero is sure to have a code in a quantized tensor.
         x.like(
             if value == 0.0 { x.tensor()? } else { x.plain()? }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     Addition, DType, Device, Quant, Tensor,
     error::{Result, bail, ensure},
-    onnx::{port::ElementType, value::Value},
+    onnx::{checks::Checks, port::ElementType, value::Value},
     shape::Shape,
 };
 
@@ -14,9 +14,15 @@ pub(in crate::onnx) struct Call<'a> {
     pub inputs: Vec<Option<&'a Value>>,
     /// The quantization that follows the node. A kernel that can should write it itself.
     pub output: Option<Output>,
+    pub checks: &'a Checks,
 }
 
 impl<'a> Call<'a> {
+    /// The same node on other operands, with no quantization after it.
+    pub fn on<'b>(&'b self, inputs: impl IntoIterator<Item = Option<&'b Value>>) -> Call<'b> {
+        Call { inputs: inputs.into_iter().collect(), output: None, ..*self }
+    }
+
     pub fn optional(&self, position: usize) -> Option<&'a Value> {
         self.inputs.get(position).copied().flatten()
     }
@@ -34,13 +40,13 @@ impl<'a> Call<'a> {
         attribute.cloned().map(Ok).or_else(|| self.optional(position).map(Value::integers)).transpose()
     }
 
-    /// The integers at a position as reals, by the scale and the zero point that follow them.
+    /// The integer input at `position`, with the scale and the zero point of the next two inputs attached.
     pub fn quantized(&self, position: usize, axis: isize) -> Result<Tensor> {
         let x = self.input(position)?;
         declare(x, quant(Some(self.input(position + 1)?), self.optional(position + 2), x.ty, axis)?)
     }
 
-    /// The quantization that the scale at a position and the zero point after it give a result.
+    /// The result's quantization, from the scale at `position` and the zero point after it.
     pub fn output_at(&self, position: usize, default: ElementType) -> Result<Output> {
         let zero_point = self.optional(position + 1);
         let ty = zero_point.map_or(default, |zero_point| zero_point.ty);
@@ -61,7 +67,7 @@ impl Output {
         Ok(Self { ty: zero_point.ty, quant: quant(Some(scale), Some(zero_point), zero_point.ty, 0)?, bounds })
     }
 
-    /// Gives a layer's options these bounds and this quantization.
+    /// Sets these bounds and this quantization in a layer's options, through its `clamp` and `output` methods.
     pub fn apply<T>(&self, options: T, clamp: fn(T, f32, f32) -> T, output: fn(T, Quant) -> T) -> T {
         output(
             self.bounds.into_iter().fold(options, |options, (low, high)| clamp(options, low, high)),
@@ -70,6 +76,15 @@ impl Output {
     }
 
     pub fn add(&self, a: &Tensor, b: &Tensor) -> Result<Value> {
+        // The fixed-point kernel keeps 22 bits of the larger ratio of scales, which is too few beyond this ratio.
+        const MAX_RATIO: f32 = 64.0;
+        let scale = |quant: Option<Quant>| quant?.scales().ok()?.first().map(|scale| scale.abs());
+        let is_near = |x: &Tensor| {
+            scale(x.quant()).zip(scale(Some(self.quant.clone()))).is_some_and(|(own, y)| own <= MAX_RATIO * y)
+        };
+        if !is_near(a) || !is_near(b) {
+            return self.finish(&Value::new(ElementType::F32, a.add(b)?)?);
+        }
         Value::new(self.ty, a.add_with(b, &self.apply(Addition::new(), Addition::clamp, Addition::output))?)
     }
 
@@ -141,13 +156,13 @@ pub(super) fn quant(
     let (scales, zero_points) = (filled(scale, ElementType::F32, 1.0)?, filled(zero_point, ty, 0.0)?);
     let per_tensor = given.is_single();
     Ok(match scales.known().zip(zero_points.known()) {
-        Some((&[scale], &[zero_point])) => one_scale(ty, scale as f32, zero_point as i32),
+        Some((&[scale], &[zero_point])) => one_scale(ty, scale as f32, zero_point as i32).of_any_sign(),
         Some((scales, zero_points)) => {
             let (scales, zero_points): (Vec<f32>, Vec<i32>) = (
                 scales.iter().map(|&scale| scale as f32).collect(),
                 zero_points.iter().map(|&zero| zero as i32).collect(),
             );
-            Quant::per_axis(ty.dtype(), axis, &scales, &zero_points)
+            Quant::per_axis(ty.dtype(), axis, &scales, &zero_points).of_any_sign()
         }
         None if per_tensor => Quant::from_tensors(&scales.plain()?, &zero_points.plain()?),
         None => Quant::from_tensors_per_axis(axis, &scales.plain()?, &zero_points.plain()?),
@@ -162,14 +177,14 @@ fn one_scale(ty: ElementType, scale: f32, zero_point: i32) -> Quant {
     }
 }
 
-/// Integers as the reals that they encode. Those that already do stay as they are, so that the planner sees
+/// Attaches `quant` to an integer value. A tensor that already has it is returned as it is, so that the planner sees
 /// one layer's result go straight into the next.
 pub(super) fn declare(x: &Value, quant: Quant) -> Result<Tensor> {
     let held = x.held()?;
     if held.quant().is_some_and(|own| same(&own, &quant)) { Ok(held) } else { held.with_quant(quant) }
 }
 
-/// Whether the host can tell that two quantizations of a whole tensor are one.
+/// Whether both are per-tensor quantizations that the host knows to be equal.
 pub(super) fn same(a: &Quant, b: &Quant) -> bool {
     let described = |quant: &Quant| {
         Some((
@@ -180,39 +195,6 @@ pub(super) fn same(a: &Quant, b: &Quant) -> bool {
         ))
     };
     described(a).is_some_and(|a| Some(a) == described(b))
-}
-
-/// An operand of a layer: quantized only if it is bytes whose scales run along no axis, or along `axis`.
-pub(super) fn layer_operand(value: &Value, axis: Option<isize>) -> Result<Tensor> {
-    let x = value.tensor()?;
-    let suits = |quant: Quant| {
-        quant.dtype() != DType::I32
-            && quant.block_size().is_none()
-            && quant.axis().is_none_or(|own| Some(own) == axis)
-    };
-    if x.quant().is_none_or(suits) { Ok(x) } else { value.plain() }
-}
-
-/// A layer's bias: the integers themselves where their unit is that of the layer's sums, else floats.
-pub(super) fn layer_bias(bias: &Value, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
-    let tensor = bias.tensor()?;
-    let scales = |x: &Tensor| x.quant()?.scales().ok();
-    let in_unit = || {
-        let (own, input, filters) = (scales(&tensor)?, scales(x)?, scales(weights)?);
-        let matches = |channel: usize| {
-            (own[channel % own.len()] / (input[0] * filters[channel % filters.len()]) - 1.0).abs() < 1e-5
-        };
-        Some(
-            tensor.dtype() == DType::I32
-                && (0..own.len().max(filters.len())).all(matches)
-                && tensor.quant()?.zero_points().ok()?.iter().all(|&zero| zero == 0),
-        )
-    };
-    if !bias.shape().contains(&0) && !weights.shape().contains(&0) && in_unit() == Some(true) {
-        tensor.without_quant()
-    } else {
-        bias.plain()
-    }
 }
 
 /// An axis that counts from the end when negative.

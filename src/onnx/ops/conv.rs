@@ -2,8 +2,9 @@
 
 use super::{
     Kernel, Operator, Output,
-    call::{declare, layer_bias, layer_operand, quant, sizes},
-    op, single,
+    call::{declare, quant, sizes},
+    layer,
+    operator::{op, single},
     window::{AutoPad, Window, WindowAttributes, by_rank, per_axis},
 };
 use crate::{
@@ -27,7 +28,7 @@ struct Layer {
     transposed: Option<[Option<Vec<usize>>; 2]>,
 }
 
-/// What a layer gives.
+/// The form of a layer's result.
 enum Gives<'a> {
     Sums,
     Floats(ElementType),
@@ -46,6 +47,16 @@ impl Layer {
             groups: sizes(&[attributes.int("group").unwrap_or(1)])?[0],
             transposed,
         })
+    }
+
+    /// The products in one sum.
+    fn depth(&self, weights: &Tensor) -> usize {
+        let filters = match (&self.transposed, weights.shape()) {
+            (None, &[filters, ..]) => filters,
+            (Some(_), &[_, each, ..]) => each.saturating_mul(self.groups),
+            _ => 1,
+        };
+        weights.shape().iter().product::<usize>() / filters.max(1)
     }
 
     fn run(&self, x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, gives: &Gives<'_>) -> Result<Value> {
@@ -117,36 +128,39 @@ impl Layer {
 }
 
 fn float(attributes: &mut Attributes, transposed: bool) -> Result<Kernel> {
-    let layer = Layer::read(attributes, transposed)?;
+    let conv = Layer::read(attributes, transposed)?;
     single(move |call| {
-        let (x, weights) =
-            (layer_operand(call.input(0)?, None)?, layer_operand(call.input(1)?, Some(transposed.into()))?);
-        let bias = call.optional(2).map(|bias| layer_bias(bias, &x, &weights)).transpose()?;
-        layer.run(
+        let weights = layer::operand(call.input(1)?, Some(transposed.into()))?;
+        let x = layer::input(layer::operand(call.input(0)?, None)?, &weights, conv.depth(&weights))?;
+        let bias = call.optional(2).map(|bias| layer::bias(bias, &x, &weights)).transpose()?;
+        let output = layer::output(call.output.as_ref(), &x, &weights, bias.as_ref());
+        conv.run(
             &x,
             &weights,
             bias.as_ref(),
-            &call.output.as_ref().map_or(Gives::Floats(call.input(0)?.ty), Gives::Quantized),
+            &output.map_or(Gives::Floats(call.input(0)?.ty), Gives::Quantized),
         )
     })
 }
 
 fn integer(attributes: &mut Attributes) -> Result<Kernel> {
-    let layer = Layer::read(attributes, false)?;
+    let conv = Layer::read(attributes, false)?;
     single(move |call| {
         let centered = |position: usize| {
             call.input(position).and_then(|x| declare(x, quant(None, call.optional(position + 2), x.ty, 0)?))
         };
-        layer.run(&centered(0)?, &centered(1)?, None, &Gives::Sums)
+        conv.run(&centered(0)?, &centered(1)?, None, &Gives::Sums)
     })
 }
 
 fn quantized(attributes: &mut Attributes) -> Result<Kernel> {
-    let layer = Layer::read(attributes, false)?;
+    let conv = Layer::read(attributes, false)?;
     single(move |call| {
-        let (bias, output) =
-            (call.optional(8).map(Value::tensor).transpose()?, call.output_at(6, ElementType::U8)?);
-        layer.run(&call.quantized(0, 1)?, &call.quantized(3, 0)?, bias.as_ref(), &Gives::Quantized(&output))
+        let (weights, output) = (call.quantized(3, 0)?, call.output_at(6, ElementType::U8)?);
+        let (scales, depth) = ([call.input(1)?, call.input(4)?], conv.depth(&weights));
+        let (x, bias) =
+            layer::quantized_operands(call.quantized(0, 1)?, &weights, call.optional(8), scales, depth)?;
+        conv.run(&x, &weights, bias.as_ref(), &Gives::Quantized(&output))
     })
 }
 

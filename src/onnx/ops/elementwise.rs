@@ -1,135 +1,116 @@
-//! Operators on each element. Those that shapes are computed with have a twin on the host.
+//! Arithmetic, comparisons, logic and casts. Each has a twin on the host, since shapes are computed with them.
 
-use super::{Call, Kernel, Operator, op, single};
+use super::{
+    Call, Kernel, Operator, integer,
+    operator::{op, single},
+    pointwise::{binary, classify, compare, fold, on_host, saturated, unary},
+};
 use crate::{
     Tensor,
     error::{Result, bail},
-    onnx::{
-        attributes::Attributes,
-        port::ElementType,
-        value::{Value, is_small},
-    },
-    op::view::broadcast_shape,
+    f16,
+    onnx::{attributes::Attributes, port::ElementType, value::Value},
 };
 
-/// An operator of one operand, with the same function on the host.
-macro_rules! unary {
-    ($name:literal, $device:expr, $host:expr) => {
-        op($name, |_| unary($device, $host)).since(6)
+/// An operator that combines its operands in pairs.
+macro_rules! folding {
+    ($name:literal, $method:ident, $host:expr) => {
+        op($name, |_| single(|call| fold(call, |a, b| a.$method(b), $host)))
     };
 }
 
-/// An operator that folds its operands in pairs, giving their type or `$gives`.
-macro_rules! binary {
-    ($name:literal, $method:ident, $host:expr $(, $gives:ident)?) => {
-        op($name, |_| single(|call| fold(call, None$(.or(Some(ElementType::$gives)))?, |a, b| a.$method(b), $host)))
+macro_rules! comparison {
+    ($name:literal, $method:ident, $operator:tt) => {
+        op($name, |_| single(|call| compare(call, |a, b| a.$method(b), |a, b| a $operator b)))
     };
 }
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("Add", |_| single(add)),
-    binary!("Sub", sub, |a, b| a - b),
-    binary!("Mul", mul, |a, b| a * b),
-    binary!("Div", div, |a, b| a / b),
+    folding!("Sub", sub, |a, b| a - b),
+    op("Mul", |_| single(mul)),
+    folding!("Div", div, |a, b| a / b),
     op("Mod", modulo),
-    binary!("Pow", pow, f64::powf),
-    binary!("Sum", add, |a, b| a + b),
-    binary!("Min", minimum, |a, b| if a < b || a.is_nan() { a } else { b }),
-    binary!("Max", maximum, |a, b| if a > b || a.is_nan() { a } else { b }),
-    binary!("PRelu", leaky_relu, |x, slope| if x < 0.0 { x * slope } else { x }),
-    binary!("Equal", equal, |a, b| (a == b).into(), Bool),
-    binary!("Less", less, |a, b| (a < b).into(), Bool),
-    binary!("LessOrEqual", less_or_equal, |a, b| (a <= b).into(), Bool),
-    binary!("Greater", greater, |a, b| (a > b).into(), Bool),
-    binary!("GreaterOrEqual", greater_or_equal, |a, b| (a >= b).into(), Bool),
-    binary!("And", and, f64::min),
-    binary!("Or", or, f64::max),
-    binary!("Xor", xor, |a, b| (a != b).into()),
-    unary!("Not", Tensor::not, |x| 1.0 - x).since(1),
-    op("IsNaN", |_| single(|call| classify(call, |x| x.not_equal(x), f64::is_nan))),
-    op("Where", |_| single(select)),
-    unary!("Neg", Tensor::neg, |x| -x),
-    unary!("Abs", Tensor::abs, f64::abs),
-    unary!("Reciprocal", Tensor::recip, f64::recip),
-    unary!("Sqrt", Tensor::sqrt, f64::sqrt),
-    unary!("Exp", Tensor::exp, f64::exp),
-    unary!("Log", Tensor::log, f64::ln),
-    unary!("Sin", Tensor::sin, f64::sin),
-    unary!("Cos", Tensor::cos, f64::cos),
-    unary!("Tanh", Tensor::tanh, f64::tanh),
-    unary!("Floor", Tensor::floor, f64::floor),
-    unary!("Ceil", Tensor::ceil, f64::ceil),
-    unary!("Round", Tensor::round, f64::round_ties_even),
-    unary!("Relu", Tensor::relu, |x| x.clamp(0.0, f64::INFINITY)),
-    unary!("Sigmoid", Tensor::sigmoid, sigmoid),
-    unary!("HardSwish", Tensor::hard_swish, |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)),
-    op("HardSigmoid", hard_sigmoid).since(6),
-    op("LeakyRelu", leaky_relu).since(6),
-    op("Erf", |_| single(|call| call.input(0)?.like(call.input(0)?.tensor()?.erf()?))),
-    op("Gelu", gelu),
+    op("Pow", |_| single(pow)),
+    op("Sum", |_| single(sum)),
+    op("Mean", |_| single(mean)),
+    op("Min", |_| single(|call| extreme(&call.all()?, Extreme::Min))),
+    op("Max", |_| single(|call| extreme(&call.all()?, Extreme::Max))),
     op("Clip", clip).since(6),
+    comparison!("Equal", equal, ==),
+    comparison!("Less", less, <),
+    comparison!("LessOrEqual", less_or_equal, <=),
+    comparison!("Greater", greater, >),
+    comparison!("GreaterOrEqual", greater_or_equal, >=),
+    op("IsNaN", |_| classify(|x| x.not_equal(x), f64::is_nan)),
+    op("IsInf", is_inf),
+    folding!("And", and, f64::min),
+    folding!("Or", or, f64::max),
+    folding!("Xor", xor, |a, b| (a != b).into()),
+    op("Not", |_| unary(Tensor::not, |x| 1.0 - x)).since(1),
+    folding!("BitwiseAnd", bit_and, |a, b| (a as i64 & b as i64) as f64),
+    folding!("BitwiseOr", bit_or, |a, b| (a as i64 | b as i64) as f64),
+    folding!("BitwiseXor", bit_xor, |a, b| (a as i64 ^ b as i64) as f64),
+    op("BitwiseNot", |_| unary(|x| x.neg()?.sub(1), |x| -x - 1.0)),
+    op("BitShift", bit_shift),
+    op("Where", |_| single(select)),
     op("Cast", cast).since(6),
     op("CastLike", cast_like),
 ];
 
-pub(super) fn sigmoid(x: f64) -> f64 {
-    1.0 / (1.0 + (-x).exp())
-}
-
-/// The result on the host, if that knows every operand and the result is small.
-fn on_host(operands: &[&Value], ty: ElementType, function: impl Fn(&[f64]) -> f64) -> Result<Option<Value>> {
-    let shape = broadcast_shape(&operands.iter().map(|operand| operand.shape()).collect::<Vec<_>>())?;
-    if !is_small(&shape) || operands.iter().any(|operand| operand.known().is_none()) {
-        return Ok(None);
-    }
-    let columns =
-        operands.iter().map(|operand| operand.broadcast_to(&shape)?.numbers()).collect::<Result<Vec<_>>>()?;
-    let numbers = (0..shape.elements())
-        .map(|index| function(&columns.iter().map(|column| column[index]).collect::<Vec<_>>()));
-    Value::host(operands[0].device(), ty, &shape, numbers).map(Some)
-}
-
-fn unary(
-    device: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
-    host: impl Fn(f64) -> f64 + Send + Sync + 'static,
-) -> Result<Kernel> {
-    single(move |call| {
-        let x = call.input(0)?;
-        match (on_host(&[x], x.ty, |numbers| host(numbers[0]))?, &call.output) {
-            (Some(y), _) => Ok(y),
-            (None, Some(output)) => output.map(&x.tensor()?, &device, &host),
-            (None, None) => x.like(device(&x.tensor()?)?),
-        }
-    })
-}
-
-fn fold(
-    call: &Call<'_>,
-    gives: Option<ElementType>,
-    device: fn(&Tensor, &Tensor) -> Result<Tensor>,
-    host: fn(f64, f64) -> f64,
-) -> Result<Value> {
-    let operands = call.all()?;
-    let ty = gives.unwrap_or(operands[0].ty);
-    operands[1..].iter().try_fold(operands[0].clone(), |a, &b| {
-        match on_host(&[&a, b], ty, |numbers| host(numbers[0], numbers[1]))? {
-            Some(y) => Ok(y),
-            None => Value::new(ty, device(&a.tensor()?, &b.tensor()?)?),
-        }
-    })
-}
-
 fn add(call: &Call<'_>) -> Result<Value> {
     match &call.output {
         Some(output) => output.add(&call.input(0)?.tensor()?, &call.input(1)?.tensor()?),
-        None => fold(call, None, |a, b| a.add(b), |a, b| a + b),
+        None => fold(call, |a, b| a.add(b), |a, b| a + b),
     }
+}
+
+/// An `f16` on the device that goes on as `f32`. Any other value stays as it is.
+fn unrounded(x: &Value) -> Result<Value> {
+    if x.ty == ElementType::F16 && x.known().is_none() {
+        Value::unrounded(x.ty, x.widened()?)
+    } else {
+        Ok(x.clone())
+    }
+}
+
+fn mul(call: &Call<'_>) -> Result<Value> {
+    let (a, b) = (call.input(0)?, call.input(1)?);
+    let square = std::ptr::eq(a, b).then(|| unrounded(a)).transpose()?;
+    binary(square.as_ref().unwrap_or(a), square.as_ref().unwrap_or(b), |a, b| a.mul(b), |a, b| a * b)
+}
+
+fn pow(call: &Call<'_>) -> Result<Value> {
+    let (base, exponent) = (call.input(0)?, call.input(1)?);
+    if !base.ty.is_float() && exponent.ty.is_float() {
+        return binary(base, exponent, integer::pow, f64::powf);
+    }
+    binary(&unrounded(base)?, exponent, |a, b| a.pow(b), f64::powf)
+}
+
+/// Floats that are added in `f32` whatever their type, as a `float` value.
+fn float_sum(operands: &[&Value]) -> Result<Value> {
+    let mut terms = operands.iter().map(|x| convert(x, ElementType::F32));
+    let first = terms.next().expect("a call has an operand")?;
+    terms.try_fold(first, |sum, term| binary(&sum, &term?, |a, b| a.add(b), |a, b| a + b))
+}
+
+fn sum(call: &Call<'_>) -> Result<Value> {
+    match call.input(0)?.ty {
+        ElementType::F16 => convert(&float_sum(&call.all()?)?, ElementType::F16),
+        _ => fold(call, |a, b| a.add(b), |a, b| a + b),
+    }
+}
+
+fn mean(call: &Call<'_>) -> Result<Value> {
+    let count = Value::host(call.device, ElementType::F32, &[], [call.inputs.len() as f64])?;
+    convert(&binary(&float_sum(&call.all()?)?, &count, |a, b| a.div(b), |a, b| a / b)?, call.input(0)?.ty)
 }
 
 /// With `fmod` the remainder has the sign of the dividend, and otherwise that of the divisor.
 fn modulo(attributes: &mut Attributes) -> Result<Kernel> {
     if attributes.flag("fmod", false) {
-        return single(|call| fold(call, None, |a, b| a.rem(b), |a, b| a % b));
+        return single(|call| fold(call, |a, b| a.rem(b), |a, b| a % b));
     }
     let on_device = |a: &Tensor, b: &Tensor| {
         let rest = a.rem(b)?;
@@ -137,18 +118,84 @@ fn modulo(attributes: &mut Attributes) -> Result<Kernel> {
         signs_differ.and(&rest.not_equal(0)?)?.select(&rest.add(b)?, &rest)
     };
     let on_host = |a: f64, b: f64| if a % b != 0.0 && (a % b < 0.0) != (b < 0.0) { a % b + b } else { a % b };
-    single(move |call| fold(call, None, on_device, on_host))
+    single(move |call| fold(call, on_device, on_host))
 }
 
-/// A test of each element, as `bool`.
-fn classify(
-    call: &Call<'_>,
-    device: impl Fn(&Tensor) -> Result<Tensor>,
-    host: impl Fn(f64) -> bool,
-) -> Result<Value> {
-    let x = call.input(0)?;
-    on_host(&[x], ElementType::Bool, |numbers| host(numbers[0]).into())?
-        .map_or_else(|| Value::new(ElementType::Bool, device(&x.tensor()?)?), Ok)
+#[derive(Clone, Copy)]
+enum Extreme {
+    Min,
+    Max,
+}
+
+/// A constant that the device cannot hold is saturated if it would lose against every `i32`.
+fn extreme(operands: &[&Value], which: Extreme) -> Result<Value> {
+    let on_device = operands.iter().any(|x| x.known().is_none());
+    let mut operands = operands.iter().map(|&x| match which {
+        Extreme::Min if on_device => saturated(x, f64::MIN, i32::MAX.into()),
+        Extreme::Max if on_device => saturated(x, i32::MIN.into(), f64::MAX),
+        _ => Ok(x.clone()),
+    });
+    let first = operands.next().expect("a call has an operand")?;
+    operands.try_fold(first, |a, b| match which {
+        Extreme::Min => binary(&a, &b?, |a, b| a.minimum(b), |a, b| if a < b || a.is_nan() { a } else { b }),
+        Extreme::Max => binary(&a, &b?, |a, b| a.maximum(b), |a, b| if a > b || a.is_nan() { a } else { b }),
+    })
+}
+
+/// An absent bound is the type's largest finite value. Where the bounds cross, the upper one wins.
+fn clip(attributes: &mut Attributes) -> Result<Kernel> {
+    let stated = [attributes.float("min"), attributes.float("max")];
+    single(move |call| {
+        let x = call.input(0)?;
+        let largest = if x.ty == ElementType::F16 { f16::MAX.into() } else { f32::MAX };
+        let bound = |side: usize, absent: f32| match (call.optional(side + 1), stated[side]) {
+            (Some(bound), _) => Ok(Some(bound.clone())),
+            (None, None) if !x.ty.is_float() || x.ty == ElementType::F64 => Ok(None),
+            (None, stated) => {
+                Value::host(call.device, x.ty, &[], [stated.unwrap_or(absent).into()]).map(Some)
+            }
+        };
+        let (low, high) = (bound(0, -largest)?, bound(1, largest)?);
+        let number = |bound: &Option<Value>| Some(*bound.as_ref()?.known()?.first()? as f32);
+        let is_one_step = matches!(x.ty, ElementType::F32 | ElementType::F16) && x.known().is_none();
+        if let Some((low, high)) = number(&low).zip(number(&high)).filter(|_| is_one_step) {
+            return x.like(x.plain()?.clamp(low.min(high), high)?);
+        }
+        let raised = low.map_or(Ok(x.clone()), |low| extreme(&[x, &low], Extreme::Max))?;
+        high.map_or(Ok(raised.clone()), |high| extreme(&[&raised, &high], Extreme::Min))
+    })
+}
+
+fn is_inf(attributes: &mut Attributes) -> Result<Kernel> {
+    // Nothing equals NaN.
+    let mut sought = |name: &str, value: f32| if attributes.flag(name, true) { value } else { f32::NAN };
+    let (low, high) =
+        (sought("detect_negative", f32::NEG_INFINITY), sought("detect_positive", f32::INFINITY));
+    classify(move |x| x.equal(low)?.or(&x.equal(high)?), move |x| x == f64::from(low) || x == f64::from(high))
+}
+
+fn bit_shift(attributes: &mut Attributes) -> Result<Kernel> {
+    let Some(left) =
+        attributes.choice("direction", &[("", None), ("LEFT", Some(true)), ("RIGHT", Some(false))])?
+    else {
+        bail!(Unsupported, "no attribute direction");
+    };
+    single(move |call| {
+        let (x, count) = (call.input(0)?.tensor()?, call.input(1)?.tensor()?);
+        let y = if left { x.shift_left(&count) } else { x.shift_right(&count) }?;
+        if left && call.input(0)?.ty == ElementType::I64 {
+            let lost_bits = y
+                .shift_right(&count)?
+                .not_equal(&x)?
+                .and(&count.greater_or_equal(0)?)?
+                .and(&count.less(64)?)?;
+            call.checks.forbid(
+                &lost_bits,
+                "a shifted int64 is beyond the range of the i32 that holds it on the device",
+            )?;
+        }
+        call.input(0)?.like(y)
+    })
 }
 
 fn select(call: &Call<'_>) -> Result<Value> {
@@ -158,63 +205,38 @@ fn select(call: &Call<'_>) -> Result<Value> {
     known.map_or_else(|| a.like(condition.tensor()?.select(&a.tensor()?, &b.tensor()?)?), Ok)
 }
 
-fn hard_sigmoid(attributes: &mut Attributes) -> Result<Kernel> {
-    let (slope, offset) = (attributes.float("alpha").unwrap_or(0.2), attributes.float("beta").unwrap_or(0.5));
-    unary(
-        move |x| x.hard_sigmoid(slope, offset),
-        move |x| (x * f64::from(slope) + f64::from(offset)).clamp(0.0, 1.0),
-    )
-}
-
-fn leaky_relu(attributes: &mut Attributes) -> Result<Kernel> {
-    let slope = attributes.float("alpha").unwrap_or(0.01);
-    unary(move |x| x.leaky_relu(slope), move |x| if x < 0.0 { x * f64::from(slope) } else { x })
-}
-
-fn gelu(attributes: &mut Attributes) -> Result<Kernel> {
-    let approximate = attributes.choice("approximate", &[("none", false), ("tanh", true)])?;
-    single(move |call| {
-        let x = call.input(0)?;
-        x.like(if approximate { x.tensor()?.gelu_tanh() } else { x.tensor()?.gelu() }?)
-    })
-}
-
-fn clip(attributes: &mut Attributes) -> Result<Kernel> {
-    let stated = [attributes.float("min"), attributes.float("max")];
-    single(move |call| {
-        let x = call.input(0)?;
-        let bound = |side: usize, absent: f32| match call.optional(side + 1) {
-            Some(bound) => {
-                bound.known().filter(|_| x.ty.is_float()).and_then(|numbers| Some(*numbers.first()? as f32))
-            }
-            None => Some(stated[side].unwrap_or(absent)),
-        };
-        // Where the bounds cross, the upper one wins.
-        if let Some((low, high)) = bound(0, f32::NEG_INFINITY).zip(bound(1, f32::INFINITY)) {
-            return x.like(x.plain()?.clamp(low.min(high), high)?);
-        }
-        let step = |x: Value, position: usize, device, host| match call.optional(position) {
-            Some(bound) => {
-                fold(&Call { inputs: vec![Some(&x), Some(bound)], output: None, ..*call }, None, device, host)
-            }
-            None => Ok(x),
-        };
-        step(step(x.clone(), 1, |x, low| x.maximum(low), f64::max)?, 2, |x, high| x.minimum(high), f64::min)
-    })
-}
-
 fn convert(x: &Value, ty: ElementType) -> Result<Value> {
     on_host(&[x], ty, |numbers| numbers[0])?
         .map_or_else(|| Value::new(ty, if ty == x.ty { x.held()? } else { x.plain()? }), Ok)
 }
 
+/// As [`convert`], with checks where the device's narrower types would change a value.
+fn checked_cast(call: &Call<'_>, ty: ElementType) -> Result<Value> {
+    let x = call.input(0)?;
+    let y = convert(x, ty)?;
+    match (x.ty, ty) {
+        _ if y.known().is_some() => {}
+        (ElementType::F64, ElementType::I32 | ElementType::I64)
+        | (ElementType::I32 | ElementType::I64, ElementType::F64) => {
+            integer::require_24_bits(call, x, "a double")?;
+        }
+        (ElementType::F32, ElementType::I64) => {
+            let (x, end) = (x.plain()?, 2f32.powi(31));
+            let message = "a float is beyond the range of the i32 that holds an int64 on the device";
+            call.checks.forbid(&x.greater_or_equal(end)?.or(&x.less(-end)?)?, message)?;
+        }
+        _ => {}
+    }
+    Ok(y)
+}
+
 fn cast(attributes: &mut Attributes) -> Result<Kernel> {
     attributes.without_effect(&["saturate", "round_mode"]);
     let Some(ty) = attributes.element_type("to")? else { bail!(Unsupported, "no attribute to") };
-    single(move |call| convert(call.input(0)?, ty))
+    single(move |call| checked_cast(call, ty))
 }
 
 fn cast_like(attributes: &mut Attributes) -> Result<Kernel> {
     attributes.without_effect(&["saturate", "round_mode"]);
-    single(|call| convert(call.input(0)?, call.input(1)?.ty))
+    single(|call| checked_cast(call, call.input(1)?.ty))
 }

@@ -4,7 +4,7 @@
 use super::{
     Call, Kernel, Operator,
     call::{axis, counting},
-    op, single,
+    operator::{op, single},
 };
 use crate::{
     DType, Tensor,

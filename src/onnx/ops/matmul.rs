@@ -2,8 +2,9 @@
 
 use super::{
     Call, Kernel, Operator, Output,
-    call::{declare, layer_bias, layer_operand, quant},
-    op, single,
+    call::{declare, quant},
+    integer, layer,
+    operator::{op, single},
 };
 use crate::{
     DType, Linear, Tensor,
@@ -12,9 +13,9 @@ use crate::{
 };
 
 pub(super) const OPERATORS: &[Operator] = &[
-    op("MatMul", |_| single(matmul)).since(1).note("floats"),
+    op("MatMul", |_| single(matmul)).since(1),
     op("Gemm", gemm),
-    op("MatMulInteger", |_| single(integer)),
+    op("MatMulInteger", |_| single(integer_sums)),
     op("QLinearMatMul", |_| single(quantized)),
     op("QGemm", quantized_gemm).microsoft(),
 ];
@@ -26,17 +27,22 @@ fn ending(output: Option<&Output>, float: ElementType) -> (ElementType, Linear) 
     })
 }
 
-fn matmul(call: &Call<'_>) -> Result<Value> {
-    let (a, b) = (call.input(0)?, call.input(1)?);
-    let (ty, options) = ending(call.output.as_ref(), a.ty);
-    Value::new(
-        ty,
-        layer_operand(a, None)?
-            .matmul_with(&layer_operand(b, Some(b.shape().len() as isize - 1))?, &options)?,
-    )
+/// The length of the left side's rows.
+fn depth(a: &Value) -> usize {
+    a.shape().last().copied().unwrap_or(1)
 }
 
-fn integer(call: &Call<'_>) -> Result<Value> {
+fn matmul(call: &Call<'_>) -> Result<Value> {
+    let (a, b) = (call.input(0)?, call.input(1)?);
+    if !a.ty.is_float() {
+        return a.like(integer::matmul(&a.tensor()?, &b.tensor()?)?);
+    }
+    let ((ty, options), b) =
+        (ending(call.output.as_ref(), a.ty), layer::operand(b, Some(b.shape().len() as isize - 1))?);
+    Value::new(ty, layer::input(layer::operand(a, None)?, &b, depth(a))?.matmul_with(&b, &options)?)
+}
+
+fn integer_sums(call: &Call<'_>) -> Result<Value> {
     let sides = Sides { a: call.input(0)?, b: call.input(1)? };
     Value::new(ElementType::I32, sides.sums(call.optional(2), call.optional(3))?)
 }
@@ -45,13 +51,16 @@ fn quantized(call: &Call<'_>) -> Result<Value> {
     let output = call.output_at(6, ElementType::U8)?;
     let given = |positions: [usize; 2]| positions.into_iter().filter_map(|at| call.optional(at));
     if given([1, 2]).all(Value::is_single) && !given([4, 5]).any(varies_by_matrix) {
-        let (ty, options) = ending(Some(&output), ElementType::F32);
-        return Value::new(ty, call.quantized(0, 0)?.matmul_with(&call.quantized(3, -1)?, &options)?);
+        let ((ty, options), b) = (ending(Some(&output), ElementType::F32), call.quantized(3, -1)?);
+        return Value::new(
+            ty,
+            layer::input(call.quantized(0, 0)?, &b, depth(call.input(0)?))?.matmul_with(&b, &options)?,
+        );
     }
     let sides = Sides { a: call.input(0)?, b: call.input(3)? };
     let sums = sides.sums(call.optional(2), call.optional(5))?;
     let unit = by_row(call.input(1)?)?.dequantize()?.mul(&call.input(4)?.tensor()?.dequantize()?)?;
-    output.finish(&Value::new(ElementType::F32, sums.mul(&sides.granularity(&unit, &sums)?)?)?)
+    output.finish(&Value::new(ElementType::F32, sums.mul(&sides.spread(&unit, &sums)?)?)?)
 }
 
 fn varies_by_matrix(by_column: &Value) -> bool {
@@ -74,7 +83,7 @@ impl Sides<'_> {
     /// The kernels take one zero point on the left, and one for each column on the right. Any others are taken
     /// off afterwards, times the other side's sums.
     fn sums(self, a_zero: Option<&Value>, b_zero: Option<&Value>) -> Result<Tensor> {
-        let (Self { a, b }, depth) = (self, self.a.shape().last().copied().unwrap_or(1));
+        let (Self { a, b }, depth) = (self, depth(self.a));
         let ones =
             |shape: &[usize]| Value::host(a.device(), ElementType::I8, &[], [1.0])?.broadcast_to(shape);
         let (sums, excess) = if let Some(zeros) = a_zero.filter(|zeros| !zeros.is_single()) {
@@ -88,11 +97,11 @@ impl Sides<'_> {
                 (declare(a, quant(None, a_zero, a.ty, 0)?)?, declare(b, quant(None, b_zero, b.ty, -1)?)?);
             return a.matmul_with(&b, &Linear::new().output_dtype(DType::I32));
         };
-        sums.sub(&self.granularity(&excess, &sums)?)
+        sums.sub(&self.spread(&excess, &sums)?)
     }
 
-    /// A term that has an axis for the rows and one for the columns, in the shape of a product that may not.
-    fn granularity(self, term: &Tensor, product: &Tensor) -> Result<Tensor> {
+    /// Broadcasts a term with axes for rows and columns to the product, which lacks the axis of a side that is a vector.
+    fn spread(self, term: &Tensor, product: &Tensor) -> Result<Tensor> {
         let mut shape = term.shape().to_vec();
         if self.a.shape().len() == 1 && shape.len() > 1 {
             shape.remove(shape.len() - 2);
@@ -133,6 +142,29 @@ impl Gemm {
         }
     }
 
+    /// The products in one sum.
+    fn depth(self, b: &Tensor) -> usize {
+        b.shape().get(usize::from(self.transposed[1])).copied().unwrap_or(1)
+    }
+
+    /// Integers are multiplied exactly, and so are factors that are whole.
+    fn of_integers(self, call: &Call<'_>, beta: f32) -> Result<Value> {
+        let side = |position: usize| {
+            let x = call.input(position)?.tensor()?;
+            if self.transposed[position] { x.transpose(0, 1) } else { Ok(x) }
+        };
+        let scaled = |x: Value, factor: f32| {
+            if factor as i32 as f32 == factor {
+                return x.tensor()?.mul(factor as i32);
+            }
+            integer::require_24_bits(call, &x, "a fractional alpha or beta")?;
+            x.tensor()?.mul(factor)
+        };
+        let product = scaled(call.input(0)?.like(integer::matmul(&side(0)?, &side(1)?)?)?, self.alpha)?;
+        call.input(0)?
+            .like(call.optional(2).map_or(Ok(product.clone()), |c| product.add(&scaled(c.clone(), beta)?))?)
+    }
+
     fn takes_bias(self, b: &Tensor, c: &[usize]) -> bool {
         self.alpha == 1.0 && c.len() == 1 && b.shape().get(self.column_axis() as usize) == c.first()
     }
@@ -142,15 +174,18 @@ fn gemm(attributes: &mut Attributes) -> Result<Kernel> {
     let (gemm, beta) = (Gemm::read(attributes), attributes.float("beta").unwrap_or(1.0));
     single(move |call| {
         let (float, c) = (call.input(0)?.ty, call.optional(2).filter(|_| beta != 0.0));
-        let (a, b) =
-            (layer_operand(call.input(0)?, None)?, layer_operand(call.input(1)?, Some(gemm.column_axis()))?);
+        if !float.is_float() {
+            return gemm.of_integers(call, beta);
+        }
+        let b = layer::operand(call.input(1)?, Some(gemm.column_axis()))?;
+        let a = layer::input(layer::operand(call.input(0)?, None)?, &b, gemm.depth(&b))?;
         if c.map_or(gemm.alpha == 1.0, |c| beta == 1.0 && gemm.takes_bias(&b, c.shape())) {
-            let (bias, (ty, options)) =
-                (c.map(|c| layer_bias(c, &a, &b)).transpose()?, ending(call.output.as_ref(), float));
+            let bias = c.map(|c| layer::bias(c, &a, &b)).transpose()?;
+            let (ty, options) = ending(layer::output(call.output.as_ref(), &a, &b, bias.as_ref()), float);
             return Value::new(ty, gemm.product(&a, &b, &bias.iter().fold(options, Linear::bias))?);
         }
-        let product = gemm.product(&a, &b, &Linear::new())?.mul(gemm.alpha)?;
-        Value::new(float, c.map_or(Ok(product.clone()), |c| product.add(&c.tensor()?.mul(beta)?))?)
+        let product = gemm.product(&a, &b, &Linear::new().output_dtype(DType::F32))?.mul(gemm.alpha)?;
+        Value::new(float, c.map_or(Ok(product.clone()), |c| product.add(&c.widened()?.mul(beta)?))?)
     })
 }
 
@@ -160,8 +195,9 @@ fn quantized_gemm(attributes: &mut Attributes) -> Result<Kernel> {
         let (a, b, c) = (call.quantized(0, 0)?, call.quantized(3, gemm.column_axis())?, call.optional(6));
         let output = call.optional(7).map(|_| call.output_at(7, call.input(0)?.ty)).transpose()?;
         if c.map_or(gemm.alpha == 1.0, |c| gemm.takes_bias(&b, c.shape())) {
-            let (bias, (ty, options)) =
-                (c.map(Value::tensor).transpose()?, ending(output.as_ref(), ElementType::F32));
+            let (a, bias) =
+                layer::quantized_operands(a, &b, c, [call.input(1)?, call.input(4)?], gemm.depth(&b))?;
+            let (ty, options) = ending(output.as_ref(), ElementType::F32);
             return Value::new(ty, gemm.product(&a, &b, &bias.iter().fold(options, Linear::bias))?);
         }
         let sums = gemm.product(&a, &b, &Linear::new().output_dtype(DType::I32))?;

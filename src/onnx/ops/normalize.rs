@@ -1,9 +1,13 @@
 //! Softmax and the norms.
 
-use super::{Kernel, Operator, call::axis, op, single};
+use super::{
+    Kernel, Operator,
+    call::axis,
+    operator::{op, single},
+};
 use crate::{
     Axes, Norm, Tensor,
-    error::{Result, ensure},
+    error::{Result, bail, ensure},
     onnx::{attributes::Attributes, port::ElementType, value::Value},
 };
 
@@ -12,6 +16,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("LogSoftmax", |attributes| softmax(attributes, Tensor::log_softmax)).since(1),
     op("LayerNormalization", layer_norm).outputs(3),
     op("BatchNormalization", batch_norm).note("inference"),
+    op("InstanceNormalization", |attributes| group_norm(attributes, None)).since(6),
+    op("GroupNormalization", |attributes| match attributes.size("num_groups")? {
+        None => bail!(Unsupported, "no attribute num_groups"),
+        groups => group_norm(attributes, groups),
+    }),
 ];
 
 fn softmax(attributes: &mut Attributes, method: fn(&Tensor, isize) -> Result<Tensor>) -> Result<Kernel> {
@@ -47,7 +56,8 @@ fn layer_norm(attributes: &mut Attributes) -> Result<Kernel> {
         let y = if affine.iter().flatten().all(|value| value.shape() == &x.shape()[first..]) {
             x.layer_norm(&bias.iter().fold(weight.iter().fold(norm, Norm::weight), Norm::bias))?
         } else {
-            let weighted = weight.iter().try_fold(x.layer_norm(&norm)?, |y, weight| y.mul(weight))?;
+            let weighted =
+                weight.iter().try_fold(x.dequantize()?.layer_norm(&norm)?, |y, weight| y.mul(weight))?;
             bias.iter().try_fold(weighted, |y, bias| y.add(bias))?
         };
 
@@ -69,6 +79,10 @@ fn batch_norm(attributes: &mut Attributes) -> Result<Kernel> {
     attributes.without_effect(&["momentum"]);
     attributes.only("spatial", 1)?;
     attributes.only("training_mode", 0)?;
+    // Before opset 14, more outputs are what asks for training.
+    if attributes.opset < 14 && attributes.outputs.len() > 1 {
+        bail!(Unsupported, "the outputs of training");
+    }
     let epsilon = attributes.float("epsilon").unwrap_or(1e-5);
     single(move |call| {
         let x = call.input(0)?;
@@ -86,5 +100,36 @@ fn batch_norm(attributes: &mut Attributes) -> Result<Kernel> {
         };
         let factor = channels(1)?.div(&channels(4)?.add(epsilon)?.sqrt()?)?;
         x.like(x.tensor()?.sub(&channels(3)?)?.mul(&factor)?.add(&channels(2)?)?)
+    })
+}
+
+/// Without `groups`, each channel is one. The weight and the bias hold a value for each channel or, in opset 18, group.
+fn group_norm(attributes: &mut Attributes, groups: Option<usize>) -> Result<Kernel> {
+    attributes.only("stash_type", 1)?;
+    let norm = Norm::new().epsilon(attributes.float("epsilon").unwrap_or(1e-5));
+    single(move |call| {
+        let x = call.input(0)?;
+        let &[batch, channels, ref spatial @ ..] = x.shape() else {
+            bail!(
+                InvalidArgument,
+                "the input has shape {:?}, and needs a batch and a channel axis",
+                x.shape()
+            );
+        };
+        let (groups, pixels) = (groups.unwrap_or(channels), spatial.iter().product::<usize>());
+        ensure!(channels.is_multiple_of(groups), "{groups} groups do not divide {channels} channels");
+        let each = channels / groups.max(1);
+        let affine = |position: usize| match call.input(position)? {
+            values if values.shape() == [channels] => values.reshape(&[groups, each, 1])?.tensor(),
+            values if values.shape() == [groups] => values.reshape(&[groups, 1, 1])?.tensor(),
+            values => bail!(
+                InvalidArgument,
+                "input {position} has shape {:?}, for {channels} channels",
+                values.shape()
+            ),
+        };
+        let rows =
+            x.reshape(&[batch, groups, each, pixels])?.widened()?.layer_norm(&norm.clone().last_axes(2))?;
+        x.like(rows.mul(&affine(1)?)?.add(&affine(2)?)?)?.reshape(x.shape())
     })
 }

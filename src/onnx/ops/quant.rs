@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{
     Call, Kernel, Operator, Output,
+    activation::{leaky, sigmoid},
     call::{declare, quant},
-    elementwise::sigmoid,
-    op, single,
+    operator::{op, single},
 };
 use crate::{
     DType, Quant, Tensor,
@@ -17,6 +17,8 @@ use crate::{
 pub(super) const OPERATORS: &[Operator] = &[
     op("QuantizeLinear", quantize).note("per tensor, axis or block"),
     op("DequantizeLinear", dequantize),
+    op("QuantizeLinear", quantize).microsoft(),
+    op("DequantizeLinear", dequantize).microsoft(),
     op("DynamicQuantizeLinear", |_| Ok(Box::new(dynamic))).outputs(3),
     op("QLinearAdd", |_| single(|call| binary(call, |a, b, output| output.add(a, b)))).microsoft(),
     op("QLinearMul", |_| {
@@ -31,6 +33,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         })
     })
     .microsoft(),
+    op("QLinearLeakyRelu", leaky_relu).microsoft(),
     op("QLinearConcat", concat).microsoft(),
 ];
 
@@ -92,6 +95,14 @@ fn dynamic(call: &Call<'_>) -> Result<Vec<Value>> {
 
 fn binary(call: &Call<'_>, combine: fn(&Tensor, &Tensor, &Output) -> Result<Value>) -> Result<Value> {
     combine(&call.quantized(0, 0)?, &call.quantized(3, 0)?, &call.output_at(6, call.input(0)?.ty)?)
+}
+
+fn leaky_relu(attributes: &mut Attributes) -> Result<Kernel> {
+    let slope = attributes.float("alpha").unwrap_or(0.01);
+    single(move |call| {
+        let output = call.output_at(3, call.input(0)?.ty)?;
+        output.map(&call.quantized(0, 0)?, |x| x.leaky_relu(slope), |x| leaky(x, slope.into()))
+    })
 }
 
 fn concat(attributes: &mut Attributes) -> Result<Kernel> {

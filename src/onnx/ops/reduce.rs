@@ -1,40 +1,57 @@
 //! Reductions.
 
-use super::{Kernel, Operator, call::axis, op, single};
+use super::{
+    Call, Kernel, Operator,
+    call::axis,
+    integer,
+    operator::{op, single},
+};
 use crate::{
     Axes, Tensor,
     error::Result,
     onnx::{attributes::Attributes, port::ElementType, value::Value},
 };
 
+/// A reduction that applies `$method` to one form of its input, or `$integers` if that holds `i32` or `int64`.
 macro_rules! reduction {
-    ($name:literal, $method:expr) => {
-        op($name, |attributes| reduce(attributes, $method)).host(&[1]).since(1)
+    ($name:literal, $form:ident, $method:expr $(, $integers:expr)?) => {
+        op($name, |attributes| reduce(attributes, Value::$form, $method, None$(.or(Some::<OfIntegers>($integers)))?))
+            .host(&[1])
+            .since(1)
     };
 }
 
 pub(super) const OPERATORS: &[Operator] = &[
-    reduction!("ReduceSum", Tensor::sum),
-    reduction!("ReduceMean", Tensor::mean),
-    reduction!("ReduceProd", Tensor::product),
-    reduction!("ReduceMin", Tensor::min),
-    reduction!("ReduceMax", Tensor::max),
-    reduction!("ReduceL1", Tensor::l1_norm),
-    reduction!("ReduceL2", Tensor::l2_norm),
-    reduction!("ReduceLogSumExp", Tensor::log_sum_exp),
-    reduction!("ReduceLogSum", |x, axes| x.sum(axes)?.log()),
-    reduction!("ReduceSumSquare", |x, axes| x.mul(x)?.sum(axes)),
+    reduction!("ReduceSum", tensor, Tensor::sum),
+    reduction!("ReduceMean", tensor, Tensor::mean, |_, x, axes| integer::mean(x, axes)),
+    reduction!("ReduceProd", monotonic, Tensor::product),
+    reduction!("ReduceMin", monotonic, Tensor::min),
+    reduction!("ReduceMax", monotonic, Tensor::max),
+    reduction!("ReduceL1", monotonic, Tensor::l1_norm),
+    reduction!("ReduceL2", monotonic, Tensor::l2_norm, integer::l2_norm),
+    reduction!("ReduceLogSumExp", monotonic, Tensor::log_sum_exp, |_, x, axes| integer::log_sum_exp(x, axes)),
+    reduction!("ReduceLogSum", widened, |x, axes| x.sum(axes)?.log(), |_, x, axes| x
+        .dequantize()?
+        .sum(axes)?
+        .log()),
+    reduction!("ReduceSumSquare", widened, |x, axes| x.mul(x)?.sum(axes)),
     op("ArgMin", |attributes| find(attributes, Tensor::argmin)).since(1),
     op("ArgMax", |attributes| find(attributes, Tensor::argmax)).since(1),
 ];
 
 type Method = fn(&Tensor, Axes) -> Result<Tensor>;
+type OfIntegers = fn(&Call<'_>, &Tensor, Axes) -> Result<Tensor>;
 
 fn kept(axes: Axes, keep: bool) -> Axes {
     if keep { axes.keep() } else { axes }
 }
 
-fn reduce(attributes: &mut Attributes, method: Method) -> Result<Kernel> {
+fn reduce(
+    attributes: &mut Attributes,
+    form: fn(&Value) -> Result<Tensor>,
+    method: Method,
+    of_integers: Option<OfIntegers>,
+) -> Result<Kernel> {
     let (stated, keep, none_if_empty) = (
         attributes.ints("axes"),
         attributes.flag("keepdims", true),
@@ -51,7 +68,12 @@ fn reduce(attributes: &mut Attributes, method: Method) -> Result<Kernel> {
             call.input(0)?,
             if listed.is_empty() && !none_if_empty { Axes::from(..) } else { listed.into() },
         );
-        x.like(method(&x.tensor()?, kept(axes, keep))?)
+        let axes = kept(axes, keep);
+        match of_integers.filter(|_| matches!(x.ty, ElementType::I32 | ElementType::I64)) {
+            Some(exact) => x.like(exact(call, &x.tensor()?, axes)?),
+            None if x.is_unrounded() => Value::unrounded(x.ty, method(&x.precise()?, axes)?),
+            None => x.like(method(&form(x)?, axes)?),
+        }
     })
 }
 
@@ -62,7 +84,7 @@ fn find(attributes: &mut Attributes, method: Method) -> Result<Kernel> {
         attributes.flag("select_last_index", false),
     );
     single(move |call| {
-        let x = call.input(0)?.tensor()?;
+        let x = call.input(0)?.monotonic()?;
         let along = axis(along, x.shape().len())?;
         let first_in = |x: &Tensor| method(x, kept(Axes::from(along as isize), keep));
         let index = if last {

@@ -3,15 +3,17 @@
 use super::{
     Call, Kernel, Operator,
     call::{axis, sizes},
-    op, single,
+    integer,
+    operator::{op, single},
 };
 use crate::{
     Alignment, Interpolation, Resize, Tensor,
     error::{Result, ensure},
-    onnx::{attributes::Attributes, value::Value},
+    onnx::{attributes::Attributes, port::ElementType, value::Value},
 };
 
-pub(super) const OPERATORS: &[Operator] = &[op("Resize", resize).host(&[1, 2, 3])];
+pub(super) const OPERATORS: &[Operator] =
+    &[op("Resize", resize).host(&[1, 2, 3]), op("Upsample", upsample).host(&[1])];
 
 /// Picks one scale for all axes, where the aspect ratio is kept.
 type Policy = Option<fn(f64, f64) -> f64>;
@@ -30,12 +32,14 @@ fn resize(attributes: &mut Attributes) -> Result<Kernel> {
     let cubic = Interpolation::Cubic(attributes.float("cubic_coeff_a").unwrap_or(-0.75));
     let interpolation = attributes
         .choice("mode", &[("nearest", nearest), ("linear", Interpolation::Linear), ("cubic", cubic)])?;
+    // A region replaces the alignment.
     let alignments = [
         ("half_pixel", Some(Alignment::HalfPixel)),
         ("half_pixel_symmetric", Some(Alignment::HalfPixelSymmetric)),
         ("pytorch_half_pixel", Some(Alignment::PytorchHalfPixel)),
         ("align_corners", Some(Alignment::Corners)),
         ("asymmetric", Some(Alignment::Asymmetric)),
+        ("tf_half_pixel_for_nn", Some(Alignment::TfHalfPixel)),
         ("tf_crop_and_resize", None),
     ];
     let alignment = if first_form {
@@ -51,7 +55,7 @@ fn resize(attributes: &mut Attributes) -> Result<Kernel> {
         "keep_aspect_ratio_policy",
         &[("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))],
     )?;
-    let (stated, fill) = (attributes.ints("axes"), attributes.float("extrapolation_value").unwrap_or(0.0));
+    let (stated, fill) = (attributes.filled("axes"), attributes.float("extrapolation_value").unwrap_or(0.0));
 
     single(move |call| {
         let (x, rank) = (call.input(0)?, call.input(0)?.shape().len());
@@ -75,8 +79,29 @@ fn resize(attributes: &mut Attributes) -> Result<Kernel> {
             options = options.crop(regions, fill);
         }
         let y = x.tensor()?.resize(shape, &options)?;
-        x.like(if x.ty.is_float() || y.dtype() == x.ty.dtype() { y } else { y.round()? })
+        if x.ty.is_float() || y.dtype() == x.ty.dtype() {
+            return x.like(y);
+        }
+        integer::require_24_bits(call, x, "interpolation")?;
+        x.like(y.round()?)
     })
+}
+
+/// The operator that became `Resize` in opset 10. Before opset 9 its scales are an attribute.
+fn upsample(attributes: &mut Attributes) -> Result<Kernel> {
+    let stated = attributes.floats("scales");
+    attributes.opset = 10;
+    let kernel = resize(attributes)?;
+    Ok(Box::new(move |call| {
+        let Some(scales) = &stated else { return kernel(call) };
+        let scales = Value::host(
+            call.device,
+            ElementType::F32,
+            &[scales.len()],
+            scales.iter().map(|&scale| scale.into()),
+        )?;
+        kernel(&call.on([call.optional(0), Some(&scales)]))
+    }))
 }
 
 /// Opset 10 rounds up along an axis that shrinks, and down along one that grows.

@@ -2,24 +2,23 @@
 
 use super::{
     Call, Kernel, Operator,
-    call::{axis, sizes},
-    op, single,
+    call::{axis, counting, sizes},
+    operator::{op, single},
 };
 use crate::{
     error::{Result, bail, ensure},
     onnx::{
         attributes::Attributes,
-        data,
         port::ElementType,
-        value::{Value, is_small},
+        value::{MOST_HOST_ELEMENTS, Value, is_small},
     },
     shape::Shape,
 };
 
 pub(super) const OPERATORS: &[Operator] = &[
     // The forms that are supported have become initializers by now.
-    op("Constant", |_| bail!(Unsupported, "a string or sparse value")).since(1).note("dense numbers"),
-    op("ConstantOfShape", constant_of_shape).host(&[0]),
+    op("Constant", |_| bail!(Unsupported, "a string, or not exactly one value")).since(1).note("numbers"),
+    op("ConstantOfShape", |_| single(constant_of_shape)).host(&[0]),
     op("Range", range).host(&[0, 1, 2]),
     op("Shape", shape).since(1),
     op("Size", |_| single(|call| list(call, &[], &[call.input(0)?.shape().iter().product()]))).since(1),
@@ -34,16 +33,12 @@ fn list(call: &Call<'_>, shape: &[usize], sizes: &[usize]) -> Result<Value> {
     Value::host(call.device, ElementType::I64, shape, sizes.iter().map(|&size| size as f64))
 }
 
-fn constant_of_shape(attributes: &mut Attributes) -> Result<Kernel> {
-    let fill = attributes.tensor("value");
-    fill.as_ref().map(|fill| ElementType::from_code(fill.data_type.into())).transpose()?;
-    single(move |call| {
-        let fill = fill.as_ref().map_or_else(
-            || Value::host(call.device, ElementType::F32, &[], [0.0]),
-            |fill| data::load(fill, call.device, None, true),
-        )?;
-        fill.reshape(&[])?.broadcast_to(&sizes(&call.input(0)?.integers()?)?)
-    })
+/// The `value` attribute has become the second input by now.
+fn constant_of_shape(call: &Call<'_>) -> Result<Value> {
+    let fill = call
+        .optional(1)
+        .map_or_else(|| Value::host(call.device, ElementType::F32, &[], [0.0]), |fill| fill.reshape(&[]))?;
+    fill.broadcast_to(&sizes(&call.input(0)?.integers()?)?)
 }
 
 fn range(attributes: &mut Attributes) -> Result<Kernel> {
@@ -53,11 +48,30 @@ fn range(attributes: &mut Attributes) -> Result<Kernel> {
             [call.input(0)?.scalar()?, call.input(1)?.scalar()?, call.input(2)?.scalar()?];
         let count = ((limit - start) / delta).ceil();
         ensure!(count.is_finite(), "the range from {start} to {limit} by {delta} has no end");
+        if count > MOST_HOST_ELEMENTS as f64 {
+            return long_range(call, start, delta, count as usize);
+        }
         let numbers = (0..count as usize).map(|index| start + index as f64 * delta);
         let range = Value::host(call.device, call.input(0)?.ty, &[count as usize], numbers)?;
-        // A few bytes of a file must not tie up much of the host's memory.
+        // A long range moves to the device, or many `Range` nodes could exhaust the host's memory.
         if is_small(range.shape()) { Ok(range) } else { range.like(range.held()?) }
     })
+}
+
+/// A range that the device computes.
+fn long_range(call: &Call<'_>, start: f64, delta: f64, count: usize) -> Result<Value> {
+    let (like, steps) = (call.input(0)?, counting(call.device, count, 0)?);
+    let scalar = |ty: ElementType, number: f64| Value::host(call.device, ty, &[], [number])?.tensor();
+    if like.ty.is_float() {
+        // An index has up to 31 bits, so each of its two parts is multiplied on its own.
+        let (low, delta) = (steps.rem(4096)?, scalar(ElementType::F32, delta)?);
+        return like.like(
+            steps.sub(&low)?.mul(&delta)?.add(&scalar(ElementType::F32, start)?)?.add(&low.mul(&delta)?)?,
+        );
+    }
+    // The upload fails if the last value does not fit. Then no value wraps, though a product may.
+    scalar(like.ty, start + (count - 1) as f64 * delta)?;
+    like.like(steps.mul(&scalar(like.ty, delta)?)?.add(&scalar(like.ty, start)?)?)
 }
 
 fn shape(attributes: &mut Attributes) -> Result<Kernel> {
@@ -111,8 +125,11 @@ fn squeeze(attributes: &mut Attributes) -> Result<Kernel> {
     let stated = attributes.ints("axes");
     single(move |call| {
         let (x, shape) = (call.input(0)?, call.input(0)?.shape());
-        let listed =
-            call.integers(stated.as_ref(), 1)?.map(|listed| axes(&listed, shape.len())).transpose()?;
+        let listed = call
+            .integers(stated.as_ref(), 1)?
+            .filter(|listed| !listed.is_empty())
+            .map(|listed| axes(&listed, shape.len()))
+            .transpose()?;
         ensure!(
             listed.iter().flatten().all(|&axis| shape[axis] == 1),
             "axes {listed:?} of shape {shape:?} are not all of size 1"

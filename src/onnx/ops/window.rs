@@ -39,17 +39,19 @@ impl WindowAttributes {
             ("SAME_UPPER", AutoPad::SameUpper),
             ("SAME_LOWER", AutoPad::SameLower),
         ];
-        let window = Self {
-            auto_pad: attributes.choice("auto_pad", &modes)?,
+        let (auto_pad, pads) = (attributes.choice("auto_pad", &modes)?, attributes.sizes("pads")?);
+        Ok(Self {
+            auto_pad,
             kernel: attributes.sizes("kernel_shape")?,
             strides: attributes.sizes("strides")?,
             dilations: attributes.sizes("dilations")?,
-            pads: attributes.sizes("pads")?,
-        };
-        if window.auto_pad != AutoPad::Explicit && window.pads.iter().flatten().any(|&pad| pad > 0) {
-            bail!(Unsupported, "attribute pads beside auto_pad");
-        }
-        Ok(window)
+            // Some exporters write both. `auto_pad` then wins, as in ONNX Runtime's pooling.
+            pads: pads.filter(|_| auto_pad == AutoPad::Explicit),
+        })
+    }
+
+    pub fn without_padding(&self) -> Self {
+        Self { auto_pad: AutoPad::Valid, pads: None, ..self.clone() }
     }
 
     /// With the explicit padding only.

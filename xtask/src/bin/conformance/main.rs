@@ -124,8 +124,9 @@ fn run_through_ort(sessions: &mut through_ort::Sessions, folder: &Path) -> Resul
 fn run(device: &Device, folder: &Path, repeats: usize) -> Result<String> {
     let case: Case = serde_json::from_slice(&fs::read(folder.join("case.json"))?)?;
     let model = Model::load(device, folder.join(&case.model))?;
+    let given = arrays(folder, "input")?.into_iter().zip(model.inputs());
     let tensors =
-        arrays(folder, "input")?.iter().map(|array| array.upload(device)).collect::<Result<Vec<_>>>()?;
+        given.map(|(array, port)| array.upload(device, &model, &port.name)).collect::<Result<Vec<_>>>()?;
     let inputs: Vec<(&str, &Tensor)> =
         model.inputs().iter().map(|port| port.name.as_str()).zip(&tensors).collect();
     let expected = arrays(folder, "output")?;
@@ -153,7 +154,7 @@ fn run(device: &Device, folder: &Path, repeats: usize) -> Result<String> {
         let settled = run()?;
         figures = compare(&settled)?;
         let bits = |arrays: &[Array]| -> Vec<u64> {
-            arrays.iter().flat_map(|array| &array.values).map(|value| value.to_bits()).collect()
+            arrays.iter().flat_map(Array::numbers).map(f64::to_bits).collect()
         };
         for repeat in 1..repeats {
             ensure!(bits(&run()?) == bits(&settled), "run {repeat} differs from the first");
@@ -181,17 +182,18 @@ fn run(device: &Device, folder: &Path, repeats: usize) -> Result<String> {
 impl Check {
     /// The figure that was measured.
     fn apply(self, found: &Array, expected: &Array) -> Result<String> {
-        let same_kind =
-            (found.ty, &found.shape) == (expected.ty, &expected.shape) || matches!(self, Self::TopOne { .. });
+        let same_kind = (found.ty(), &found.shape) == (expected.ty(), &expected.shape)
+            || matches!(self, Self::TopOne { .. });
         ensure!(
             same_kind,
             "got {} {:?}, expected {} {:?}",
-            found.ty,
+            found.ty(),
             found.shape,
-            expected.ty,
+            expected.ty(),
             expected.shape
         );
-        let pairs = || found.values.iter().copied().zip(expected.values.iter().copied());
+        let (found, expected) = (Vec::from_iter(found.numbers()), Vec::from_iter(expected.numbers()));
+        let pairs = || found.iter().copied().zip(expected.iter().copied());
         let sum = |term: fn(f64, f64) -> f64| pairs().map(|(a, b)| term(a, b)).sum::<f64>();
         let (name, figure, allowed) = match self {
             Self::Close { rtol, atol } => {
@@ -220,13 +222,11 @@ impl Check {
                 least..=1.0,
             ),
             Self::TopOne { least, most } => {
-                let rows = found.values.chunks(found.values.len() / expected.values.len());
+                let rows = found.chunks(found.len() / expected.len());
                 let peak = |row: &[f64]| (0..row.len()).rev().max_by(|&a, &b| row[a].total_cmp(&row[b]));
-                let hits = rows
-                    .zip(&expected.values)
-                    .filter(|(row, class)| peak(row) == Some(**class as usize))
-                    .count();
-                ("top-1", hits as f64 / expected.values.len() as f64, least..=most)
+                let hits =
+                    rows.zip(&expected).filter(|(row, class)| peak(row) == Some(**class as usize)).count();
+                ("top-1", hits as f64 / expected.len() as f64, least..=most)
             }
         };
         ensure!(allowed.contains(&figure), "{name} {figure} is not in {allowed:?}");

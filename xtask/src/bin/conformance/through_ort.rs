@@ -8,9 +8,9 @@ use ort::{
     session::{Session, SessionInputValue},
     value::{Outlet, Tensor, TensorElementType},
 };
-use tensor8::{Device, onnx::ElementType};
+use tensor8::Device;
 
-use crate::npy::Array;
+use crate::npy::{Array, Values};
 
 /// Keeps the last model open, so that its next case gives it other shapes.
 pub struct Sessions {
@@ -39,22 +39,21 @@ impl Sessions {
         let outputs = session.run(inputs)?;
         let (shape, values) = outputs[0].try_extract_tensor::<f32>()?;
         Ok(Array {
-            ty: ElementType::F32,
             shape: shape.iter().map(|&size| size as usize).collect(),
-            values: values.iter().copied().map(f64::from).collect(),
+            values: Values::F32(values.to_vec()),
         })
     }
 }
 
 /// The array, under the name and in the type that the session asks for.
 fn feed((port, array): (&Outlet, &Array)) -> Result<(String, SessionInputValue<'static>)> {
-    let (shape, values) = (array.shape.clone(), array.values.iter());
+    let (shape, values) = (array.shape.clone(), array.numbers());
     let value = match port.dtype().tensor_type() {
         Some(TensorElementType::Float32) => {
-            Tensor::from_array((shape, Vec::from_iter(values.map(|&x| x as f32))))?.into()
+            Tensor::from_array((shape, Vec::from_iter(values.map(|x| x as f32))))?.into()
         }
         Some(TensorElementType::Int64) => {
-            Tensor::from_array((shape, Vec::from_iter(values.map(|&x| x as i64))))?.into()
+            Tensor::from_array((shape, Vec::from_iter(values.map(|x| x as i64))))?.into()
         }
         _ => bail!("input {} is {}", port.name(), port.dtype()),
     };

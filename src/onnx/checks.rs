@@ -1,0 +1,52 @@
+//! Conditions on values that the GPU computes. A run fails if one is violated, in place of giving a wrong answer.
+
+use std::cell::RefCell;
+
+use crate::{
+    Tensor,
+    error::{Result, bail},
+};
+
+/// Collects the checks of one trace.
+#[derive(Default)]
+pub(super) struct Checks {
+    /// A `bool` of shape `[1]` for each check, which is true on a violation, and the message for it.
+    pending: RefCell<Vec<(Tensor, String)>>,
+}
+
+impl Checks {
+    /// Fails with `message` if any element of the `bool` tensor is true: at once for a constant, and otherwise when
+    /// the program has run.
+    pub fn forbid(&self, violations: &Tensor, message: &str) -> Result<()> {
+        let violated = violations.max(..)?.reshape([1])?;
+        if violated.real_array().is_ok() {
+            return verify(&violated, &[message.to_owned()]);
+        }
+        self.pending.borrow_mut().push((violated, message.to_owned()));
+        Ok(())
+    }
+
+    /// Runs `body`, and starts the messages of the checks that it adds with `place`.
+    pub fn at<T>(&self, place: &str, body: impl FnOnce() -> T) -> T {
+        let earlier = self.pending.borrow().len();
+        let outcome = body();
+        for (_, message) in &mut self.pending.borrow_mut()[earlier..] {
+            *message = format!("{place}: {message}");
+        }
+        outcome
+    }
+
+    /// The flags as one tensor, unless there are none, and their messages.
+    pub fn finish(self) -> Result<(Option<Tensor>, Vec<String>)> {
+        let (flags, messages): (Vec<Tensor>, Vec<String>) = self.pending.into_inner().into_iter().unzip();
+        Ok(((!flags.is_empty()).then(|| Tensor::concat(&flags, 0)).transpose()?, messages))
+    }
+}
+
+/// Waits for the flags, and fails with the message of the first that is set.
+pub(super) fn verify(flags: &Tensor, messages: &[String]) -> Result<()> {
+    match flags.to_vec::<bool>()?.into_iter().zip(messages).find(|(violated, _)| *violated) {
+        Some((_, message)) => bail!(Limit, "{message}"),
+        None => Ok(()),
+    }
+}
