@@ -1,6 +1,6 @@
 //! The `tensor8` command.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, io::Write as _, path::Path, process::Command};
 
 use crate::support::onnx_file::{FLOAT, Graph, INT64};
 
@@ -140,4 +140,91 @@ fn info_and_bench() {
         0,
         &["x [5, 3]", "start-up", "latency", "output on the host", "TOP/s"],
     );
+}
+
+fn npz(folder: &Path, name: &str, entries: &[(&str, &str)]) {
+    let mut archive = zip::ZipWriter::new(fs::File::create(folder.join(name)).unwrap());
+    for (entry, file) in entries {
+        archive.start_file(*entry, zip::write::FileOptions::default()).unwrap();
+        archive.write_all(&fs::read(folder.join(file)).unwrap()).unwrap();
+    }
+    archive.finish().unwrap();
+}
+
+#[test]
+fn run_takes_archives_and_literals_and_compares_with_references() {
+    let workplace = workplace();
+    let folder = workplace.path();
+    npz(folder, "in.npz", &[("x.npy", "x.npy"), ("n.npy", "n.npy")]);
+    npz(folder, "out.npz", &[("y.npy", "x.npy"), ("n.npy", "n.npy")]);
+    npz(folder, "none.npz", &[]);
+    let cases: [(&str, i32, &[&str]); 11] = [
+        ("-i in.npz --expect y=[[1,2,3],[4,5,6]] n=-7", 0, &["y matches", "n matches"]),
+        ("-i x=[[1,2,3],[4,5,6.001]] n=-7 --expect out.npz", 0, &["y matches: largest error 9.999e-4"]),
+        (
+            "-i x=[[1,2,3],[4,5,6.5]] n=-7 --expect out.npz",
+            1,
+            &["y DIFFERS", "5.000e-1", "1 of 6", "n matches"],
+        ),
+        ("-i x=[[1,2,3],[4,5,6.5]] n=-7 --expect out.npz --atol 0.6", 0, &["y matches"]),
+        ("-i x=x.npy n=100000 --expect n=100001", 1, &["n DIFFERS"]),
+        ("-i in.npz --expect y=[1,2,3,4,5,6]", 1, &["f32 [2, 3]", "f32 [6]"]),
+        ("-i in.npz --expect in.npz", 1, &["output x", "[\"y\", \"n\"]"]),
+        ("-i in.npz --expect none.npz", 1, &["no array"]),
+        ("-i x=[[1,2,3],[4]] n=1 -o out", 1, &["rows differ", "x: f32 [rows, 3]"]),
+        ("-i x=x.npy n=1.5 -o out", 1, &["1.5 is no value", "n: i64 []"]),
+        ("-i in.npz", 2, &["--output-dir"]),
+    ];
+    for (arguments, status, words) in cases {
+        assert_says(folder, &format!("run model.onnx {arguments}"), status, words);
+    }
+}
+
+#[test]
+fn named_outputs_stay_in_their_folder_and_apart() {
+    let workplace = workplace();
+    let folder = workplace.path();
+    let graph = Graph::default().input("x", FLOAT, &[]).output("../y", FLOAT).nodes(&["../y = Neg x"]);
+    fs::write(folder.join("one.onnx"), graph.file(17)).unwrap();
+    fs::write(folder.join("two.onnx"), graph.output("..:y", FLOAT).nodes(&["..:y = Abs x"]).file(17))
+        .unwrap();
+    assert_says(folder, "run one.onnx -i x=2 -o out --named", 0, &[".._y.npy"]);
+    assert_says(folder, "run one.onnx -i x=2 --expect ../y=out/.._y.npy", 0, &["matches"]);
+    assert_says(folder, "run two.onnx -i x=2 -o out --named", 1, &["both be written"]);
+}
+
+#[test]
+fn a_python_2_header_is_read() {
+    let workplace = workplace();
+    let data = bytemuck::cast_slice(&[1f32, 2.0, 3.0]);
+    fs::write(workplace.path().join("old.npy"), npy("<f4", "False", "(1L, 3L)", data)).unwrap();
+    assert_says(workplace.path(), "run model.onnx -i x=old.npy n=0 --expect y=[[1,2,3]]", 0, &["y matches"]);
+}
+
+#[test]
+fn info_gives_a_verdict_and_json() {
+    let workplace = workplace();
+    let folder = workplace.path();
+    assert_says(folder, "info model.onnx", 0, &["supports every operator"]);
+    assert_says(folder, "info odd.onnx", 0, &["will not run"]);
+    let (_, text) = tensor8(folder, "info odd.onnx --json");
+    // A driver may print to stderr, which follows the object.
+    let json: serde_json::Value =
+        serde_json::Deserializer::from_str(&text).into_iter().next().unwrap().unwrap();
+    assert_eq!(json["model"]["supported"], false);
+    assert_eq!(json["model"]["unsupported"][0], "operator Frobnicate");
+    assert_eq!(
+        json["model"]["inputs"][0],
+        serde_json::json!({ "name": "x", "type": "f32", "shape": ["rows", 3] })
+    );
+}
+
+#[test]
+fn bench_takes_shapes_files_and_a_number_of_runs() {
+    let workplace = workplace();
+    let folder = workplace.path();
+    assert_says(folder, "bench model.onnx --shape x=7x3 --runs 2", 0, &["x [7, 3]", "latency"]);
+    assert_says(folder, "bench model.onnx --input x=x.npy --runs 1", 0, &["x [2, 3]", "latency"]);
+    assert_says(folder, "bench model.onnx --shape z=7x3", 1, &["no input \"z\""]);
+    assert_says(folder, "bench model.onnx --runs 0", 2, &["--runs"]);
 }

@@ -24,6 +24,8 @@ mod memory;
 mod normalize;
 #[cfg(feature = "onnx")]
 mod onnx;
+#[cfg(feature = "onnx")]
+mod onnx_values;
 #[cfg(feature = "ort")]
 mod ort;
 mod patches;

@@ -7,28 +7,44 @@ use super::{
     data::Loader,
     evaluate::{Values, evaluate, find},
     graph::{Graph, Node},
+    loops::Iteration,
+    ops::Control,
+    port::Port,
     segment::{Invocation, Segment},
     stages::{self, Stage},
     value::Value,
 };
 use crate::{
     Device,
-    error::{Result, bail},
+    error::{Error, Result, bail},
 };
 
 pub(super) struct Body {
     constants: Values,
     steps: Vec<Step>,
+    /// A subgraph's own inputs.
+    formal: Vec<String>,
     outputs: Vec<String>,
+    declared: Vec<Option<Port>>,
 }
 
 enum Step {
     Segment(Segment),
-    /// An `If` node, with its bodies for a true and for a false condition.
-    Conditional(Node, Vec<Body>),
+    /// A node with its subgraphs.
+    Control(Box<Node>, Vec<Body>),
 }
 
-/// What a branch knows of the graph around it.
+/// The state of one run of a model.
+pub(super) struct Run<'a> {
+    pub device: &'a Device,
+    /// Is told of each program that runs.
+    pub observe: &'a mut dyn FnMut(Invocation),
+    /// The iterations that all `Loop` nodes have made, and the most that they may.
+    pub iterations: u64,
+    pub loop_limit: u64,
+}
+
+/// What a subgraph knows of the graph around it.
 #[derive(Clone, Copy)]
 struct Scope<'a> {
     constants: &'a Values,
@@ -43,15 +59,18 @@ impl Body {
     }
 
     fn new(graph: Graph, loader: Loader<'_>, outer: Option<Scope<'_>>) -> Result<Self> {
-        let Graph { inputs, outputs, initializers, sparse_initializers, nodes } = graph;
-        let captured =
-            inputs.iter().filter_map(|name| Some(Ok((name.clone(), outer?.constants.get(name)?.clone()))));
+        let Graph { inputs, formal, outputs, declared, initializers, sparse_initializers, nodes } = graph;
+        let formal = inputs[..formal].to_vec();
+        let captured = inputs[formal.len()..]
+            .iter()
+            .filter_map(|name| Some(Ok((name.clone(), outer?.constants.get(name)?.clone()))));
         let dense = initializers.into_iter().map(|tensor| loader.dense(&tensor));
         let sparse = sparse_initializers.into_iter().map(|tensor| loader.sparse(&tensor));
         let mut constants = captured.chain(dense).chain(sparse).collect::<Result<Values>>()?;
         let nodes = fold_constants(loader.device, nodes, &outputs, &mut constants)?;
 
-        let varies = |name: &&String| outer.is_none_or(|outer| outer.varying.contains(*name));
+        let varies =
+            |name: &&String| formal.contains(name) || outer.is_none_or(|outer| outer.varying.contains(*name));
         let varying = stages::data_dependent(&nodes, inputs.iter().filter(varies).cloned().collect());
         let mut stages = stages::cut(nodes, &outputs, &varying, |name| constants.contains_key(name));
         if outer.is_none() {
@@ -72,47 +91,33 @@ impl Body {
                 let written = stage.outputs.into_iter().map(as_tensor).collect();
                 steps.push(Step::Segment(Segment::new(stage.nodes, stage.inputs, written)));
             }
-            for mut node in stage.conditionals {
+            for mut node in stage.controls {
                 let scope = Some(Scope { constants: &constants, varying: &varying });
                 let bodies = node
-                    .branches
+                    .subgraphs
                     .drain(..)
                     .map(|branch| Self::new(branch, loader, scope))
                     .collect::<Result<_>>()?;
-                steps.push(Step::Conditional(node, bodies));
+                steps.push(Step::Control(Box::new(node), bodies));
             }
         }
-        Ok(Self { constants, steps, outputs })
+        Ok(Self { constants, steps, formal, outputs, declared })
     }
 
-    /// The graph's outputs, given `values` for its inputs. `observe` is told of each program that runs.
-    pub fn run(
-        &self,
-        device: &Device,
-        mut values: Values,
-        observe: &mut dyn FnMut(Invocation),
-    ) -> Result<Vec<Value>> {
+    /// The graph's outputs, given `values` for its inputs.
+    pub fn run(&self, mut values: Values, run: &mut Run<'_>) -> Result<Vec<Value>> {
         for step in &self.steps {
             match step {
-                Step::Segment(segment) => segment.run(device, &self.constants, &mut values, observe)?,
-                Step::Conditional(node, bodies) => {
-                    let condition =
-                        node.inputs.first().and_then(|name| find(name, [&values, &self.constants]).ok());
-                    let Some(condition) = condition.filter(|condition| condition.is_single()) else {
-                        let shape = condition.map(Value::shape);
-                        bail!(
-                            InvalidArgument,
-                            "If node {:?}: its condition must be one value, not shape {shape:?}",
-                            node.name
-                        );
-                    };
-                    let captured =
-                        node.reads().filter_map(|name| Some((name.clone(), values.get(name)?.clone())));
-                    let results = bodies[usize::from(condition.scalar()? == 0.0)].run(
-                        device,
-                        captured.collect(),
-                        observe,
-                    )?;
+                Step::Segment(segment) => {
+                    segment.run(run.device, &self.constants, &mut values, run.observe)?
+                }
+                Step::Control(node, bodies) => {
+                    let results = self.control(node, bodies, &values, run).map_err(|error| {
+                        Error::new(
+                            error.kind(),
+                            format_args!("{} node {:?}: {}", node.operator.name, node.name, error.message()),
+                        )
+                    })?;
                     values.extend(
                         node.outputs.iter().cloned().zip(results).filter(|(name, _)| !name.is_empty()),
                     );
@@ -120,6 +125,43 @@ impl Body {
             }
         }
         self.outputs.iter().map(|name| find(name, [&values, &self.constants]).cloned()).collect()
+    }
+
+    /// The results of an `If`, a `Loop` or a `Scan`.
+    fn control(
+        &self,
+        node: &Node,
+        bodies: &[Self],
+        values: &Values,
+        run: &mut Run<'_>,
+    ) -> Result<Vec<Value>> {
+        let operands =
+            Vec::from_iter(node.inputs.iter().map(|name| find(name, [values, &self.constants]).ok()));
+        let captured: Values =
+            node.reads().filter_map(|name| Some((name.clone(), values.get(name)?.clone()))).collect();
+        let (device, body) = (run.device, &bodies[0]);
+        let mut iterate = |arguments: Vec<Value>| {
+            run.iterations += u64::from(matches!(node.control, Some(Control::Loop { .. })));
+            if run.iterations > run.loop_limit {
+                bail!(Limit, "the run exceeds the loop limit of {} iterations", run.loop_limit);
+            }
+            let mut values = captured.clone();
+            values.extend(body.formal.iter().cloned().zip(arguments));
+            body.run(values, run)
+        };
+        let iteration = Iteration { device, results: &body.declared, run: &mut iterate };
+        match &node.control {
+            Some(Control::Loop { .. }) => iteration.repeat(&operands[..body.formal.len()]),
+            Some(Control::Scan { inputs, outputs, .. }) => {
+                iteration.scan(&operands[..body.formal.len()], inputs, outputs)
+            }
+            Some(Control::If) | None => {
+                let Some(&Some(condition)) = operands.first() else {
+                    bail!(Format, "it lacks its condition")
+                };
+                bodies[usize::from(condition.scalar()? == 0.0)].run(captured, run)
+            }
+        }
     }
 }
 
@@ -136,7 +178,7 @@ fn fold_constants(
     }
     let mut remaining = Vec::new();
     for node in nodes {
-        if !node.branches.is_empty() || !node.reads().all(|name| constants.contains_key(name)) {
+        if node.control.is_some() || !node.reads().all(|name| constants.contains_key(name)) {
             remaining.push(node);
             continue;
         }

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     attributes::Attributes,
-    ops::{self, Kernel, Operator},
-    port::ElementType,
+    ops::{self, Control, Kernel, Operator},
+    port::{ElementType, Port},
     proto::{self, domain},
     rewrite::{self, Constants, Requantize},
 };
@@ -13,9 +13,13 @@ use super::{
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
 
 pub(super) struct Graph {
-    /// For a branch, the values that it reads from outer scopes.
+    /// For a subgraph, its own inputs and then the values that it reads from outer scopes.
     pub inputs: Vec<String>,
+    /// How many of a subgraph's inputs are its own.
+    pub formal: usize,
     pub outputs: Vec<String>,
+    /// What the file declares for each output, if that is a supported type.
+    pub declared: Vec<Option<Port>>,
     pub initializers: Vec<proto::Tensor>,
     pub sparse_initializers: Vec<proto::Sparse>,
     /// In topological order.
@@ -30,8 +34,9 @@ pub(super) struct Node {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub requantize: Option<Requantize>,
-    /// The graphs of an `If`, for a true and for a false condition.
-    pub branches: Vec<Graph>,
+    pub control: Option<Control>,
+    /// The body of a loop, or the graphs of an `If` for a true and for a false condition.
+    pub subgraphs: Vec<Graph>,
 }
 
 impl Node {
@@ -53,11 +58,12 @@ pub(super) struct Builder {
 
 impl Builder {
     /// `graph` has been [prepared](super::prepare). `outer` holds the initializers of the scopes around it.
-    pub fn graph(&mut self, mut graph: proto::Graph, outer: &Constants<'_>) -> Graph {
+    pub fn graph(&mut self, mut graph: proto::Graph, formal: usize, outer: &Constants<'_>) -> Graph {
         // The file's own nodes are checked, so that no rewrite can hide an attribute.
         self.check(&graph);
         let initializers = std::mem::take(&mut graph.initializer);
-        let captured = graph.input.iter().filter_map(|info| outer.get(info.name.as_str()).copied());
+        let captured =
+            graph.input.iter().skip(formal).filter_map(|info| outer.get(info.name.as_str()).copied());
         let constants = captured.chain(&initializers).map(|tensor| (tensor.name.as_str(), tensor)).collect();
         let rewritten =
             if self.unsupported.is_empty() { rewrite::rewrite(&mut graph, &constants) } else { Vec::new() };
@@ -66,14 +72,23 @@ impl Builder {
         for (node, requantize) in rewritten {
             let Some(built) = self.node(&node) else { continue };
             let mut attributes = Attributes::new(&node, 0);
-            let branches =
-                ["then_branch", "else_branch"].into_iter().filter_map(|name| attributes.graph(name));
-            let branches = branches.map(|branch| self.graph(branch, &constants)).collect();
-            nodes.push(Node { requantize, branches, ..built });
+            let (names, formal) = built.control.as_ref().map_or((&[][..], 0), Control::subgraphs);
+            let subgraphs = names.iter().filter_map(|name| attributes.graph(name));
+            let subgraphs = subgraphs.map(|subgraph| self.graph(subgraph, formal, &constants)).collect();
+            nodes.push(Node { requantize, subgraphs, ..built });
         }
+        let declared = graph.output.iter().map(|info| Port::new(info).ok()).collect();
         let names = |infos: Vec<proto::ValueInfo>| infos.into_iter().map(|info| info.name).collect();
         let (inputs, outputs) = (names(graph.input), names(graph.output));
-        Graph { inputs, outputs, initializers, sparse_initializers: graph.sparse_initializer, nodes }
+        Graph {
+            inputs,
+            formal,
+            outputs,
+            declared,
+            initializers,
+            sparse_initializers: graph.sparse_initializer,
+            nodes,
+        }
     }
 
     fn check(&mut self, graph: &proto::Graph) {
@@ -111,10 +126,12 @@ impl Builder {
         }
 
         let mut attributes = Attributes::new(node, opset);
-        let kernel = match (operator.build)(&mut attributes) {
-            Ok(kernel) => kernel,
-            Err(error) => return self.refuse(format!("{full_name}: {}", error.message())),
-        };
+        let control = Control::read(operator.name, &mut attributes);
+        let (control, kernel) =
+            match control.and_then(|control| Ok((control, (operator.build)(&mut attributes)?))) {
+                Ok(built) => built,
+                Err(error) => return self.refuse(format!("{full_name}: {}", error.message())),
+            };
         let unread =
             attributes.unread().map(|name| format!("{full_name}: attribute {}", name.escape_debug()));
         let extra = attributes.outputs.iter().enumerate().skip(operator.outputs).filter(|(_, named)| **named);
@@ -127,7 +144,8 @@ impl Builder {
             inputs: node.input.clone(),
             outputs: node.output.clone(),
             requantize: None,
-            branches: Vec::new(),
+            control,
+            subgraphs: Vec::new(),
         })
     }
 }

@@ -18,6 +18,8 @@ mod data;
 mod evaluate;
 mod functions;
 mod graph;
+mod loops;
+mod lower;
 mod metadata;
 mod model;
 pub(crate) mod ops;

@@ -1,14 +1,23 @@
 //! The public face of a loaded model.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{
+    fmt,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicI32, Ordering},
+    },
+};
 
 use super::{
-    body::Body,
+    body::{Body, Run},
     data::Loader,
+    evaluate::Values,
+    lower::RUN_COUNT,
     metadata::Metadata,
     overflow,
     parse::{Parsed, parse},
-    port::Port,
+    port::{ElementType, Port},
     segment::Invocation,
     value::Value,
 };
@@ -23,10 +32,15 @@ use crate::{
 /// The first run with each set of input shapes traces a [`Program`](crate::Program). The last 16 are kept, or
 /// fewer if their activations exceed 2 GiB, and they share one copy of the packed weights.
 /// A value that decides a shape, such as the axes of a reduction, is read back on
-/// every run, and selects the program too. Where the GPU computes such a value, or the condition of an `If`, the
+/// every run, and selects the program too. Where the GPU computes such a value, or where there is control flow, the
 /// model runs as several programs. Clones share the model, and may run it from any thread.
 #[derive(Clone)]
-pub struct Model(Arc<Loaded>);
+pub struct Model {
+    loaded: Arc<Loaded>,
+    loop_limit: u64,
+}
+
+const DEFAULT_LOOP_LIMIT: u64 = 100_000;
 
 struct Loaded {
     device: Device,
@@ -35,6 +49,8 @@ struct Loaded {
     outputs: Arc<[Port]>,
     /// The inputs whose `int64` values may be saturated at the low end of `i32`, and those at the high end.
     saturable: [Vec<String>; 2],
+    /// The runs that have started, if the model has random operators.
+    runs: Option<AtomicI32>,
     body: Body,
 }
 
@@ -83,7 +99,7 @@ impl Model {
     }
 
     fn new(device: &Device, parsed: Parsed, file: Option<&Path>) -> Result<Self> {
-        let Parsed { metadata, inputs, outputs, graph, unsupported } = parsed;
+        let Parsed { metadata, inputs, outputs, graph, is_random, unsupported } = parsed;
         if !unsupported.is_empty() {
             bail!(
                 Unsupported,
@@ -92,29 +108,31 @@ impl Model {
             );
         }
         let (saturable, body) = (overflow::saturable(&graph), Body::load(graph, Loader { device, file })?);
-        Ok(Self(Arc::new(Loaded {
-            device: device.clone(),
-            metadata,
-            inputs,
-            outputs: outputs.into(),
-            saturable,
-            body,
-        })))
+        let (outputs, runs) = (outputs.into(), is_random.then(AtomicI32::default));
+        let loaded = Loaded { device: device.clone(), metadata, inputs, outputs, saturable, runs, body };
+        Ok(Self { loaded: Arc::new(loaded), loop_limit: DEFAULT_LOOP_LIMIT })
+    }
+
+    /// The same model, with a limit on the iterations that all its `Loop` nodes may make in one run. A run that exceeds
+    /// it fails with [`Limit`](crate::ErrorKind::Limit). The default is 100,000.
+    #[must_use]
+    pub fn loop_limit(self, iterations: u64) -> Self {
+        Self { loop_limit: iterations, ..self }
     }
 
     /// The inputs, in the model's order. One that has a default value counts as a constant, and is not listed.
     pub fn inputs(&self) -> &[Port] {
-        &self.0.inputs
+        &self.loaded.inputs
     }
 
     /// The outputs, in the model's order.
     pub fn outputs(&self) -> &[Port] {
-        &self.0.outputs
+        &self.loaded.outputs
     }
 
     /// What the file says of itself.
     pub fn metadata(&self) -> &Metadata {
-        &self.0.metadata
+        &self.loaded.metadata
     }
 
     /// As [`Tensor::from_i64`], for the input of this name. It also takes values beyond `i32` if the model uses them
@@ -123,13 +141,14 @@ impl Model {
     /// # Errors
     /// If any other value does not fit, or if the shape does not hold the values.
     pub fn input_from_i64(&self, name: &str, values: &[i64], shape: impl AsRef<[usize]>) -> Result<Tensor> {
-        let [low, high] = self.0.saturable.each_ref().map(|inputs| inputs.iter().any(|input| input == name));
+        let [low, high] =
+            self.loaded.saturable.each_ref().map(|inputs| inputs.iter().any(|input| input == name));
         let (low, high) =
             (if low { i32::MIN.into() } else { i64::MIN }, if high { i32::MAX.into() } else { i64::MAX });
         during("Model::input_from_i64", || match values.iter().all(|value| (low..=high).contains(value)) {
-            true => Tensor::from_i64(&self.0.device, values, shape),
+            true => Tensor::from_i64(&self.loaded.device, values, shape),
             false => Tensor::from_i64(
-                &self.0.device,
+                &self.loaded.device,
                 &Vec::from_iter(values.iter().map(|&value| value.clamp(low, high))),
                 shape,
             ),
@@ -146,8 +165,8 @@ impl Model {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
     ) -> Result<Outputs> {
-        let tensors = blame("Model::run", self.0.run(inputs, &mut drop))?;
-        Ok(Outputs { ports: Arc::clone(&self.0.outputs), tensors })
+        let tensors = blame("Model::run", self.loaded.run(inputs, self.loop_limit, &mut drop))?;
+        Ok(Outputs { ports: Arc::clone(&self.loaded.outputs), tensors })
     }
 
     /// As [`Program::profile`](crate::Program::profile), for a run on these inputs. Of a model that runs as several
@@ -165,7 +184,7 @@ impl Model {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
     ) -> Result<Invocation> {
         let mut invocations = Vec::new();
-        self.0.run(inputs, &mut |invocation| invocations.push(invocation))?;
+        self.loaded.run(inputs, self.loop_limit, &mut |invocation| invocations.push(invocation))?;
         let largest = invocations.into_iter().max_by_key(|(program, _)| program.dispatch_count());
         largest.map_or_else(|| bail!(InvalidArgument, "the model computes nothing for these inputs"), Ok)
     }
@@ -205,28 +224,35 @@ impl Loaded {
     fn run<'a>(
         &self,
         named: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
+        loop_limit: u64,
         observe: &mut dyn FnMut(Invocation),
     ) -> Result<Vec<Tensor>> {
         let input = |(port, x): (&Port, &Tensor)| {
             let x = if x.quant().is_some() { x.without_quant()? } else { x.clone() };
             Ok((port.name.clone(), Value::new(port.element_type, x)?))
         };
-        let values = self.inputs.iter().zip(self.in_order(named)?).map(input).collect::<Result<_>>()?;
+        let mut values: Values =
+            self.inputs.iter().zip(self.in_order(named)?).map(input).collect::<Result<_>>()?;
+        if let Some(runs) = &self.runs {
+            let count = Tensor::from_slice(&self.device, &[runs.fetch_add(1, Ordering::Relaxed)], [])?;
+            values.insert(RUN_COUNT.to_owned(), Value::new(ElementType::I32, count)?);
+        }
+        let mut run = Run { device: &self.device, observe, iterations: 0, loop_limit };
         let output = |(port, value): (&Port, Value)| {
             if value.ty != port.element_type {
                 bail!(Format, "the model computes {} for output {port}", value.ty);
             }
             value.plain()
         };
-        self.outputs.iter().zip(self.body.run(&self.device, values, observe)?).map(output).collect()
+        self.outputs.iter().zip(self.body.run(values, &mut run)?).map(output).collect()
     }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Model")
-            .field("inputs", &self.0.inputs)
-            .field("outputs", &self.0.outputs)
+            .field("inputs", &self.loaded.inputs)
+            .field("outputs", &self.loaded.outputs)
             .finish_non_exhaustive()
     }
 }

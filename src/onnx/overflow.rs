@@ -31,9 +31,8 @@ fn bound(operator: &str, call: &Call<'_>, result: &Value) -> Option<Bound> {
     let longest = shape.iter().copied().max().unwrap_or(1) as f64;
     Some(match operator {
         "Identity" | "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" | "Transpose" | "Slice" | "Split"
-        | "Expand" | "Tile" | "Gather" | "GatherElements" | "GatherND" | "Trilu" | "Cast" | "CastLike" => {
-            Bound::Selects(of(0))
-        }
+        | "Expand" | "Tile" | "Gather" | "GatherElements" | "GatherND" | "Trilu" | "Compress"
+        | "ReverseSequence" | "Cast" | "CastLike" => Bound::Selects(of(0)),
         "Concat" | "Min" | "Max" | "Where" | "Clip" | "Range" | "Mod" => {
             Bound::Selects(all().fold(0.0, f64::max))
         }
@@ -50,7 +49,7 @@ fn bound(operator: &str, call: &Call<'_>, result: &Value) -> Option<Bound> {
         "ReduceProd" => Bound::Computes(of(0).powf(terms)),
         "CumSum" => Bound::Computes(of(0) * longest),
         "CumProd" => Bound::Computes(of(0).max(1.0).powf(longest)),
-        "Exp" | "MatMul" | "Gemm" | "Einsum" | "ScatterElements" | "ScatterND" => {
+        "Exp" | "MatMul" | "Gemm" | "Einsum" | "Scatter" | "ScatterElements" | "ScatterND" => {
             Bound::Computes(f64::INFINITY)
         }
         _ => return None,

@@ -7,6 +7,7 @@ use prost::{Message as _, bytes::Bytes};
 use super::{
     functions,
     graph::{Builder, Graph},
+    lower::lower,
     metadata::Metadata,
     port::Port,
     prepare::prepare,
@@ -20,6 +21,8 @@ pub(super) struct Parsed {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub graph: Graph,
+    /// Whether the graph takes the count of runs after its `inputs`.
+    pub is_random: bool,
     /// Everything that keeps the model from running.
     pub unsupported: BTreeSet<String>,
 }
@@ -31,6 +34,7 @@ pub(super) fn parse(bytes: Bytes, origin: &str) -> Result<Parsed> {
     // An input that has an initializer is a constant, even if nothing reads it.
     let constants: HashSet<String> = graph.tensors().map(|tensor| tensor.name.clone()).collect();
     functions::inline(&mut graph, &model.functions)?;
+    let is_random = lower(&mut graph)?;
     prepare(&mut graph, origin)?;
     graph.input.retain(|info| !constants.contains(&info.name));
     types::declare_outputs(&mut graph);
@@ -44,15 +48,18 @@ pub(super) fn parse(bytes: Bytes, origin: &str) -> Result<Parsed> {
         };
         infos.iter().filter_map(port).collect()
     };
-    let (inputs, outputs) = (ports(&graph.input, "input"), ports(&graph.output, "output"));
+    let (inputs, outputs) = (
+        ports(&graph.input[..graph.input.len() - usize::from(is_random)], "input"),
+        ports(&graph.output, "output"),
+    );
 
     // A function may use a domain that the model does not import. Where both do, the model's version wins.
     let imports =
         model.functions.iter().flat_map(|function| &function.opset_import).chain(&model.opset_import);
     let opsets = imports.map(|opset| (domain(&opset.domain).to_owned(), opset.version)).collect();
     let mut builder = Builder { opsets, unsupported };
-    let graph = builder.graph(graph, &HashMap::new());
-    Ok(Parsed { metadata, inputs, outputs, graph, unsupported: builder.unsupported })
+    let graph = builder.graph(graph, 0, &HashMap::new());
+    Ok(Parsed { metadata, inputs, outputs, graph, is_random, unsupported: builder.unsupported })
 }
 
 fn decode(bytes: Bytes, origin: &str) -> Result<(proto::Graph, proto::Model)> {

@@ -1,4 +1,4 @@
-//! Cuts a graph into stages wherever the host needs a value that the GPU computes: a size, or the condition of an `If`.
+//! Cuts a graph into stages wherever the host needs a value that the GPU computes: a size, or what decides control flow.
 //!
 //! Each stage becomes a program, which is selected by the values that the host reads back for it. So new data that
 //! gives the same sizes traces nothing again.
@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::graph::Node;
 
-/// Nodes that are traced together, and the `If` nodes that run once they have.
+/// Nodes that are traced together, and the nodes with subgraphs that run once they have.
 #[derive(Default)]
 pub(super) struct Stage {
     pub nodes: Vec<Node>,
@@ -15,7 +15,7 @@ pub(super) struct Stage {
     pub inputs: Vec<(String, bool)>,
     /// What later stages, or the graph's outputs, take from this one.
     pub outputs: Vec<String>,
-    pub conditionals: Vec<Node>,
+    pub controls: Vec<Node>,
 }
 
 fn reads_values(node: &Node) -> impl Iterator<Item = &String> {
@@ -30,7 +30,7 @@ fn reads_values(node: &Node) -> impl Iterator<Item = &String> {
 /// `varying` and all values that depend on their data, and not only on their shapes.
 pub(super) fn data_dependent(nodes: &[Node], mut varying: HashSet<String>) -> HashSet<String> {
     for node in nodes {
-        if !node.branches.is_empty() || reads_values(node).any(|name| varying.contains(name)) {
+        if node.control.is_some() || reads_values(node).any(|name| varying.contains(name)) {
             varying.extend(node.outputs.iter().cloned());
         }
     }
@@ -86,7 +86,7 @@ pub(super) fn cut(
     // The stage that makes each value, and whether traced nodes can use it only in the next.
     let mut made = HashMap::<String, (usize, bool)>::new();
     for node in nodes {
-        let is_traced = node.branches.is_empty();
+        let is_traced = node.control.is_none();
         let sources = node.reads().filter_map(|name| made.get(name));
         let index =
             sources.map(|&(stage, is_late)| stage + usize::from(is_late && is_traced)).max().unwrap_or(0);
@@ -95,12 +95,12 @@ pub(super) fn cut(
         );
         stages.resize_with(stages.len().max(index + 1), Stage::default);
         let stage = &mut stages[index];
-        if is_traced { &mut stage.nodes } else { &mut stage.conditionals }.push(node);
+        if is_traced { &mut stage.nodes } else { &mut stage.controls }.push(node);
     }
 
     let mut wanted: HashSet<String> = outputs.iter().cloned().collect();
     for stage in stages.iter_mut().rev() {
-        wanted.extend(stage.conditionals.iter().flat_map(Node::reads).cloned());
+        wanted.extend(stage.controls.iter().flat_map(Node::reads).cloned());
         let own: BTreeSet<&String> = stage.nodes.iter().flat_map(|node| &node.outputs).collect();
         let read: BTreeSet<&String> = stage.nodes.iter().flat_map(Node::reads).collect();
         stage.outputs = own.iter().filter(|name| wanted.contains(**name)).map(|&name| name.clone()).collect();

@@ -34,7 +34,10 @@ fn output_types(graph: &Graph, outer: &Types<'_>) -> Vec<Option<i32>> {
         .collect();
     for node in &graph.node {
         let results = match node.subgraphs().next() {
-            Some(branch) => output_types(branch, &types),
+            // The first result of a loop's body is its condition.
+            Some(body) => {
+                output_types(body, &types).into_iter().skip(usize::from(node.is("Loop"))).collect::<Vec<_>>()
+            }
             None => (0..node.output.len()).map(|output| result_type(node, output, &types)).collect(),
         };
         types.extend(node.output.iter().zip(results).filter_map(|(name, ty)| Some((name.as_str(), ty?))));
@@ -55,15 +58,21 @@ fn result_type(node: &Node, output: usize, types: &Types<'_>) -> Option<i32> {
         ("Shape" | "Size" | "ArgMin" | "ArgMax" | "NonZero", _) | ("MaxPool" | "TopK", 1) => {
             Some(Tensor::INT64)
         }
-        ("MatMulInteger" | "ConvInteger", _) | ("EmbedLayerNormalization", 1) => Some(Tensor::INT32),
+        ("MatMulInteger" | "ConvInteger", _) => Some(Tensor::INT32),
         ("DynamicQuantizeLinear", 0 | 2) => Some(Tensor::UINT8),
         ("LayerNormalization" | "SimplifiedLayerNormalization", 1 | 2) => Some(Tensor::FLOAT),
         ("Cast", _) => stated("to"),
-        ("EyeLike", _) => stated("dtype").or(input(0)),
+        ("EyeLike" | "Bernoulli" | "RandomUniformLike" | "RandomNormalLike", _) => {
+            stated("dtype").or(input(0))
+        }
+        ("RandomUniform" | "RandomNormal", _) => stated("dtype").or(Some(Tensor::FLOAT)),
+        ("HannWindow" | "HammingWindow" | "BlackmanWindow" | "MelWeightMatrix", _) => {
+            stated("output_datatype").or(Some(Tensor::FLOAT))
+        }
         ("CastLike" | "Where" | "QLinearWhere" | "RMSNormalization" | "SimplifiedLayerNormalization", _) => {
             input(1)
         }
-        ("OneHot" | "QLinearConcat" | "EmbedLayerNormalization" | "MatMulIntegerToFloat", _) => input(2),
+        ("OneHot" | "QLinearConcat" | "MatMulIntegerToFloat", _) => input(2),
         ("ConstantOfShape", _) => input(1).or(Some(Tensor::FLOAT)),
         ("QuantizeLinear", _) => input(2).or(stated("output_dtype")).or(Some(Tensor::UINT8)),
         ("DequantizeLinear", _) => stated("output_dtype").or(input(1)),

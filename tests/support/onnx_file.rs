@@ -7,6 +7,8 @@ pub const UINT8: i64 = 2;
 pub const INT8: i64 = 3;
 pub const INT32: i64 = 6;
 pub const INT64: i64 = 7;
+pub const BOOL: i64 = 9;
+pub const FLOAT16: i64 = 10;
 pub const DOUBLE: i64 = 11;
 
 #[derive(Clone, Default)]
@@ -46,6 +48,10 @@ pub fn text(name: &str, value: &str) -> Message {
     Message::default().bytes(1, name).bytes(4, value).int(20, 3)
 }
 
+pub fn subgraph(name: &str, graph: &Graph) -> Message {
+    Message::default().bytes(1, name).bytes(6, &graph.0.0).int(20, 5)
+}
+
 #[derive(Clone, Default)]
 pub struct Graph(Message);
 
@@ -63,6 +69,12 @@ impl Graph {
 
     pub fn input(self, name: &str, ty: i64, shape: &[&str]) -> Self {
         self.port(11, name, ty, shape)
+    }
+
+    /// An input of any shape.
+    pub fn open_input(self, name: &str, ty: i64) -> Self {
+        let kind = Message::default().bytes(1, Message::default().int(1, ty).0);
+        Self(self.0.bytes(11, Message::default().bytes(1, name).bytes(2, kind.0).0))
     }
 
     pub fn output(self, name: &str, ty: i64) -> Self {
@@ -85,6 +97,18 @@ impl Graph {
 
     pub fn scalar(self, name: &str, value: f32) -> Self {
         self.constant(name, FLOAT, &[], &[value])
+    }
+
+    /// A constant of floats, from the row-major positions and the values of those that are not zero.
+    pub fn sparse(self, name: &str, shape: &[i64], entries: &[(i64, f32)]) -> Self {
+        let (positions, values): (Vec<i64>, Vec<f32>) = entries.iter().copied().unzip();
+        let list = |ty: i64, bytes: &[u8]| {
+            Message::default().int(1, entries.len() as i64).int(2, ty).bytes(8, name).bytes(9, bytes).0
+        };
+        let sparse = Message::default()
+            .bytes(1, list(FLOAT, bytemuck::cast_slice(&values)))
+            .bytes(2, list(INT64, bytemuck::cast_slice(&positions)));
+        Self(self.0.bytes(15, sparse.ints(3, shape).0))
     }
 
     pub fn external(self, name: &str, shape: &[i64], entries: &[(&str, &str)]) -> Self {
@@ -120,6 +144,15 @@ impl Graph {
             .bytes(2, producer)
             .int(5, 3)
             .bytes(14, Message::default().bytes(1, key).bytes(2, value).0)
+            .0
+    }
+
+    /// A file with a function of the domain `local` from `a` to `b`. `body` holds its one node.
+    pub fn file_with_function(&self, name: &str, body: &Self) -> Vec<u8> {
+        // The node is field 1 of a graph, and field 7 of a function.
+        let node = Message([&[7 << 3 | 2], &body.0.0[1..]].concat());
+        Message(self.file(21))
+            .bytes(25, node.bytes(1, name).bytes(4, "a").bytes(5, "b").bytes(10, "local").0)
             .0
     }
 

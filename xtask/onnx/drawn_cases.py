@@ -152,4 +152,4 @@ def main(out_dir: Path, draws: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), 40_000 if "--full" in sys.argv else 3_000)
+    main(Path(sys.argv[1]), 40_000 if "--full" in sys.argv else 4_000)

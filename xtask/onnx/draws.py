@@ -352,6 +352,62 @@ def resizing(dice: Dice) -> Node:
     return Node("Resize", dice.pick([[x, region, scales], [x, region, scales[:0], sizes]]), attributes)
 
 
+def selection(dice: Dice) -> Node:
+    x = dice.array(dice.shape(1), NUMBERS)
+    axis = dice.axes(x.ndim)[0]
+    count, mask = dice.number(0, x.shape[axis]), dice.array([x.shape[axis]], ["bool"])
+    return dice.pick(
+        [
+            Node("CumSum", [x, np.array(axis, "int64")], dice.some(exclusive=1, reverse=1)),
+            Node("TopK", [x, longs([count])], {"axis": axis} | dice.some(largest=0), 2),
+            Node("NonZero", [dice.array(x.shape, ["bool"])]),
+            Node("Compress", [x, mask], dice.some(axis=axis)),
+            Node("Trilu", [x, dice.maybe(np.array(dice.number(-3, 3), "int64"))], dice.some(upper=0)),
+            Node("OneHot", [x.astype("int64") // 32, longs([3]), dice.array([2])], dice.some(axis=axis)),
+            Node(dice.pick(["Hardmax", "LpNormalization"]), [dice.array(x.shape)], {"axis": axis}),
+        ]
+    )
+
+
+def scattering(dice: Dice) -> Node:
+    x = dice.array(dice.numbers(dice.number(1, 4), 1, 5), NUMBERS)
+    attributes, types = dice.some(reduction=dice.pick(["add", "mul", "min", "max"])), [str(x.dtype)]
+    if dice.number(0, 1):
+        depth, tuples = dice.number(1, x.ndim), dice.numbers(dice.number(0, 2), 1, 3)
+        indices = dice.random.integers(np.negative(x.shape[:depth]), x.shape[:depth], [*tuples, depth])
+        return Node("ScatterND", [x, indices, dice.array([*tuples, *x.shape[depth:]], types)], attributes)
+    axis, shape = dice.axes(x.ndim)[0], [dice.number(1, size) for size in x.shape]
+    indices = dice.random.integers(-x.shape[axis], x.shape[axis], shape)
+    return Node("ScatterElements", [x, indices, dice.array(shape, types)], attributes | {"axis": axis})
+
+
+def einsum(dice: Dice) -> Node:
+    sizes, types = {letter: dice.number(1, 4) for letter in "ijkL"}, [dice.pick(NUMBERS)]
+    terms = ["".join(dice.pick([*sizes]) for _ in range(dice.number(1, 3))) for _ in range(dice.number(1, 3))]
+    spread, batch = dice.pick([("", []), ("...", [2, 3])])
+    operands = [dice.array([*batch, *(sizes[letter] for letter in term)], types) for term in terms]
+    kept = "".join(letter for letter in dict.fromkeys("".join(terms)[::-1]) if dice.number(0, 1))
+    equation = ",".join(spread + term for term in terms) + dice.pick(["", f"->{kept}{spread}"])
+    return Node("Einsum", operands, {"equation": equation})
+
+
+def images(dice: Dice) -> Node:
+    x, block = dice.array([2, 4, *(2 * size for size in dice.numbers(2, 1, 3))]), {"blocksize": 2}
+    sampling = dice.some(
+        mode=dice.pick(["nearest", "cubic"]),
+        padding_mode=dice.pick(["border", "reflection"]),
+        align_corners=1,
+    )
+    return dice.pick(
+        [
+            Node("DepthToSpace", [x], block | dice.some(mode="CRD")),
+            Node("SpaceToDepth", [x], block),
+            Node("InstanceNormalization", [x, dice.array([4]), dice.array([4])]),
+            Node("GridSample", [x, dice.array([2, 3, 2, 2]) * np.float32(0.37)], sampling),
+        ]
+    )
+
+
 FAMILIES: list[Callable[[Dice], Node]] = [
     convolution,
     pooling,
@@ -366,4 +422,8 @@ FAMILIES: list[Callable[[Dice], Node]] = [
     padding,
     arranging,
     resizing,
+    selection,
+    scattering,
+    einsum,
+    images,
 ]

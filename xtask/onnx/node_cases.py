@@ -1,8 +1,8 @@
 """Writes ONNX's own node tests: python node_cases.py OUT_DIR
 
-The onnx wheel generates them, so the set depends on its version. A case is kept when its operators are in OPS
-and all its tensors have a type in DTYPES. These lists stand apart from the importer's on purpose: dropping an
-operator there makes tests fail, not vanish.
+The onnx wheel generates them, so the set depends on its version. A case is kept when all its operators are in the
+default domain and none is in MISSING, and all its tensors have a type in DTYPES. These lists are separate from the
+importer's, so that dropping an operator there makes tests fail.
 """
 
 import sys
@@ -11,30 +11,17 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from cases import Array, write_case
 
-OP_GROUPS = {
-    "convolution": "Conv ConvInteger QLinearConv ConvTranspose Col2Im",
-    "quantization": "QuantizeLinear DequantizeLinear DynamicQuantizeLinear",
-    "matmul": "MatMul MatMulInteger QLinearMatMul Gemm",
-    "reduce": """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
-        ReduceMin ReduceProd ReduceSum ReduceSumSquare ArgMax ArgMin""",
-    "softmax": "Softmax LogSoftmax",
-    "normalization": "LayerNormalization BatchNormalization",
-    "pooling": "MaxPool AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool",
-    "index": "GatherElements GatherND",
-    "resize": "Resize",
-    "elementwise": """Abs Add And Cast CastLike Ceil Clip Cos Div Equal Erf Exp Floor
-        Gelu Greater GreaterOrEqual HardSigmoid HardSwish LeakyRelu Less LessOrEqual
-        Log Max Min Mul Neg Not Or Pow PRelu Reciprocal Relu Round Sigmoid Sin Sqrt
-        Sub Sum Tanh Where IsNaN Mod""",
-    "shape": """Concat Constant ConstantOfShape Expand Flatten Gather Identity Pad
-        Range Reshape Shape Size Slice Split Squeeze Tile Transpose Unsqueeze""",
-}
-OPS = frozenset(op for group in OP_GROUPS.values() for op in group.split())
+#: Operators that tensor8 does not have.
+MISSING = frozenset(
+    """BitCast CausalConvWithState DeformConv DequantizePacked Det GroupedMatMul ImageDecoder LinearAttention
+    LogCumSumExp NegativeLogLikelihoodLoss NonMaxSuppression OptionalGetElement OptionalHasElement Pack
+    RoiAlign SoftmaxCrossEntropyLoss TensorScatter TfIdfVectorizer Unique Unpack""".split()
+)
 DTYPES = frozenset(
     {
         TensorProto.FLOAT,
@@ -48,8 +35,13 @@ DTYPES = frozenset(
 )
 
 
-def has_supported_ops(model: ModelProto) -> bool:
-    return all(n.domain in ("", "ai.onnx") and n.op_type in OPS for n in model.graph.node)
+def has_supported_ops(graph: GraphProto) -> bool:
+    return all(
+        node.domain in ("", "ai.onnx")
+        and node.op_type not in MISSING
+        and all(has_supported_ops(attribute.g) for attribute in node.attribute)
+        for node in graph.node
+    )
 
 
 def has_supported_dtypes(model: ModelProto) -> bool:
@@ -74,7 +66,7 @@ def main(out_dir: Path) -> None:
         if (
             case.model
             and case.data_sets
-            and has_supported_ops(case.model)
+            and has_supported_ops(case.model.graph)
             and has_supported_dtypes(case.model)
         ):
             [(inputs, outputs)] = case.data_sets

@@ -45,7 +45,7 @@ pub fn run(args: &Args) -> Result<()> {
         lint(&["mypy", "onnx", "bench/peers"])?;
     }
 
-    let sources = "requirements.txt cases.py node_cases.py draws.py drawn_cases.py model_cases.py resnet.py";
+    let sources = "requirements.txt cases.py node_cases.py draws.py drawn_cases.py runtime_cases.py model_cases.py resnet.py";
     let sources: Vec<PathBuf> = sources.split(' ').map(|name| scripts.join(name)).collect();
     let version = tools::fingerprint(&Vec::from_iter(sources.iter().map(PathBuf::as_path)))?;
     let generate = |script: &str, flag: Option<&str>| {
@@ -55,7 +55,8 @@ pub fn run(args: &Args) -> Result<()> {
         })
     };
     let full = args.full.then_some("--full");
-    let nodes = vec![generate("node_cases", None)?, generate("drawn_cases", full)?];
+    let nodes =
+        vec![generate("node_cases", None)?, generate("drawn_cases", full)?, generate("runtime_cases", None)?];
     let models = generate("model_cases", full)?;
 
     ensure_adapter()?;

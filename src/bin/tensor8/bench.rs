@@ -2,7 +2,9 @@
 
 use std::{
     io::Write,
+    num::{NonZeroUsize, ParseIntError},
     path::PathBuf,
+    str::FromStr,
     time::{Duration, Instant},
 };
 
@@ -11,6 +13,8 @@ use tensor8::{
     DType, Device, Element, Tensor, f16,
     onnx::{Dim, ElementType, Model, Port},
 };
+
+use crate::arrays::{self, Source};
 
 /// A GPU lowers its clock when idle, and takes about this long to raise it.
 const WARM_UP: Duration = Duration::from_millis(250);
@@ -21,17 +25,37 @@ const FEWEST_SAMPLES: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An ONNX file. Its float inputs are random, and all others are 1
+    /// An ONNX file. Unless given, its float inputs are random, and all others are 1
     model: PathBuf,
     /// The size of a symbolic dimension. Those not given are 1
     #[arg(short, long, value_name = "NAME=N", num_args = 1.., value_parser = crate::pair::<usize>)]
     dim: Vec<(String, usize)>,
+    /// The whole shape of an input, as in image=1x3x224x224
+    #[arg(short, long, value_name = "NAME=SHAPE", num_args = 1.., value_parser = crate::pair::<Sizes>)]
+    shape: Vec<(String, Sizes)>,
+    /// An input's values, as for the run command
+    #[arg(short, long, value_name = "NAME=FILE.npy", num_args = 1.., value_parser = Source::parse)]
+    input: Vec<Source>,
+    /// The runs of which each time is the median. By default, as many as fit in a second
+    #[arg(short, long, value_name = "N")]
+    runs: Option<NonZeroUsize>,
     /// Print the time of each dispatch
     #[arg(long)]
     profile: bool,
     /// Write that as a Chrome trace
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+struct Sizes(Vec<usize>);
+
+impl FromStr for Sizes {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        text.split(['x', ',']).map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
 }
 
 /// Calls a function for the type of a tensor's elements.
@@ -76,8 +100,20 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
             "the model's inputs have no dimension {name:?}; they have {symbols:?}"
         );
     }
-    let tensors =
-        model.inputs().iter().map(|port| input(&device, port, &args.dim)).collect::<Result<Vec<_>>>()?;
+    let given = arrays::upload(&args.input, &device, &model)?;
+    let (names, mut seen) = (Vec::from_iter(model.inputs().iter().map(|port| &port.name)), Vec::new());
+    for name in given.iter().map(|(name, _)| name).chain(args.shape.iter().map(|(name, _)| name)) {
+        ensure!(names.contains(&name), "the model has no input {name:?}; it takes {names:?}");
+        ensure!(!seen.contains(&name), "input {name:?} is given twice");
+        seen.push(name);
+    }
+    let tensor = |port: &Port| match given.iter().find(|(name, _)| *name == port.name) {
+        Some((_, tensor)) => Ok(tensor.clone()),
+        None => input(&device, port, args),
+    };
+    let tensors = model.inputs().iter().map(tensor).collect::<Result<Vec<_>>>()?;
+    let (measuring, fewest) =
+        args.runs.map_or((MEASURING, FEWEST_SAMPLES), |runs| (Duration::ZERO, runs.get()));
     let inputs = || model.inputs().iter().map(|port| &port.name).zip(&tensors);
     let queue = || model.run(inputs()).map(drop);
     let run = || queue().and_then(|()| device.synchronize());
@@ -103,7 +139,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     writeln!(
         out,
         "latency:  {:.3?} from the call until the outputs are ready on the device",
-        median(MEASURING, FEWEST_SAMPLES, on_host)?
+        median(measuring, fewest, on_host)?
     )?;
     let uploads =
         tensors.iter().map(|tensor| by_type!(uploader, tensor)).collect::<tensor8::Result<Vec<_>>>()?;
@@ -117,9 +153,9 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     writeln!(
         out,
         "          {:.3?} from inputs on the host to the first output on the host",
-        median(MEASURING, FEWEST_SAMPLES, round_trip)?
+        median(measuring, fewest, round_trip)?
     )?;
-    match median(MEASURING, FEWEST_SAMPLES, || device.time(queue)) {
+    match median(measuring, fewest, || device.time(queue)) {
         Ok(time) => writeln!(out, "          {time:.3?} by the GPU's clock")?,
         Err(error) => writeln!(out, "          {error}")?,
     }
@@ -130,7 +166,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
     writeln!(
         out,
         "          {:.3?} until the outputs are ready, with a pause of {FRAME:?} before each call",
-        median(MEASURING, FEWEST_SAMPLES, once_a_frame)?
+        median(measuring, fewest, once_a_frame)?
     )?;
 
     if args.profile || args.trace.is_some() {
@@ -158,18 +194,20 @@ fn median(
     Ok(samples[samples.len() / 2])
 }
 
-fn input(device: &Device, port: &Port, sizes: &[(String, usize)]) -> Result<Tensor> {
+fn input(device: &Device, port: &Port, args: &Args) -> Result<Tensor> {
     let size = |dim: &Dim| match dim {
         Dim::Fixed(size) => *size,
-        _ => sizes.iter().rfind(|(name, _)| *dim == Dim::Symbolic(name.clone())).map_or(1, |(_, size)| *size),
+        _ => args
+            .dim
+            .iter()
+            .rfind(|(name, _)| *dim == Dim::Symbolic(name.clone()))
+            .map_or(1, |(_, size)| *size),
     };
-    let shape: Vec<usize> = port
-        .shape
-        .as_ref()
-        .with_context(|| format!("cannot make up input {port}"))?
-        .iter()
-        .map(size)
-        .collect();
+    let stated = args.shape.iter().find(|(name, _)| *name == port.name).map(|(_, sizes)| sizes.0.clone());
+    let declared = port.shape.as_ref().map(|dims| dims.iter().map(size).collect());
+    let shape = stated
+        .or(declared)
+        .with_context(|| format!("cannot make up input {port}; --shape sets its shape"))?;
     // This refuses a shape that is too large before the host tries to fill it.
     let ones =
         Tensor::from_slice(device, &[true], [])?.broadcast_to(&shape)?.cast(port.element_type.dtype())?;

@@ -1,6 +1,8 @@
 //! The `tensor8` command. It exits with 1 on a failure, and with 2 on bad usage.
 
+mod arrays;
 mod bench;
+mod compare;
 mod info;
 mod npy;
 mod run;
@@ -25,11 +27,11 @@ use clap::Parser;
   TENSOR8_AUTOTUNE   Choose kernels by timing them: on or off"
 )]
 enum Command {
-    /// List the adapters, and a model's inputs, outputs and unsupported operators
+    /// List the adapters, and say whether a model will load and what it lacks
     Info(info::Args),
-    /// Run a model on .npy files, and write output_0.npy, output_1.npy, ...
+    /// Run a model on NumPy files, and write output_0.npy, output_1.npy, ... or compare them with references
     Run(run::Args),
-    /// Time a model's start-up and latency on random inputs
+    /// Time a model's start-up and latency
     Bench(bench::Args),
 }
 

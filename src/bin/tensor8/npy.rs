@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context as _, Result, bail, ensure};
 use npyz::{AutoSerialize, NpyFile, Order, TypeChar, WriterBuilder as _};
 use tensor8::{
-    Device, Tensor, f16,
+    Device, Element, Tensor, f16,
     onnx::{ElementType, Model},
 };
 
@@ -18,6 +18,8 @@ pub struct Array {
     pub shape: Vec<usize>,
     pub values: Values,
 }
+
+pub type Download = Box<dyn FnOnce() -> Result<Array>>;
 
 pub enum Values {
     F32(Vec<f32>),
@@ -149,17 +151,21 @@ impl Array {
         })?)
     }
 
-    pub fn download(tensor: &Tensor, ty: ElementType) -> Result<Self> {
-        let values = match ty {
-            ElementType::F32 => Values::F32(tensor.to_vec()?),
-            ElementType::F16 => Values::F16(tensor.to_vec()?),
-            ElementType::I8 => Values::I8(tensor.to_vec()?),
-            ElementType::U8 => Values::U8(tensor.to_vec()?),
-            ElementType::I32 => Values::I32(tensor.to_vec()?),
-            ElementType::Bool => Values::Bool(tensor.to_vec()?),
-            _ => Values::I64(tensor.to_vec::<i32>()?.into_iter().map(i64::from).collect()),
-        };
-        Ok(Self { shape: tensor.shape().to_vec(), values })
+    /// Starts to read a tensor, and returns a function that waits for its values.
+    pub fn start_download(tensor: &Tensor, ty: ElementType) -> Result<Download> {
+        fn start<T: Element>(tensor: &Tensor, wrap: fn(Vec<T>) -> Values) -> Result<Download> {
+            let (shape, readback) = (tensor.shape().to_vec(), tensor.read()?);
+            Ok(Box::new(move || Ok(Array { shape, values: wrap(readback.wait()?) })))
+        }
+        match ty {
+            ElementType::F32 => start(tensor, Values::F32),
+            ElementType::F16 => start(tensor, Values::F16),
+            ElementType::I8 => start(tensor, Values::I8),
+            ElementType::U8 => start(tensor, Values::U8),
+            ElementType::I32 => start(tensor, Values::I32),
+            ElementType::Bool => start(tensor, Values::Bool),
+            _ => start::<i32>(tensor, |values| Values::I64(values.into_iter().map(i64::from).collect())),
+        }
     }
 
     pub fn write(&self, file: impl Write) -> Result<()> {

@@ -198,7 +198,7 @@ pub(super) fn same(a: &Quant, b: &Quant) -> bool {
 }
 
 /// An axis that counts from the end when negative.
-pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
+pub(in crate::onnx) fn axis(axis: i64, rank: usize) -> Result<usize> {
     ensure!(
         (-(rank as i64)..rank as i64).contains(&axis),
         "axis {axis} does not exist in a tensor of {rank} axes"
@@ -223,6 +223,7 @@ pub(super) fn counting(device: &Device, count: usize, axes_after: usize) -> Resu
         Tensor::from_slice(device, &Vec::from_iter((0..count).map(|index| (index * step) as i32)), shape)
     };
     let shape = Shape::new([vec![count], vec![1; axes_after]].concat())?;
+    device.check_room(&shape, DType::I32)?;
     if count <= ROW {
         return listed(count, 1, &shape);
     }

@@ -1,18 +1,27 @@
 //! Operators that read or write at positions that a tensor lists. Each computes row-major positions, and calls
-//! the one gather or scatter kernel.
+//! the gather kernel.
 
 use super::{
     Call, Kernel, Operator,
-    call::{axis, counting},
+    call::{axis, counting, sizes},
     operator::{op, single},
+    order::{self, Combine},
 };
 use crate::{
     DType, Tensor,
     error::{Result, bail, ensure},
     onnx::{attributes::Attributes, value::Value},
+    shape::Shape,
 };
 
-pub(super) const OPERATORS: &[Operator] = &[op("GatherElements", gather_elements), op("GatherND", gather_nd)];
+pub(super) const OPERATORS: &[Operator] = &[
+    op("GatherElements", gather_elements),
+    op("GatherND", gather_nd),
+    op("Scatter", scatter_elements),
+    op("ScatterElements", scatter_elements),
+    op("ScatterND", scatter_nd),
+    op("MaxUnpool", max_unpool).host(&[2]),
+];
 
 /// Indices counted from the start of their axes. The last axis of `indices` cycles through `sizes`. Indices that
 /// the host knows are checked, and the others are clamped.
@@ -112,5 +121,123 @@ fn gather_nd(attributes: &mut Attributes) -> Result<Kernel> {
         let (x, indices) = operands(call)?;
         let Slices { count, shape, picked } = Slices::new(x.shape(), indices, batch)?;
         x.like(x.reshape(&[&[count], shape].concat())?.tensor()?.gather(0, &picked)?)
+    })
+}
+
+/// Writes row `i` of `updates` to row `positions[i]` of `rows`. Of several updates to one row the last wins, unless
+/// `combine` merges them with the row. The positions are sorted and each row searches for its own, so there is no race.
+fn scatter(rows: &Tensor, positions: &Tensor, updates: &Tensor, combine: Option<Combine>) -> Result<Tensor> {
+    let count = rows.shape()[0];
+    if updates.shape().contains(&0) {
+        return Ok(rows.clone());
+    }
+    let (sorted, order) = order::sort(&positions.reshape([updates.shape()[0]])?, false)?;
+    let last = order::count_up_to(&sorted, count)?.sub(1)?;
+    let is_hit = sorted.gather(0, &last)?.equal(&counting(rows.device(), count, 0)?)?.reshape([count, 1])?;
+    let written = match combine {
+        Some(combine) => combine(
+            rows,
+            &order::scan(&updates.gather(0, &order)?, 0, Some(&sorted), combine)?.gather(0, &last)?,
+        ),
+        None => updates.gather(0, &order.gather(0, &last)?),
+    }?;
+    is_hit.select(&written, rows)
+}
+
+/// A clamped index would overwrite an element that the model did not name, so those of a scatter are checked.
+fn check_range(call: &Call<'_>, indices: &Value, sizes: &[usize]) -> Result<()> {
+    let (listed, limits) = (indices.tensor()?, list(indices, sizes)?);
+    let outside = listed.greater_or_equal(&limits)?.or(&listed.less(&limits.neg()?)?)?;
+    call.checks.forbid(&outside, &format!("an index is beyond the range of axes of sizes {sizes:?}"))
+}
+
+fn reduction(attributes: &mut Attributes) -> Result<Option<Combine>> {
+    let reductions: [(&str, Option<Combine>); 5] = [
+        ("none", None),
+        ("add", Some(|a, b| a.add(b))),
+        ("mul", Some(|a, b| a.mul(b))),
+        ("min", Some(|a, b| a.minimum(b))),
+        ("max", Some(|a, b| a.maximum(b))),
+    ];
+    attributes.choice("reduction", &reductions)
+}
+
+/// The value as a matrix. Floats become `f32`, so that a reduction rounds once.
+fn matrix(x: &Value, shape: [usize; 2]) -> Result<Tensor> {
+    if x.ty.is_float() { x.tensor()?.dequantize() } else { x.tensor() }?.reshape(shape)
+}
+
+fn scatter_elements(attributes: &mut Attributes) -> Result<Kernel> {
+    let (along, combine) = (attributes.int("axis").unwrap_or(0), reduction(attributes)?);
+    single(move |call| {
+        let ((x, indices), updates) = (operands(call)?, call.input(2)?);
+        let along = axis(along, x.shape().len())?;
+        ensure!(
+            updates.shape() == indices.shape(),
+            "updates {:?} and indices {:?} differ in shape",
+            updates.shape(),
+            indices.shape()
+        );
+        let positions = element_positions(x.shape(), indices, along)?;
+        check_range(call, indices, &[x.shape()[along]])?;
+        let column = |x: &Value| matrix(x, [x.elements(), 1]);
+        x.like(scatter(&column(x)?, &positions, &column(updates)?, combine)?.reshape(x.shape())?)
+    })
+}
+
+/// The indices are row-major positions in the result.
+fn max_unpool(attributes: &mut Attributes) -> Result<Kernel> {
+    let Some(kernel) = attributes.filled("kernel_shape") else {
+        bail!(Unsupported, "no attribute kernel_shape")
+    };
+    let rank = kernel.len();
+    let (strides, pads) = (
+        attributes.filled("strides").unwrap_or(vec![1; rank]),
+        attributes.filled("pads").unwrap_or(vec![0; 2 * rank]),
+    );
+    single(move |call| {
+        let (x, indices) = operands(call)?;
+        ensure!(
+            x.shape().len() == rank + 2
+                && indices.shape() == x.shape()
+                && strides.len() == rank
+                && pads.len() == 2 * rank,
+            "values {:?} and indices {:?} do not fit kernel {kernel:?}, strides {strides:?} and pads {pads:?}",
+            x.shape(),
+            indices.shape()
+        );
+        let size = |(axis, &size): (usize, &usize)| {
+            axis.checked_sub(2).map_or(size as i64, |axis| {
+                let span = (size as i64 - 1).saturating_mul(strides[axis]).saturating_add(kernel[axis]);
+                span.saturating_sub(pads[axis]).saturating_sub(pads[rank + axis])
+            })
+        };
+        let shape =
+            call.integers(None, 2)?.unwrap_or_else(|| x.shape().iter().enumerate().map(size).collect());
+        let shape = Shape::new(sizes(&shape)?)?;
+        check_range(call, indices, &[shape.elements()])?;
+        let zeros = Tensor::from_slice(call.device, &[0f32], [])?.broadcast_to([shape.elements(), 1])?;
+        let positions = resolve(indices, &[shape.elements()])?;
+        x.like(scatter(&zeros, &positions, &matrix(x, [x.elements(), 1])?, None)?.reshape(&*shape)?)
+    })
+}
+
+fn scatter_nd(attributes: &mut Attributes) -> Result<Kernel> {
+    let combine = reduction(attributes)?;
+    single(move |call| {
+        let ((x, indices), updates) = (operands(call)?, call.input(2)?);
+        let Slices { count, shape, picked } = Slices::new(x.shape(), indices, 0)?;
+        let wanted = [picked.shape(), shape].concat();
+        ensure!(
+            updates.shape() == wanted,
+            "the updates have shape {:?}, and must be {wanted:?}",
+            updates.shape()
+        );
+        check_range(call, indices, &x.shape()[..x.shape().len() - shape.len()])?;
+        let (width, tuples) = (shape.iter().product(), picked.shape().iter().product());
+        x.like(
+            scatter(&matrix(x, [count, width])?, &picked, &matrix(updates, [tuples, width])?, combine)?
+                .reshape(x.shape())?,
+        )
     })
 }

@@ -3,6 +3,7 @@
 use super::{
     Call, Kernel, Operator, Output,
     call::{declare, quant},
+    einsum::einsum,
     integer, layer,
     operator::{op, single},
 };
@@ -17,7 +18,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Gemm", gemm),
     op("MatMulInteger", |_| single(integer_sums)),
     op("QLinearMatMul", |_| single(quantized)),
+    op("Einsum", einsum),
     op("QGemm", quantized_gemm).microsoft(),
+    op("FusedMatMul", fused).microsoft(),
+    op("MatMulIntegerToFloat", |_| single(integer_to_float)).microsoft(),
+    op("DynamicQuantizeMatMul", |_| {
+        single(|call| to_floats(call, call.input(0)?.tensor()?.quantize_dynamic(DType::U8)?, [2, 3, 4]))
+    })
+    .microsoft(),
 ];
 
 /// The options that write `output`, and the type of what they give.
@@ -208,4 +216,40 @@ fn quantized_gemm(attributes: &mut Attributes) -> Result<Kernel> {
         )?;
         output.map_or(Ok(reals.clone()), |output| output.finish(&reals))
     })
+}
+
+/// ONNX Runtime's product with transposed operands and a factor.
+fn fused(attributes: &mut Attributes) -> Result<Kernel> {
+    let Gemm { alpha, transposed } = Gemm::read(attributes);
+    let batch_inside = [attributes.flag("transBatchA", false), attributes.flag("transBatchB", false)];
+    single(move |call| {
+        let side = |position: usize| {
+            let x = call.input(position)?.plain()?;
+            let mut order = Vec::from_iter(0..x.shape().len() as isize);
+            if let [.., _, _] = order[..] {
+                let last = order.len() - 1;
+                order[..last].rotate_left(usize::from(batch_inside[position]));
+                order[last - 1..].rotate_left(usize::from(transposed[position]));
+            }
+            x.permute(order)
+        };
+        let product = side(0)?.matmul_with(&side(1)?, &Linear::new().output_dtype(DType::F32))?;
+        call.input(0)?.like(if alpha == 1.0 { product } else { product.mul(alpha)? })
+    })
+}
+
+/// The product of quantized `a` and the second input as floats. `rest` holds the positions of that input's scale and
+/// zero point, and of the bias.
+fn to_floats(call: &Call<'_>, a: Tensor, [scale, zero_point, bias]: [usize; 3]) -> Result<Value> {
+    let (b, scale) = (call.input(1)?, call.input(scale)?);
+    let b = declare(b, quant(Some(scale), call.optional(zero_point), b.ty, -1)?)?;
+    let depth = a.shape().last().copied().unwrap_or(1);
+    let product = layer::input(a, &b, depth)?.matmul(&b)?;
+    scale.like(call.optional(bias).map_or(Ok(product.clone()), |bias| product.add(&bias.tensor()?))?)
+}
+
+fn integer_to_float(call: &Call<'_>) -> Result<Value> {
+    let (a, scale) = (call.input(0)?, call.input(2)?);
+    ensure!(scale.is_single(), "the left side's scale has shape {:?}, and must be one value", scale.shape());
+    to_floats(call, declare(a, quant(Some(scale), call.optional(4), a.ty, 0)?)?, [3, 5, 6])
 }

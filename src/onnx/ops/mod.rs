@@ -2,9 +2,12 @@
 
 mod activation;
 mod arrange;
+mod attention;
+mod blocks;
 mod call;
 mod control;
 mod conv;
+mod einsum;
 mod elementwise;
 mod index;
 mod integer;
@@ -13,16 +16,23 @@ mod math;
 mod matmul;
 mod normalize;
 mod operator;
+mod order;
 mod pointwise;
 mod pool;
 mod quant;
+mod random;
+mod recurrent;
 mod reduce;
 mod resize;
+mod sample;
+mod select;
 mod shape;
+mod signal;
 mod taps;
 mod window;
 
-pub(super) use call::{Call, Output};
+pub(super) use call::{Call, Output, axis};
+pub(super) use control::{Control, Scanned};
 pub(super) use operator::{Kernel, Operator};
 
 const FAMILIES: &[(&str, &[Operator])] = &[
@@ -38,7 +48,13 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Shapes", shape::OPERATORS),
     ("Moving elements", arrange::OPERATORS),
     ("Indexing", index::OPERATORS),
-    ("Resizing", resize::OPERATORS),
+    ("Blocks and masks", blocks::OPERATORS),
+    ("Scans and selection", select::OPERATORS),
+    ("Resizing and sampling", resize::OPERATORS),
+    ("Attention", attention::OPERATORS),
+    ("Recurrent layers", recurrent::OPERATORS),
+    ("Signals", signal::OPERATORS),
+    ("Random numbers", random::OPERATORS),
     ("Control flow", control::OPERATORS),
 ];
 

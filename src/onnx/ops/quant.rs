@@ -35,6 +35,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     .microsoft(),
     op("QLinearLeakyRelu", leaky_relu).microsoft(),
     op("QLinearConcat", concat).microsoft(),
+    op("QLinearWhere", |_| single(select)).microsoft(),
 ];
 
 /// How the scales cover a tensor.
@@ -103,6 +104,11 @@ fn leaky_relu(attributes: &mut Attributes) -> Result<Kernel> {
         let output = call.output_at(3, call.input(0)?.ty)?;
         output.map(&call.quantized(0, 0)?, |x| x.leaky_relu(slope), |x| leaky(x, slope.into()))
     })
+}
+
+fn select(call: &Call<'_>) -> Result<Value> {
+    let chosen = call.input(0)?.tensor()?.select(&call.quantized(1, 0)?, &call.quantized(4, 0)?)?;
+    call.output_at(7, call.input(1)?.ty)?.finish(&Value::new(ElementType::F32, chosen)?)
 }
 
 fn concat(attributes: &mut Attributes) -> Result<Kernel> {

@@ -1,10 +1,11 @@
-//! Resize.
+//! Resize, and the table of the operators that resample images.
 
 use super::{
     Call, Kernel, Operator,
     call::{axis, sizes},
     integer,
     operator::{op, single},
+    sample,
 };
 use crate::{
     Alignment, Interpolation, Resize, Tensor,
@@ -12,8 +13,12 @@ use crate::{
     onnx::{attributes::Attributes, port::ElementType, value::Value},
 };
 
-pub(super) const OPERATORS: &[Operator] =
-    &[op("Resize", resize).host(&[1, 2, 3]), op("Upsample", upsample).host(&[1])];
+pub(super) const OPERATORS: &[Operator] = &[
+    op("Resize", resize).host(&[1, 2, 3]),
+    op("Upsample", upsample).host(&[1]),
+    op("GridSample", sample::grid_sample),
+    op("AffineGrid", sample::affine_grid).host(&[1]),
+];
 
 /// Picks one scale for all axes, where the aspect ratio is kept.
 type Policy = Option<fn(f64, f64) -> f64>;

@@ -141,7 +141,9 @@ def main() -> None:
                     print(f"{peer} failed on {file.name}: {str(error)[-300:]}", file=sys.stderr)
                     failures += 1
                     continue
-                rows = "".join(f"{peer},{name}{kind},{batch},{dtype},{us:.1f}\n" for kind, us in times.items())
+                rows = "".join(
+                    f"{peer},{name}{kind},{batch},{dtype},{us:.1f}\n" for kind, us in times.items()
+                )
                 print(rows, end="", flush=True)
                 with (args.output / "models.csv").open("a") as table:
                     table.write(rows if table.tell() else "peer,case,batch,dtype,median_us\n" + rows)

@@ -138,7 +138,7 @@ fn run(device: &Device, folder: &Path, repeats: usize) -> Result<String> {
             .iter()
             .zip(model.outputs())
             .take(expected.len())
-            .map(|(tensor, port)| Array::download(tensor, port.element_type))
+            .map(|(tensor, port)| Array::start_download(tensor, port.element_type)?())
             .collect()
     };
     let compare = |found: &[Array]| {
@@ -161,7 +161,11 @@ fn run(device: &Device, folder: &Path, repeats: usize) -> Result<String> {
         }
     }
 
-    let program = internals::onnx_program(&model, &inputs)?;
+    // An `If` between two constants runs no program.
+    let program = match internals::onnx_program(&model, &inputs) {
+        Err(_) if case.dispatches.is_none() => return Ok(figures.join(", ")),
+        program => program?,
+    };
     if let Some(most) = case.dispatches {
         let steps =
             internals::operations(&program).into_iter().zip(internals::shapes(&program)).collect::<Vec<_>>();

@@ -1,0 +1,381 @@
+//! Small models of the kinds that get wrong answers or needless refusals from other runtimes, with the right values.
+
+use tensor8::{Element, Result, Tensor, f16, onnx::Model};
+
+use crate::support::{
+    Host, assert_close, assert_error, device,
+    onnx_file::{BOOL, DOUBLE, FLOAT, FLOAT16, Graph, INT8, INT32, INT64, int, ints, real, subgraph, text},
+    tensor,
+};
+
+/// A graph from `x`, of any shape, to `y`.
+fn from_to(x: i64, y: i64) -> Graph {
+    Graph::default().open_input("x", x).output("y", y)
+}
+
+fn floats() -> Graph {
+    from_to(FLOAT, FLOAT)
+}
+
+fn output<T: Element>(graph: Graph, opset: i64, x: &[T], shape: &[usize]) -> Result<Tensor> {
+    Ok(Model::from_bytes(device(), graph.file(opset))?.run([("x", &tensor(device(), x, shape))])?[0].clone())
+}
+
+#[track_caller]
+fn values<T: Element>(graph: Graph, opset: i64, x: &[T], shape: &[usize]) -> Vec<f64> {
+    Host::read(&output(graph, opset, x, shape).unwrap())
+}
+
+fn list(graph: Graph, name: &str, values: &[i64]) -> Graph {
+    graph.constant(name, INT64, &[values.len() as i64], values)
+}
+
+/// `layer` reads `a` and `b`, which are `x` and `w` dequantized. The scales are theirs and the result's.
+fn qdq(layer: &str, [sx, sw, sy]: [f32; 3], w: &[i8], shape: &[i64]) -> Graph {
+    let graph = from_to(INT8, INT8).scalar("sx", sx).scalar("sw", sw).scalar("sy", sy);
+    graph.constant("z", INT8, &[], &[0i8]).constant("w", INT8, shape, w).nodes(&[
+        "a = DequantizeLinear x sx z",
+        "b = DequantizeLinear w sw z",
+        &format!("r = {layer}"),
+        "y = QuantizeLinear r sy z",
+    ])
+}
+
+#[test]
+fn a_float_bias_is_neither_clipped_nor_rounded() {
+    for layer in ["Conv", "ConvTranspose"] {
+        let graph = qdq(&format!("{layer} a b c"), [0.5, 1e-10, 0.1], &[100], &[1, 1, 1]);
+        assert_eq!(
+            values(graph.constant("c", FLOAT, &[1], &[5f32]), 21, &[10i8], &[1, 1, 1]),
+            [50.0],
+            "{layer}"
+        );
+    }
+    let graph =
+        qdq("Gemm a b c", [1.0, 1.0, 1.0 / 64.0], &[1], &[1, 1]).constant("c", FLOAT, &[1], &[0.375f32]);
+    assert_eq!(values(graph, 21, &[1i8], &[1, 1]), [88.0]);
+}
+
+#[test]
+fn a_sum_of_far_scales_keeps_the_small_side() {
+    for (layer, expected) in [("Add a b", [100.0, -50.0]), ("Sub a b", [-100.0, 50.0])] {
+        assert_eq!(values(qdq(layer, [1e6, 0.01, 0.01], &[100, -50], &[2]), 21, &[0i8, 0], &[2]), expected);
+    }
+}
+
+#[test]
+fn a_long_quantized_sum_does_not_wrap() {
+    let (codes, scales) = (vec![127i8; 140_000], [1.0, 1.0, 2f32.powi(25)]);
+    for layer in ["MatMul a b", "Gemm a b"] {
+        assert_eq!(
+            values(qdq(layer, scales, &codes, &[140_000, 1]), 21, &codes, &[1, 140_000]),
+            [67.0],
+            "{layer}"
+        );
+    }
+    assert_eq!(
+        values(qdq("Conv a b", scales, &codes, &[1, 140_000, 1]), 21, &codes, &[1, 140_000, 1]),
+        [67.0]
+    );
+}
+
+#[test]
+fn scales_may_be_zero_or_negative() {
+    let graph = from_to(INT8, FLOAT).constant("s", FLOAT, &[2], &[0f32, 2.0]);
+    assert_eq!(
+        values(graph.node("y = DequantizeLinear x s", &[int("axis", 0)]), 21, &[3i8, 4], &[2]),
+        [0.0, 8.0]
+    );
+    let negative = |x: i64, y: i64| from_to(x, y).scalar("s", -0.5).constant("z", INT8, &[], &[0i8]);
+    for domain in ["", "com.microsoft."] {
+        let graph = negative(FLOAT, INT8).nodes(&[&format!("y = {domain}QuantizeLinear x s z")]);
+        assert_eq!(values(graph, 21, &[3f32, -4.0], &[2]), [-6.0, 8.0]);
+    }
+    // The largest real has the smallest code.
+    let reals = negative(INT8, FLOAT).nodes(&["r = DequantizeLinear x s z"]);
+    for (line, attributes, expected) in [
+        ("y = ReduceMax r", &[][..], &[4.0][..]),
+        ("y = MaxPool r", &[ints("kernel_shape", &[2])], &[4.0]),
+        ("y = Relu r", &[], &[0.0, 4.0]),
+    ] {
+        assert_eq!(
+            values(reals.clone().node(line, attributes), 21, &[6i8, -8], &[1, 1, 2]),
+            expected,
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn resizing_reads_the_exact_neighbour() {
+    let x = Vec::from_iter((0..14).map(|index| index as f32));
+    let modes = [text("coordinate_transformation_mode", "asymmetric"), text("nearest_mode", "floor")];
+    let found = values(list(floats(), "n", &[18]).node("y = Resize x   n", &modes), 21, &x, &[14]);
+    assert_eq!(found, Vec::from_iter((0..18).map(|index| f64::from(index * 14 / 18))));
+    let halved = floats().constant("s", FLOAT, &[1], &[0.5f32]);
+    let graph =
+        halved.node("y = Resize x  s", &[text("coordinate_transformation_mode", "tf_half_pixel_for_nn")]);
+    assert_eq!(values(graph, 11, &x[..4], &[4]), [1.0, 3.0]);
+}
+
+#[test]
+fn f16_intermediates_do_not_overflow() {
+    let halves = |values: &[f32]| Vec::from_iter(values.iter().copied().map(f16::from_f32));
+    let (graph, x) = (from_to(FLOAT16, FLOAT16), halves(&[300.0, -300.0]));
+    // The first is rewritten as one kernel, and the second is not.
+    for axis in [-1, 2] {
+        let norm = (graph.clone().constant("two", FLOAT16, &[], &halves(&[2.0])))
+            .constant("tiny", FLOAT16, &[], &halves(&[1e-5]))
+            .node("m = ReduceMean x", &[ints("axes", &[axis])])
+            .node("v = ReduceMean p", &[ints("axes", &[axis])])
+            .nodes(&["d = Sub x m", "p = Pow d two", "e = Add v tiny", "s = Sqrt e", "y = Div d s"]);
+        assert_close(&values(norm, 14, &x, &[1, 1, 2]), &[1.0, -1.0], |_| 2e-3, axis);
+    }
+    let affine = graph.clone().constant("w", FLOAT16, &[1], &halves(&[1.0])).constant(
+        "b",
+        FLOAT16,
+        &[1],
+        &halves(&[0.0]),
+    );
+    let found = values(affine.nodes(&["y = InstanceNormalization x w b"]), 21, &x, &[1, 1, 2]);
+    assert_close(&found, &[1.0, -1.0], |_| 2e-3, "InstanceNormalization");
+    let large = halves(&[256.0; 2]);
+    let gemm = graph.constant("w", FLOAT16, &[2, 1], &large).node("y = Gemm x w", &[real("alpha", 0.125)]);
+    assert_eq!(values(gemm, 21, &large, &[1, 2]), [16384.0]);
+}
+
+#[test]
+fn float_functions_are_accurate_at_their_extremes() {
+    assert_eq!(
+        values(floats().scalar("e", 0.5).nodes(&["y = Pow x e"]), 21, &[9f32, 49.0], &[2]),
+        [3.0, 7.0]
+    );
+    let angles = [1e6f32, 1e7, 1e9];
+    let found = values(floats().nodes(&["y = Sin x"]), 21, &angles, &[3]);
+    assert_close(&found, &angles.map(|angle| f64::from(angle).sin()), |_| 1e-5, "Sin");
+    let clip = floats().node("y = Clip x", &[real("min", 0.0)]);
+    assert_eq!(values(clip, 9, &[f32::INFINITY], &[1]), [f64::from(f32::MAX)]);
+}
+
+#[test]
+fn integers_never_pass_through_f32() {
+    let odd = (1 << 24) + 1;
+    for (operator, x, expected) in [
+        ("ReduceMean x", [odd, odd], odd),
+        ("ReduceMean x", [i32::MAX, i32::MAX - 2], i32::MAX - 1),
+        ("ReduceL2 x", [odd, 0], odd),
+        ("MatMul x x", [4097, 0], 4097 * 4097),
+    ] {
+        let graph = from_to(INT32, INT32).nodes(&[&format!("y = {operator}")]);
+        assert_eq!(values(graph, 21, &x, &[2]), [f64::from(expected)], "{operator}");
+    }
+}
+
+#[test]
+fn int64_never_wraps_in_silence() {
+    let graph = from_to(INT64, INT64).constant("zero", INT64, &[], &[0i64]);
+    let cases = [
+        ("Mul x x", 9.0),
+        ("Add x x", 6.0),
+        ("ReduceSum x", 6.0),
+        ("ReduceProd x", 9.0),
+        ("MatMul x x", 18.0),
+        ("CumSum x zero", 6.0),
+    ];
+    for (line, of_threes) in cases {
+        let graph = graph.clone().nodes(&[&format!("y = {line}")]);
+        assert_eq!(values(graph.clone(), 21, &[3, 3], &[2]).last(), Some(&of_threes), "{line}");
+        assert_error(output(graph, 21, &[2_000_000_000; 2], &[2]), "Model::run", &["node \"y\"", "range"]);
+    }
+}
+
+#[test]
+fn int64_max_serves_as_a_bound() {
+    let bounds =
+        from_to(INT64, INT64).constant("low", INT64, &[], &[0i64]).constant("high", INT64, &[], &[i64::MAX]);
+    for (line, expected) in [("y = Clip x low high", [0.0, 5.0]), ("y = Min x high", [-3.0, 5.0])] {
+        assert_eq!(values(bounds.clone().nodes(&[line]), 21, &[-3, 5], &[2]), expected, "{line}");
+    }
+    let graph = list(floats().input("end", INT64, &["1"]), "start", &[1]).nodes(&["y = Slice x start end"]);
+    let model = Model::from_bytes(device(), graph.file(21)).unwrap();
+    let end = model.input_from_i64("end", &[i64::MAX], [1]).unwrap();
+    assert_eq!(
+        Host::read(&model.run([("x", &tensor(device(), &[1f32, 2.0], [2])), ("end", &end)]).unwrap()[0]),
+        [2.0]
+    );
+}
+
+#[test]
+fn what_exporters_write_is_taken() {
+    let window = [text("auto_pad", "SAME_UPPER"), ints("pads", &[0, 1]), ints("kernel_shape", &[2])];
+    let cases: [(Graph, &[f64]); 9] = [
+        (
+            floats()
+                .constant("w", FLOAT, &[1, 1, 2], &[1f32; 2])
+                .node("y = Conv x w", &[text("auto_pad", "")]),
+            &[3.0, 5.0],
+        ),
+        (floats().node("y = MaxPool x", &window), &[2.0, 3.0, 3.0]),
+        (
+            floats()
+                .constant::<f32>("none", FLOAT, &[0, 0], &[])
+                .node("y = Concat none x", &[int("axis", 1)]),
+            &[1.0, 2.0, 3.0],
+        ),
+        (floats().nodes(&["y = Dropout x"]), &[1.0, 2.0, 3.0]),
+        (floats().scalar("c", 3.0).nodes(&["y = Mean x c"]), &[2.0, 2.5, 3.0]),
+        (
+            floats().constant("complex", 14, &[1], &[0u64]).nodes(&["unused = Det x", "y = Neg x"]),
+            &[-1.0, -2.0, -3.0],
+        ),
+        (from_to(FLOAT, 0).nodes(&["y = Neg x"]), &[-1.0, -2.0, -3.0]),
+        (floats().sparse("c", &[3], &[(1, 5.0)]).nodes(&["y = Add x c"]), &[1.0, 7.0, 3.0]),
+        (
+            (floats().constant("c", DOUBLE, &[], &[0.5f64]).nodes(&["m = Mul d c"]))
+                .node("d = Cast x", &[int("to", DOUBLE)])
+                .node("y = Cast m", &[int("to", FLOAT)]),
+            &[0.5, 1.0, 1.5],
+        ),
+    ];
+    for (index, (graph, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(values(graph, 21, &[1f32, 2.0, 3.0], &[1, 1, 3]), expected, "case {index}");
+    }
+    let squeezed = output(floats().node("y = Squeeze x", &[ints("axes", &[])]), 11, &[1f32, 2.0], &[1, 2, 1]);
+    assert_eq!(squeezed.unwrap().shape(), [2]);
+}
+
+#[test]
+fn large_constants_and_windows_run() {
+    let count = (1 << 22) + 1;
+    let graph = floats().constant(
+        "mask",
+        BOOL,
+        &[count as i64],
+        &Vec::from_iter((0..count).map(|index| index as u8 % 2)),
+    );
+    let graph = graph.scalar("zero", 0.0).nodes(&["w = Where mask x zero", "y = ReduceSum w"]);
+    assert_eq!(values(graph, 21, &[1f32], &[]), [f64::from(1 << 21)]);
+    let range =
+        from_to(INT64, INT64).constant("start", INT64, &[], &[0i64]).constant("step", INT64, &[], &[1i64]);
+    assert_eq!(
+        values(range.nodes(&["r = Range start x step", "y = ReduceMax r"]), 21, &[5_000_000], &[]),
+        [4_999_999.0]
+    );
+    for operator in ["AveragePool", "MaxPool"] {
+        let graph = floats().node(&format!("y = {operator} x"), &[ints("kernel_shape", &[200, 200])]);
+        assert_close(&values(graph, 21, &vec![2f32; 40_000], &[1, 1, 200, 200]), &[2.0], |_| 1e-4, operator);
+    }
+}
+
+#[test]
+fn a_local_function_is_inlined_and_may_not_recurse() {
+    let file = |line: &str| {
+        floats().nodes(&["y = local.Twice x"]).file_with_function("Twice", &Graph::default().nodes(&[line]))
+    };
+    let model = Model::from_bytes(device(), file("b = Add a a")).unwrap();
+    assert_eq!(Host::read(&model.run([("x", &tensor(device(), &[1f32, 2.0], [2]))]).unwrap()[0]), [2.0, 4.0]);
+    assert_error(
+        Model::from_bytes(device(), file("b = local.Twice a")),
+        "Model::from_bytes",
+        &["nest over 32"],
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn a_model_and_its_data_may_be_links_into_one_folder() {
+    let root = tempfile::tempdir().unwrap();
+    let graph = floats().external("c", &[1], &[("location", "data")]).nodes(&["y = Add x c"]);
+    for (name, bytes) in [("model.onnx", graph.file(21)), ("data", 5f32.to_le_bytes().to_vec())] {
+        let [blob, link] = ["blobs", "snapshot"].map(|folder| root.path().join(folder).join(name));
+        [&blob, &link].into_iter().for_each(|file| std::fs::create_dir_all(file.parent().unwrap()).unwrap());
+        std::fs::write(&blob, bytes).unwrap();
+        std::os::unix::fs::symlink(blob, link).unwrap();
+    }
+    let model = Model::load(device(), root.path().join("snapshot/model.onnx")).unwrap();
+    assert_eq!(Host::read(&model.run([("x", &tensor(device(), &[1f32], [1]))]).unwrap()[0]), [6.0]);
+}
+
+#[test]
+fn a_size_may_depend_on_data() {
+    let model =
+        Model::from_bytes(device(), from_to(FLOAT, INT64).nodes(&["y = NonZero x"]).file(21)).unwrap();
+    for (x, expected) in
+        [([0f32, 3.0, 0.0, -1.0], &[1.0, 3.0][..]), ([0.0; 4], &[]), ([1.0, 0.0, 2.0, 0.0], &[0.0, 2.0])]
+    {
+        assert_eq!(Host::read(&model.run([("x", &tensor(device(), &x, [4]))]).unwrap()[0]), expected);
+    }
+}
+
+#[test]
+fn a_scatter_keeps_the_last_update_and_checks_its_indices() {
+    let graph = from_to(INT64, FLOAT).constant("d", FLOAT, &[3], &[0f32; 3]).constant(
+        "u",
+        FLOAT,
+        &[3],
+        &[1f32, 2.0, 3.0],
+    );
+    let graph = graph.nodes(&["y = ScatterElements d x u"]);
+    assert_eq!(values(graph.clone(), 21, &[2, 0, -1], &[3]), [2.0, 0.0, 3.0]);
+    assert_error(
+        output(graph, 21, &[2, 0, 3], &[3]),
+        "Model::run",
+        &["ScatterElements node \"y\"", "sizes [3]"],
+    );
+}
+
+#[test]
+fn a_loop_ends_at_its_condition_or_at_the_limit() {
+    let body = Graph::default().input("i", INT64, &[]).input("go", BOOL, &[]).input("v", FLOAT, &[]);
+    let body =
+        body.output("more", BOOL).output("next", FLOAT).nodes(&["next = Add v x", "more = Less next ten"]);
+    let graph = floats()
+        .scalar("ten", 10.0)
+        .constant("yes", BOOL, &[], &[1u8])
+        .node("y = Loop  yes x", &[subgraph("body", &body)]);
+    let model = Model::from_bytes(device(), graph.file(21)).unwrap().loop_limit(20);
+    let run = |step: f32| model.run([("x", &tensor(device(), &[step], []))]);
+    assert_eq!(Host::read(&run(3.0).unwrap()[0]), [12.0]);
+    assert_error(run(0.0), "Model::run", &["Loop node \"y\"", "limit of 20 iterations"]);
+}
+
+#[test]
+fn what_a_subgraph_lacks_is_named_at_load() {
+    let branch = |line: &str| Graph::default().output("r", FLOAT).nodes(&[line]);
+    let branches = [
+        subgraph("then_branch", &branch("r = Frobnicate x")),
+        subgraph("else_branch", &branch("r = Twiddle x")),
+    ];
+    let graph = floats().input("c", BOOL, &[]).node("y = If c", &branches);
+    assert_error(
+        Model::from_bytes(device(), graph.file(21)),
+        "Model::from_bytes",
+        &["Frobnicate", "Twiddle"],
+    );
+}
+
+#[test]
+fn random_numbers_follow_their_distribution_and_their_seed() {
+    let x = tensor(device(), &vec![0.25f32; 1 << 16], [1 << 16]);
+    for (operator, mean, variance) in
+        [("RandomNormalLike", 0.0, 1.0), ("RandomUniformLike", 0.5, 1.0 / 12.0), ("Bernoulli", 0.25, 0.1875)]
+    {
+        let two_runs = |seed: f32| {
+            let graph = floats().node(&format!("y = {operator} x"), &[real("seed", seed)]);
+            let model = Model::from_bytes(device(), graph.file(21)).unwrap();
+            [(); 2].map(|()| Host::read(&model.run([("x", &x)]).unwrap()[0]))
+        };
+        let runs = two_runs(1.0);
+        assert!(runs == two_runs(1.0) && runs[0] != runs[1] && runs[0] != two_runs(2.0)[0], "{operator}");
+        let [first, second] = &runs;
+        let average =
+            |term: &dyn Fn(usize) -> f64| (1..first.len()).map(term).sum::<f64>() / first.len() as f64;
+        let moments = [
+            average(&|at| first[at]),
+            average(&|at| (first[at] - mean).powi(2) / variance),
+            average(&|at| (first[at] - mean) * (first[at - 1] - mean) / variance),
+            average(&|at| (first[at] - mean) * (second[at] - mean) / variance),
+        ];
+        assert_close(&moments, &[mean, 1.0, 0.0, 0.0], |_| 0.02, operator);
+    }
+}
