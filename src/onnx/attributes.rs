@@ -6,6 +6,8 @@ use crate::error::{Result, bail};
 pub(super) struct Attributes {
     /// The version of the node's operator set.
     pub opset: i64,
+    /// For each of the node's inputs, whether it is present.
+    pub inputs: Vec<bool>,
     /// For each of the node's outputs, whether anything reads it.
     pub outputs: Vec<bool>,
     unread: Vec<proto::Attribute>,
@@ -15,6 +17,7 @@ impl Attributes {
     pub fn new(node: &proto::Node, opset: i64) -> Self {
         Self {
             opset,
+            inputs: node.input.iter().map(|name| !name.is_empty()).collect(),
             outputs: node.output.iter().map(|name| !name.is_empty()).collect(),
             unread: node.attribute.clone(),
         }

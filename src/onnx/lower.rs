@@ -8,6 +8,9 @@ pub(super) const RUN_COUNT: &str = "#run";
 /// The attribute of a `Loop` or a `Scan` that says how many inputs the file gives it, and so its body.
 pub(super) const OPERANDS: &str = "#operands";
 
+/// The attribute of a `RoiAlign` that gives only the most samples in a bin.
+pub(super) const MEASURES: &str = "#measures";
+
 /// Returns whether [`RUN_COUNT`] has been added as the graph's last input.
 pub(super) fn lower(graph: &mut Graph) -> Result<bool> {
     let is_random = lower_nodes(graph)?;
@@ -37,6 +40,7 @@ fn lower_nodes(graph: &mut Graph) -> Result<bool> {
                 node.input.push(RUN_COUNT.to_owned());
                 is_random = true;
             }
+            "RoiAlign" => added.extend(measure_regions(node)),
             "Loop" | "Scan" => record_operands(node)?,
             _ => {}
         }
@@ -69,6 +73,19 @@ fn count_selected(node: &mut Node, mask: usize) -> [Node; 3] {
     });
     node.input.push(value);
     nodes
+}
+
+/// Unless a `RoiAlign` states its samples, returns a node that measures them, whose result becomes its last input.
+fn measure_regions(node: &mut Node) -> Option<Node> {
+    node.input.resize(3, String::new());
+    if node.attribute.iter().any(|attribute| attribute.name == "sampling_ratio" && attribute.i > 0) {
+        return None;
+    }
+    let output = format!("{}#samples", node.output.first()?);
+    let mut copy = Node { name: node.label().to_owned(), output: vec![output.clone()], ..node.clone() };
+    copy.attribute.push(int(MEASURES, 1));
+    node.input.push(output);
+    Some(copy)
 }
 
 fn record_operands(node: &mut Node) -> Result<()> {

@@ -30,10 +30,10 @@ use crate::{
 /// An ONNX model on a device.
 ///
 /// The first run with each set of input shapes traces a [`Program`](crate::Program). The last 16 are kept, or
-/// fewer if their activations exceed 2 GiB, and they share one copy of the packed weights.
-/// A value that decides a shape, such as the axes of a reduction, is read back on
-/// every run, and selects the program too. Where the GPU computes such a value, or where there is control flow, the
-/// model runs as several programs. Clones share the model, and may run it from any thread.
+/// fewer if their activations exceed 2 GiB, and they share one copy of the packed weights. A value that decides
+/// a shape, such as the axes of a reduction, is read back on every run, and selects the program too. Where the
+/// GPU computes such a value, or where there is control flow, the model runs as several programs. Clones share
+/// the model, and may run it from any thread.
 #[derive(Clone)]
 pub struct Model {
     loaded: Arc<Loaded>,

@@ -58,7 +58,7 @@ fn result_type(node: &Node, output: usize, types: &Types<'_>) -> Option<i32> {
         ("Shape" | "Size" | "ArgMin" | "ArgMax" | "NonZero", _) | ("MaxPool" | "TopK", 1) => {
             Some(Tensor::INT64)
         }
-        ("MatMulInteger" | "ConvInteger", _) => Some(Tensor::INT32),
+        ("MatMulInteger" | "ConvInteger", _) | ("EmbedLayerNormalization", 1) => Some(Tensor::INT32),
         ("DynamicQuantizeLinear", 0 | 2) => Some(Tensor::UINT8),
         ("LayerNormalization" | "SimplifiedLayerNormalization", 1 | 2) => Some(Tensor::FLOAT),
         ("Cast", _) => stated("to"),
@@ -72,7 +72,7 @@ fn result_type(node: &Node, output: usize, types: &Types<'_>) -> Option<i32> {
         ("CastLike" | "Where" | "QLinearWhere" | "RMSNormalization" | "SimplifiedLayerNormalization", _) => {
             input(1)
         }
-        ("OneHot" | "QLinearConcat" | "MatMulIntegerToFloat", _) => input(2),
+        ("OneHot" | "EmbedLayerNormalization" | "QLinearConcat" | "MatMulIntegerToFloat", _) => input(2),
         ("ConstantOfShape", _) => input(1).or(Some(Tensor::FLOAT)),
         ("QuantizeLinear", _) => input(2).or(stated("output_dtype")).or(Some(Tensor::UINT8)),
         ("DequantizeLinear", _) => stated("output_dtype").or(input(1)),

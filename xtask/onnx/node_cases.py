@@ -1,8 +1,8 @@
 """Writes ONNX's own node tests: python node_cases.py OUT_DIR
 
-The onnx wheel generates them, so the set depends on its version. A case is kept when all its operators are in the
-default domain and none is in MISSING, and all its tensors have a type in DTYPES. These lists are separate from the
-importer's, so that dropping an operator there makes tests fail.
+The onnx wheel generates them, so the set depends on its version. A case is kept when all its operators are in
+the default domain and none is in MISSING, and all its tensors have a type in DTYPES. These lists are separate
+from the importer's, so that dropping an operator there makes tests fail.
 """
 
 import sys
@@ -20,7 +20,7 @@ from cases import Array, write_case
 MISSING = frozenset(
     """BitCast CausalConvWithState DeformConv DequantizePacked Det GroupedMatMul ImageDecoder LinearAttention
     LogCumSumExp NegativeLogLikelihoodLoss NonMaxSuppression OptionalGetElement OptionalHasElement Pack
-    RoiAlign SoftmaxCrossEntropyLoss TensorScatter TfIdfVectorizer Unique Unpack""".split()
+    SoftmaxCrossEntropyLoss TensorScatter TfIdfVectorizer Unique Unpack""".split()
 )
 DTYPES = frozenset(
     {

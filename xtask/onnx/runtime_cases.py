@@ -65,7 +65,8 @@ def recurrent() -> Iterator[Case]:
 
 def control_flow() -> Iterator[Case]:
     body = """body = b (int64 i, bool go, float[3] v) => (bool more, float[3] next, float[3] row) {
-        row = Gather(x, i); next = Add(v, row); top = ReduceMax<keepdims = 0>(next); more = Less(top, limit) }"""
+        row = Gather(x, i); next = Add(v, row)
+        top = ReduceMax<keepdims = 0>(next); more = Less(top, limit) }"""
     for trips, limit in [(5, 99), (5, 3), (0, 99)]:
         values = {"x": floats(5, 3) + 1, "xn": of("int64", trips), "v0": floats(3)}
         values |= {"limit": of("float32", limit), "yes": of("bool", True)}
@@ -133,6 +134,26 @@ def fused() -> Iterator[Case]:
         yield "y", f"y = com.microsoft.{call}", quantized
 
 
+def regions() -> Iterator[Case]:
+    boxes = of("float32", [[1, 2, 17, 9], [-5, 3, 6, 30], [4, 4, 4, 4], [9.5, 0.25, 11, 13]])
+    values = {"x": floats(2, 3, 8, 9), "xr": boxes, "xb": of("int64", [1, 0, 0, 1])}
+    for mode, ratio, origin in product(["avg", "max"], [0, 2], ["half_pixel", "output_half_pixel"]):
+        options = f'mode = "{mode}", sampling_ratio = {ratio}, coordinate_transformation_mode = "{origin}"'
+        sizes = "output_height = 2, output_width = 3, spatial_scale = 0.5"
+        yield "y", f"y = RoiAlign<{options}, {sizes}>(x, xr, xb)", values
+
+
+def encoder() -> Iterator[Case]:
+    mask = of("int32", [[1, 1, 1], [1, 1, 0]])
+    values = {"x": codes("int32", 2, 3) % 7, "xs": 1 - mask, "w": floats(7, 8), "p": floats(5, 8)}
+    values |= {"s": floats(2, 8), "g": floats(8), "b": floats(8), "xm": mask}
+    yield "y, n", "y, n = com.microsoft.EmbedLayerNormalization(x, xs, w, p, s, g, b, xm)", values
+    for form in [of("int32", [3, 2]), mask, codes("int32", 2, 3, 3) % 2 | np.eye(3, dtype="int32")]:
+        values = {"x": floats(2, 3, 8), "w": floats(8, 20), "b": floats(20), "xm": form}
+        layer = "com.microsoft.Attention<num_heads = 2, qkv_hidden_sizes = [8, 8, 4]>"
+        yield "y", f"y = {layer}(x, w, b, xm, , c)", values | {"c": floats(1, 2, 3, 3)}
+
+
 def write(folder: Path, outputs: str, nodes: str, values: dict[str, Array]) -> None:
     text = f'<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> g () => () {{ {nodes} }}'
     model = onnx.parser.parse_model(text.replace(";", "\n"))
@@ -145,7 +166,6 @@ def write(folder: Path, outputs: str, nodes: str, values: dict[str, Array]) -> N
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs.split(", ")))
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
     # ONNX Runtime quantizes that layer's activations, and tensor8 does not. A code may round either way.
@@ -155,6 +175,7 @@ def write(folder: Path, outputs: str, nodes: str, values: dict[str, Array]) -> N
 
 
 if __name__ == "__main__":
-    for family in (recurrent, control_flow, long_axes, fused):
+    onnxruntime.set_default_logger_severity(3)
+    for family in (recurrent, control_flow, long_axes, fused, regions, encoder):
         for index, case in enumerate(family()):
             write(Path(sys.argv[1]) / f"test_runtime_{family.__name__}_{index}", *case)

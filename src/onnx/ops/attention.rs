@@ -15,7 +15,7 @@ pub(super) const OPERATORS: &[Operator] =
     &[op("Attention", attention).outputs(4), op("RotaryEmbedding", rotary)];
 
 /// `[batch, heads, length, size]` from that shape, or from `[batch, length, heads * size]`.
-fn split_heads(x: &Value, heads: Option<usize>) -> Result<Tensor> {
+pub(super) fn split_heads(x: &Value, heads: Option<usize>) -> Result<Tensor> {
     match (x.shape(), heads) {
         (&[_, _, _, _], _) => x.plain(),
         (&[batch, length, width], Some(heads @ 1..)) if width.is_multiple_of(heads) => {

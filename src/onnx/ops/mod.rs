@@ -9,6 +9,7 @@ mod control;
 mod conv;
 mod einsum;
 mod elementwise;
+mod encoder;
 mod index;
 mod integer;
 mod layer;
@@ -23,6 +24,7 @@ mod quant;
 mod random;
 mod recurrent;
 mod reduce;
+mod regions;
 mod resize;
 mod sample;
 mod select;
@@ -52,6 +54,7 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Scans and selection", select::OPERATORS),
     ("Resizing and sampling", resize::OPERATORS),
     ("Attention", attention::OPERATORS),
+    ("Fused encoders", encoder::OPERATORS),
     ("Recurrent layers", recurrent::OPERATORS),
     ("Signals", signal::OPERATORS),
     ("Random numbers", random::OPERATORS),

@@ -5,7 +5,7 @@ use super::{
     call::{axis, sizes},
     integer,
     operator::{op, single},
-    sample,
+    regions, sample,
 };
 use crate::{
     Alignment, Interpolation, Resize, Tensor,
@@ -18,6 +18,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Upsample", upsample).host(&[1]),
     op("GridSample", sample::grid_sample),
     op("AffineGrid", sample::affine_grid).host(&[1]),
+    op("RoiAlign", regions::roi_align).host(&[3]),
 ];
 
 /// Picks one scale for all axes, where the aspect ratio is kept.
