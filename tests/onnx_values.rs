@@ -4,7 +4,10 @@ use tensor8::{Element, Result, Tensor, f16, onnx::Model};
 
 use crate::support::{
     Host, assert_close, assert_error, device,
-    onnx_file::{BOOL, DOUBLE, FLOAT, FLOAT16, Graph, INT8, INT32, INT64, int, ints, real, subgraph, text},
+    onnx_file::{
+        BOOL, DOUBLE, FLOAT, FLOAT16, Graph, INT8, INT32, INT64, external_value, int, ints, real, subgraph,
+        text,
+    },
     tensor,
 };
 
@@ -279,6 +282,16 @@ fn a_local_function_is_inlined_and_may_not_recurse() {
         "Model::from_bytes",
         &["nest over 32"],
     );
+}
+
+#[test]
+fn an_attribute_may_be_external() {
+    let folder = tempfile::tempdir().unwrap();
+    let graph = from_to(INT64, FLOAT).node("y = ConstantOfShape x", &[external_value("value", "data")]);
+    std::fs::write(folder.path().join("data"), 7f32.to_le_bytes()).unwrap();
+    std::fs::write(folder.path().join("model.onnx"), graph.file(21)).unwrap();
+    let model = Model::load(device(), folder.path().join("model.onnx")).unwrap();
+    assert_eq!(Host::read(&model.run([("x", &tensor(device(), &[2], [1]))]).unwrap()[0]), [7.0, 7.0]);
 }
 
 #[cfg(unix)]

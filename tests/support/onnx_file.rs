@@ -48,6 +48,21 @@ pub fn text(name: &str, value: &str) -> Message {
     Message::default().bytes(1, name).bytes(4, value).int(20, 3)
 }
 
+fn external_tensor(name: &str, shape: &[i64], entries: &[(&str, &str)]) -> Message {
+    let tensor = Message::default().ints(1, shape).int(2, FLOAT).bytes(8, name).int(14, 1);
+    entries.iter().fold(tensor, |tensor, (key, value)| {
+        tensor.bytes(13, Message::default().bytes(1, key).bytes(2, value).0)
+    })
+}
+
+/// An attribute of one float, which is in the file at `location`.
+pub fn external_value(name: &str, location: &str) -> Message {
+    Message::default()
+        .bytes(1, name)
+        .bytes(5, external_tensor("", &[1], &[("location", location)]).0)
+        .int(20, 4)
+}
+
 pub fn subgraph(name: &str, graph: &Graph) -> Message {
     Message::default().bytes(1, name).bytes(6, &graph.0.0).int(20, 5)
 }
@@ -112,11 +127,7 @@ impl Graph {
     }
 
     pub fn external(self, name: &str, shape: &[i64], entries: &[(&str, &str)]) -> Self {
-        let tensor = Message::default().ints(1, shape).int(2, FLOAT).bytes(8, name).int(14, 1);
-        let tensor = entries.iter().fold(tensor, |tensor, (key, value)| {
-            tensor.bytes(13, Message::default().bytes(1, key).bytes(2, value).0)
-        });
-        Self(self.0.bytes(5, tensor.0))
+        Self(self.0.bytes(5, external_tensor(name, shape, entries).0))
     }
 
     /// `line` is `output,.. = domain.Operator input input ..`.
