@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context as _, Result, bail, ensure};
 use tempfile::TempPath;
 use tensor8::{
-    Device,
+    Device, Specialization,
     onnx::{Model, Port},
 };
 
@@ -44,7 +44,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> Result<()> {
-    let device = Device::new()?;
+    // Specialized pipelines would arrive too late for a single run, and compiling them takes time and memory.
+    let device = Device::builder().specialization(Specialization::Never).open()?;
     let model = args.loop_limit.into_iter().fold(Model::load(&device, &args.model)?, Model::loop_limit);
     let inputs = arrays::upload(&args.input, &device, &model)?;
     let (ports, mut references) = (model.outputs(), Vec::new());
