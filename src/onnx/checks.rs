@@ -3,14 +3,14 @@
 use std::cell::RefCell;
 
 use crate::{
-    Tensor,
+    DType, Tensor,
     error::{Result, bail},
 };
 
 /// Collects the checks of one trace.
 #[derive(Default)]
 pub(super) struct Checks {
-    /// A `bool` of shape `[1]` for each check, which is true on a violation, and the message for it.
+    /// An `i32` of shape `[1]` for each check, which is positive on a violation, and the message for it.
     pending: RefCell<Vec<(Tensor, String)>>,
 }
 
@@ -18,7 +18,10 @@ impl Checks {
     /// Fails with `message` if any element of the `bool` tensor is true: at once for a constant, and otherwise when
     /// the program has run.
     pub fn forbid(&self, violations: &Tensor, message: &str) -> Result<()> {
-        let violated = violations.max(..)?.reshape([1])?;
+        // The flag is an `i32`, since a `bool` result would make the first run compile the kernels for bytes too.
+        let flags = violations.cast(DType::I32)?;
+        let violated =
+            if flags.shape().iter().all(|&size| size == 1) { flags } else { flags.max(..)? }.reshape([1])?;
         if violated.real_array().is_ok() {
             return verify(&violated, &[message.to_owned()]);
         }
@@ -39,13 +42,16 @@ impl Checks {
     /// The flags as one tensor, unless there are none, and their messages.
     pub fn finish(self) -> Result<(Option<Tensor>, Vec<String>)> {
         let (flags, messages): (Vec<Tensor>, Vec<String>) = self.pending.into_inner().into_iter().unzip();
-        Ok(((!flags.is_empty()).then(|| Tensor::concat(&flags, 0)).transpose()?, messages))
+        Ok((
+            if flags.len() > 1 { Some(Tensor::concat(&flags, 0)?) } else { flags.first().cloned() },
+            messages,
+        ))
     }
 }
 
 /// Waits for the flags, and fails with the message of the first that is set.
 pub(super) fn verify(flags: &Tensor, messages: &[String]) -> Result<()> {
-    match flags.to_vec::<bool>()?.into_iter().zip(messages).find(|(violated, _)| *violated) {
+    match flags.to_vec::<i32>()?.into_iter().zip(messages).find(|(violated, _)| *violated > 0) {
         Some((_, message)) => bail!(Limit, "{message}"),
         None => Ok(()),
     }

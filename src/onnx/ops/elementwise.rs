@@ -221,9 +221,8 @@ fn checked_cast(call: &Call<'_>, ty: ElementType) -> Result<Value> {
             integer::require_24_bits(call, x, "a double")?;
         }
         (ElementType::F32, ElementType::I64) => {
-            let (x, end) = (x.plain()?, 2f32.powi(31));
             let message = "a float is beyond the range of the i32 that holds an int64 on the device";
-            call.checks.forbid(&x.greater_or_equal(end)?.or(&x.less(-end)?)?, message)?;
+            call.checks.forbid(&x.plain()?.abs()?.greater_or_equal(2f32.powi(31))?, message)?;
         }
         _ => {}
     }
