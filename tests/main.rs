@@ -12,6 +12,8 @@ mod conv_errors;
 #[cfg(all(feature = "image", feature = "ndarray"))]
 mod conversions;
 mod differential;
+#[cfg(feature = "cli")]
+mod doctor;
 mod elementwise;
 #[cfg(feature = "onnx")]
 mod endurance;

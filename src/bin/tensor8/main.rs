@@ -3,6 +3,7 @@
 mod arrays;
 mod bench;
 mod compare;
+mod doctor;
 mod info;
 mod npy;
 mod run;
@@ -33,6 +34,8 @@ enum Command {
     Run(run::Args),
     /// Time a model's start-up and latency
     Bench(bench::Args),
+    /// Check every adapter against the CPU, and print a report to paste into a bug
+    Doctor(doctor::Args),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Command::Info(args) => info::run(&args, out),
         Command::Run(args) => run::run(&args, out),
         Command::Bench(args) => bench::run(&args, out),
+        Command::Doctor(args) => doctor::run(&args, out),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
