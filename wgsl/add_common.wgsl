@@ -12,8 +12,7 @@ struct AddPlan {
 }
 
 fn scale_ratio(scale: f32, result: Encoding) -> f32 {
-    let quotient = exact_divide(scale, result.scale);
-    return select(clamp(quotient, -0x1p100, 0x1p100), 0.0, is_nan(quotient));
+    return clamp_magnitude(exact_divide(scale, result.scale), 0x1p100);
 }
 
 fn power_of_two(exponent: i32) -> f32 { return from_bits(u32(exponent + 127) << 23); }

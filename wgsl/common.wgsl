@@ -52,6 +52,9 @@ fn dot_i8(a: u32, b: u32) -> i32 { return dot4I8Packed(a, b); }
 // Set by the host where Direct3D may run the shader. Its `pack2x16float` rounds toward zero and never overflows.
 override ROUND_F16_IN_INTEGERS = false;
 
+// Set by the host where the compiler may use fast math, as Metal's does, and so may regroup float operations.
+override FAST_MATH = false;
+
 // Every f16 store goes through here.
 fn pack_f16(two: vec2f) -> u32 {
     if ROUND_F16_IN_INTEGERS { return f16_bits(two.x) | (f16_bits(two.y) << 16); }

@@ -87,8 +87,7 @@ fn quantize_i8(value: f32, encoding: Encoding) -> i32 {
     let near_tie = abs(fract(quotient) - 0.5) < abs(quotient) * 0x1p-19;
     let ordinary = is_finite(value) && bitcast<u32>(encoding.scale) - (27u << 23) < (200u << 23);
     if near_tie || !ordinary {
-        let exact = exact_divide(value, encoding.scale);
-        quotient = select(clamp(exact, -512.0, 512.0), 0.0, is_nan(exact));
+        quotient = clamp_magnitude(exact_divide(value, encoding.scale), 512.0);
     }
     return clamp(i32(round(quotient)) + encoding.zero, -128, 127);
 }
@@ -97,10 +96,15 @@ fn quantize_i32(value: f32, encoding: Encoding) -> i32 {
     return saturating_add(vec4i(to_i32(round(exact_divide(value, encoding.scale)))), vec4i(encoding.zero)).x;
 }
 
-// Clamps a multiplier for `requantize` so that no product is infinite or NaN. Finite ones give the same bytes.
-fn tame(ratio: f32) -> f32 {
-    return select(clamp(ratio, -512.0, 512.0), 0.0, is_nan(ratio));
+// Clamps to `limit` either way, and makes NaN zero. It works on the bits, because under fast math a float operation
+// on infinity is undefined.
+fn clamp_magnitude(value: f32, limit: f32) -> f32 {
+    let magnitude = min(magnitude_bits(value), bitcast<u32>(limit));
+    return from_bits(select(magnitude | (bitcast<u32>(value) & SIGN_BIT), 0u, is_nan(value)));
 }
+
+// Clamps a multiplier for `requantize` so that no product is infinite or NaN. Finite ones give the same bytes.
+fn tame(ratio: f32) -> f32 { return clamp_magnitude(ratio, 512.0); }
 
 // The range of a quantized result, in the form that `requantize` uses.
 struct ByteRange {
@@ -129,9 +133,12 @@ fn byte_range(encoding: Encoding, low: f32, high: f32) -> ByteRange {
 // ROUNDER_BITS + clamp(round_half_even(f32(sum) * multiplier)).
 //
 // Conversion and rounding instructions run at a fraction of a GPU's usual rate, so this rounds by addition.
-// The clamp stands between that and the multiplication, and keeps them from being fused.
+// The clamp stands between that and the multiplication, and keeps them from being fused. Fast math may move the
+// addition into the clamp and then fuse it, so there the rounding instruction is used after all.
 fn rounded_bits(sums: vec4i, multiplier: vec4f, range: ByteRange) -> vec4u {
-    return bitcast<vec4u>(clamp(vec4f(sums) * multiplier, vec4f(range.low), vec4f(range.high)) + ROUNDER);
+    let clamped = clamp(vec4f(sums) * multiplier, vec4f(range.low), vec4f(range.high));
+    if FAST_MATH { return bitcast<vec4u>(vec4i(round(clamped))) + ROUNDER_BITS; }
+    return bitcast<vec4u>(clamped + ROUNDER);
 }
 
 // Rounds as `rounded_bits` does, adds the zero point, and packs four i8. With `offset` each lane is its value plus

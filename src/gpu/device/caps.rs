@@ -10,7 +10,7 @@ use crate::error::{Error, Result, bail, during};
 pub enum ShaderPath {
     /// WGSL within WebGPU's default limits, with no optional features.
     Portable,
-    /// WGSL with push constants, subgroups and the adapter's own limits.
+    /// WGSL with push constants and the adapter's own limits, and on Vulkan 1.3 with subgroups.
     Wgsl,
     /// As [`ShaderPath::Wgsl`], with convolutions and matrix products in SPIR-V, on matrix units where there are any. Vulkan only.
     Native,
@@ -50,10 +50,13 @@ pub(crate) struct MatrixUnits {
     pub largest_subgroup: u32,
 }
 
-/// What a Vulkan driver reports beyond wgpu's features. Other backends leave it at its default.
+/// What a Vulkan driver reports beyond wgpu's features, less what it only emulates. Other backends leave it at its
+/// default.
 #[derive(Default)]
 pub(super) struct Hardware {
     pub packed_dot: bool,
+    /// Whether every lane of a subgroup is active, which SPIR-V 1.6 promises and WGSL does not.
+    pub full_subgroups: bool,
     pub matrix: Option<MatrixUnits>,
     pub half_matrix: Option<MatrixUnits>,
     pub multiprocessors: Option<u32>,
@@ -67,6 +70,7 @@ pub(crate) struct Caps {
     /// For `i8` into `i32`, and for `f16` into `f32`.
     pub matrix: Option<MatrixUnits>,
     pub half_matrix: Option<MatrixUnits>,
+    /// Whether there are subgroup operations, on subgroups that are always full.
     pub subgroups: bool,
     /// Whether a CPU emulates the device.
     pub software: bool,

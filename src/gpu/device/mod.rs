@@ -2,10 +2,13 @@
 
 pub(super) mod adapter;
 pub(super) mod caps;
+#[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+mod emulation;
 mod fault;
 #[cfg(feature = "__internals")]
 pub(crate) mod hooks;
 mod lifecycle;
+mod multiprocessors;
 pub(super) mod request;
 #[cfg(any(test, feature = "__internals"))]
 pub(crate) mod simulated;

@@ -4,7 +4,7 @@ use wgpu::{Backend, DeviceType, Features, Limits};
 
 use super::{
     caps::{Caps, Hardware, ShaderPath},
-    vulkan,
+    multiprocessors, vulkan,
 };
 use crate::error::{Result, bail};
 
@@ -88,11 +88,8 @@ pub(super) fn caps(device: &wgpu::Device, max_path: ShaderPath) -> Result<Caps> 
     check_limits(&info.name, &limits)?;
     let Tier { path, hardware } = Tier::new(info.backend, features, vulkan::probe_device(device), max_path);
     let push_constant_bytes = if path == ShaderPath::Portable { 0 } else { limits.max_immediate_size };
-    let multiprocessors = hardware.multiprocessors.unwrap_or(match info.device_type {
-        DeviceType::DiscreteGpu => 48,
-        DeviceType::Cpu => 4,
-        _ => 12,
-    });
+    let multiprocessors =
+        hardware.multiprocessors.unwrap_or_else(|| multiprocessors::estimate(&info.name, info.device_type));
     // The budget is a quarter of a second at 8 GOP/s for each multiprocessor, the rate of the slowest integrated
     // GPUs. GPUs with matrix units are far faster.
     let work_budget = u64::from(multiprocessors) << if hardware.matrix.is_some() { 34 } else { 31 };
@@ -103,7 +100,9 @@ pub(super) fn caps(device: &wgpu::Device, max_path: ShaderPath) -> Result<Caps> 
         packed_dot: path == ShaderPath::Native,
         matrix: hardware.matrix,
         half_matrix: hardware.half_matrix,
-        subgroups: path >= ShaderPath::Wgsl && features.contains(Features::SUBGROUP),
+        subgroups: path >= ShaderPath::Wgsl
+            && hardware.full_subgroups
+            && features.contains(Features::SUBGROUP),
         software: info.device_type == DeviceType::Cpu,
         multiprocessors,
         push_constant_bytes,

@@ -43,7 +43,7 @@ pub(crate) fn devices() -> [(&'static str, Caps); 7] {
     [
         ("WebGPU", LEAST),
         ("Mali", Caps { workgroup_threads: 512, ..native }),
-        ("Apple", wgsl),
+        ("Apple", Caps { subgroups: false, ..wgsl }),
         ("NVIDIA", with_matrices([16, 16, 32, 32], [32, 32], 48)),
         ("AMD", with_matrices([16, 16, 16, 32], [32, 64], 64)),
         ("Intel", with_matrices([8, 8, 32, 32], [8, 32], 32)),

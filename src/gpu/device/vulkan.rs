@@ -5,7 +5,10 @@ use std::ffi::CStr;
 use ash::{amd, khr, nv, vk};
 use wgpu::hal::{api::Vulkan, vulkan::InstanceShared};
 
-use super::caps::{Hardware, MatrixUnits};
+use super::{
+    caps::{Hardware, MatrixUnits},
+    emulation::{emulates_dot, emulates_matrices},
+};
 
 pub(super) fn probe_adapter(adapter: &wgpu::Adapter) -> Hardware {
     // SAFETY: the handle is only queried, never destroyed, and the guard ends with this function.
@@ -44,18 +47,10 @@ fn probe(shared: &InstanceShared, physical: vk::PhysicalDevice, info: &wgpu::Ada
     // SAFETY: `physical` belongs to this instance, and the checks above show that it knows both structures.
     unsafe { shared.raw_instance().get_physical_device_features2(physical, &mut features) };
 
-    // The matrix kernel is SPIR-V 1.6, which guarantees it full subgroups.
-    let has_matrices = vulkan_1_3 && small.shader_int8 == vk::TRUE && offers(khr::cooperative_matrix::NAME);
-    let extension = khr::cooperative_matrix::Instance::new(shared.entry(), shared.raw_instance());
-    let shapes = if has_matrices {
-        // SAFETY: the device offers the extension, and `physical` belongs to this instance.
-        unsafe { extension.get_physical_device_cooperative_matrix_properties(physical) }.unwrap_or_default()
-    } else {
-        Vec::new()
-    };
     let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
     let mut radeon = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
-    let mut properties = vk::PhysicalDeviceProperties2::default();
+    let mut speed = vk::PhysicalDeviceShaderIntegerDotProductProperties::default();
+    let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut speed);
     if offers(nv::shader_sm_builtins::NAME) {
         properties = properties.push_next(&mut nvidia);
     }
@@ -65,6 +60,18 @@ fn probe(shared: &InstanceShared, physical: vk::PhysicalDevice, info: &wgpu::Ada
     // SAFETY: as above; the chain holds only structures of extensions that the device offers.
     unsafe { shared.raw_instance().get_physical_device_properties2(physical, &mut properties) };
 
+    // The matrix kernel is SPIR-V 1.6, which guarantees it full subgroups.
+    let has_matrices = vulkan_1_3
+        && small.shader_int8 == vk::TRUE
+        && offers(khr::cooperative_matrix::NAME)
+        && !emulates_matrices(info, &speed);
+    let extension = khr::cooperative_matrix::Instance::new(shared.entry(), shared.raw_instance());
+    let shapes = if has_matrices {
+        // SAFETY: the device offers the extension, and `physical` belongs to this instance.
+        unsafe { extension.get_physical_device_cooperative_matrix_properties(physical) }.unwrap_or_default()
+    } else {
+        Vec::new()
+    };
     let largest = |element: vk::ComponentTypeKHR, sum: vk::ComponentTypeKHR, bytes: u32| {
         let units = shapes.iter().filter(|shape| is_usable(shape, element, sum)).map(|shape| MatrixUnits {
             m: shape.m_size,
@@ -79,7 +86,9 @@ fn probe(shared: &InstanceShared, physical: vk::PhysicalDevice, info: &wgpu::Ada
         multiprocessors: [nvidia.shader_sm_count, radeon.active_compute_unit_count]
             .into_iter()
             .find(|&count| count > 0),
-        packed_dot: dot.shader_integer_dot_product == vk::TRUE,
+        packed_dot: dot.shader_integer_dot_product == vk::TRUE
+            && (has_matrices || !emulates_dot(info, &speed)),
+        full_subgroups: vulkan_1_3,
         matrix: largest(vk::ComponentTypeKHR::SINT8, vk::ComponentTypeKHR::SINT32, 1),
         half_matrix: largest(vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32, 2),
     }

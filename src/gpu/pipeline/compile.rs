@@ -68,6 +68,10 @@ impl Compiler {
         if !matches!(self.context.adapter.backend, wgpu::Backend::Vulkan | wgpu::Backend::Metal) {
             constants.push(("ROUND_F16_IN_INTEGERS".to_owned(), 1));
         }
+        // wgpu leaves Metal's fast math on, and Direct3D, OpenGL and WebGPU promise no more than it does.
+        if self.context.adapter.backend != wgpu::Backend::Vulkan {
+            constants.push(("FAST_MATH".to_owned(), 1));
+        }
         let overrides: Vec<(&str, f64)> =
             constants.iter().map(|(name, value)| (&**name, f64::from(*value))).collect();
 

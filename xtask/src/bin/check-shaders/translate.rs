@@ -7,8 +7,9 @@ use naga::{
     valid::{Capabilities, ModuleInfo, ValidationFlags, Validator},
 };
 
-/// The one override that is not geometry. `wgsl/common.wgsl` declares it.
+/// The overrides that are not geometry. `wgsl/common.wgsl` declares them.
 pub const ROUND_F16: &str = "ROUND_F16_IN_INTEGERS";
+pub const FAST_MATH: &str = "FAST_MATH";
 
 /// Parses and validates a module, which may use push constants only if `pushed`.
 pub fn parse(text: &str, pushed: bool) -> Result<(Module, ModuleInfo)> {
@@ -21,9 +22,10 @@ pub fn parse(text: &str, pushed: bool) -> Result<(Module, ModuleInfo)> {
     Ok((module, info))
 }
 
-/// The module of the generic pipeline, with its overrides resolved.
+/// The module of the generic pipeline, with its overrides resolved as for Metal or for Direct3D.
 pub fn generic(module: &Module, info: &ModuleInfo, for_direct3d: bool) -> Result<(Module, ModuleInfo)> {
-    let constants = PipelineConstants::from_iter(for_direct3d.then(|| (ROUND_F16.to_owned(), 1.0)));
+    let set = [FAST_MATH].into_iter().chain(for_direct3d.then_some(ROUND_F16));
+    let constants = PipelineConstants::from_iter(set.map(|name| (name.to_owned(), 1.0)));
     let (module, info) = process_overrides(module, info, Some((ShaderStage::Compute, "main")), &constants)?;
     Ok((module.into_owned(), info.into_owned()))
 }

@@ -17,7 +17,7 @@ pub fn check(shader: &Shader, text: &str) -> Result<()> {
     let mut overrides: Vec<&str> =
         module.overrides.iter().filter_map(|(_, constant)| constant.name.as_deref()).collect();
     let mut geometry: Vec<&str> = shader.geometry.iter().map(String::as_str).collect();
-    overrides.retain(|&name| name != translate::ROUND_F16);
+    overrides.retain(|name| ![translate::ROUND_F16, translate::FAST_MATH].contains(name));
     overrides.sort_unstable();
     geometry.sort_unstable();
     ensure!(
