@@ -34,7 +34,7 @@ pub enum ErrorKind {
     Io,
     /// A file does not hold what it should.
     Format,
-    /// A model needs an operator, an attribute or a type that this crate lacks.
+    /// A model needs an operator, an attribute or a type that this crate lacks, or a call would block in a browser.
     Unsupported,
 }
 

@@ -10,7 +10,7 @@ use super::{
     queue::{Queue, download::Download, step::Step},
     replay::Replayer,
 };
-use crate::error::Result;
+use crate::{error::Result, platform::IS_BROWSER};
 
 const TUNING_FORMAT: u32 = 1;
 
@@ -30,13 +30,18 @@ impl Gpu {
         Self::new(Context::open(&device_request(options)?)?, options)
     }
 
+    pub async fn open_async(options: &Options) -> Result<Self> {
+        Self::new(Context::open_async(&device_request(options)?).await?, options)
+    }
+
     /// Works on a device that the host application has opened.
     pub fn share(device: &wgpu::Device, queue: &wgpu::Queue, options: &Options) -> Result<Self> {
         Self::new(Context::share(device, queue, &device_request(options)?)?, options)
     }
 
     fn new(context: Arc<Context>, options: &Options) -> Result<Self> {
-        let (adapter, autotune) = (&context.adapter, options.autotunes()?);
+        // Tuning waits for the device.
+        let (adapter, autotune) = (&context.adapter, options.autotunes()? && !IS_BROWSER);
         if autotune && !context.has_timestamps() {
             log::warn!("{} has no timestamp queries, so nothing is tuned", adapter.name);
         }
@@ -75,7 +80,7 @@ impl Gpu {
     /// Frees all memory that no tensor and no program uses.
     pub fn trim(&self) -> Result<()> {
         // Staging buffers return to their pool when the work that uses them is done.
-        self.queue.finish()?;
+        if IS_BROWSER { self.queue.flush() } else { self.queue.finish() }?;
         self.queue.forget_constants();
         self.memory.trim();
         Ok(())

@@ -37,12 +37,28 @@ impl Device {
         Self::builder().open()
     }
 
+    /// As [`new`](Self::new), and the only way to open a device in a browser. `docs/platforms.md` says what else differs there.
+    ///
+    /// ```
+    /// # use tensor8::{Device, Tensor};
+    /// # pollster::block_on(async {
+    /// let device = Device::new_async().await?;
+    /// let y = Tensor::from_slice(&device, &[1, 2, 3], [3])?.mul(2)?;
+    /// assert_eq!(y.read::<i32>()?.await?, [2, 4, 6]);
+    /// # Ok::<(), tensor8::Error>(())
+    /// # }).unwrap();
+    /// ```
+    pub async fn new_async() -> Result<Self> {
+        Self::builder().open_async().await
+    }
+
     /// Options for opening a device.
     pub fn builder() -> DeviceBuilder {
         DeviceBuilder::default()
     }
 
     /// Every adapter of the backends that `WGPU_BACKEND` allows, the one that [`new`](Self::new) prefers first.
+    /// A browser lists none.
     pub fn adapters() -> Vec<Adapter> {
         gpu::adapters()
     }
@@ -68,7 +84,7 @@ impl Device {
     }
 
     /// Waits for all queued work, and then frees the memory that is kept only for reuse: idle buffers, staging
-    /// buffers and cached constants. Tensors, programs and compiled pipelines stay.
+    /// buffers and cached constants. Tensors, programs and compiled pipelines stay. In a browser it does not wait.
     ///
     /// ```
     /// # use tensor8::{Device, Tensor};
@@ -206,7 +222,7 @@ impl DeviceBuilder {
     ///
     /// The first use of each shape then waits for the compiler and the GPU. The winners are kept in the
     /// [cache folder](Self::cache_folder). Integer results do not change, and floats may in their last bits.
-    /// A device without timestamp queries is not tuned.
+    /// A device without timestamp queries, or in a browser, is not tuned.
     pub fn autotune(mut self, autotune: bool) -> Self {
         self.options.autotune = Some(autotune);
         self
@@ -232,5 +248,15 @@ impl DeviceBuilder {
     /// As [`Device::new`].
     pub fn open(&self) -> Result<Device> {
         during("Device::new", || Ok(Device { gpu: Arc::new(Gpu::open(&self.options)?) }))
+    }
+
+    /// Opens the device, as [`Device::new_async`] does. A browser chooses the adapter itself, whatever
+    /// [`adapter_name`](Self::adapter_name) says.
+    ///
+    /// # Errors
+    /// As [`Device::new`].
+    pub async fn open_async(&self) -> Result<Device> {
+        let gpu = Gpu::open_async(&self.options).await;
+        during("Device::new_async", || Ok(Device { gpu: Arc::new(gpu?) }))
     }
 }

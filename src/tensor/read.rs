@@ -94,7 +94,7 @@ impl Tensor {
 /// A tensor's values on their way to the host, from [`Tensor::read`]. Dropping it discards the values, and affects no other work.
 ///
 /// It is a [`Future`] that needs no particular executor: while one is awaited, a thread of this crate polls
-/// the device.
+/// the device, or else the browser does.
 #[must_use]
 pub struct Readback<T> {
     array: Array,

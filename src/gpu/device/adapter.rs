@@ -5,7 +5,7 @@ use wgpu::{Backend, DeviceType};
 use super::{caps::ShaderPath, lifecycle, request::Tier};
 use crate::{
     error::{Result, bail},
-    platform::time::block_on,
+    platform::time::{block_on, check_may_block},
 };
 
 /// An adapter that a [`Device`](crate::Device) could be opened on.
@@ -26,6 +26,10 @@ pub struct Adapter {
 
 /// Every adapter, the best first.
 pub(crate) fn adapters() -> Vec<Adapter> {
+    if let Err(error) = check_may_block("it has one adapter, which `Device::new_async` opens") {
+        log::warn!("cannot list the adapters: {}", error.message());
+        return Vec::new();
+    }
     let _lock = lifecycle::lock_devices();
     let describe = |adapter: wgpu::Adapter| {
         let (info, Tier { path, hardware }) =
@@ -52,13 +56,16 @@ fn backend_groups() -> Vec<wgpu::Backends> {
     }
 }
 
-/// The adapters that can compute, best first.
-fn enumerate(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
+fn instance(backends: wgpu::Backends) -> wgpu::Instance {
     // wgpu would switch on validation in debug builds of the host; `WGPU_VALIDATION=1` still does.
     let flags = wgpu::InstanceFlags::empty().with_env();
     let defaults = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor { backends, flags, ..defaults });
-    let mut adapters = block_on(instance.enumerate_adapters(backends));
+    wgpu::Instance::new(wgpu::InstanceDescriptor { backends, flags, ..defaults })
+}
+
+/// The adapters that can compute, best first.
+fn enumerate(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
+    let mut adapters = block_on(instance(backends).enumerate_adapters(backends));
     adapters.retain(|adapter| {
         adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
     });
@@ -88,6 +95,17 @@ pub(super) fn choose(wanted: Option<String>) -> Result<wgpu::Adapter> {
              (Debian and Ubuntu: `apt-get install mesa-vulkan-drivers libvulkan1`)"
         ),
     }
+}
+
+/// A browser lists no adapters, and usually withholds their names. It offers the one that suits a preference.
+pub(super) async fn ask_browser() -> Result<wgpu::Adapter> {
+    let options = wgpu::RequestAdapterOptions {
+        power_preference: wgpu::PowerPreference::HighPerformance,
+        ..Default::default()
+    };
+    instance(wgpu::Backends::BROWSER_WEBGPU).request_adapter(&options).await.or_else(|_| {
+        bail!(NoAdapter, "this browser offers no WebGPU adapter; WebGPU must be enabled, and the page served over HTTPS or from localhost")
+    })
 }
 
 /// Lower is better. Among equals Vulkan wins, since only it has the native path.

@@ -2,16 +2,21 @@
 
 use std::{
     fmt::Display,
+    sync::{Arc, OnceLock},
+};
+#[cfg(not(target_family = "wasm"))]
+use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, OnceLock, mpsc},
+    sync::mpsc,
 };
 
 use wgpu::ErrorFilter;
 
-use crate::{
-    error::{Error, ErrorKind, Result},
-    platform::time::block_on,
-};
+use crate::error::{Error, ErrorKind, Result};
+#[cfg(target_family = "wasm")]
+use crate::platform::event_loop;
+#[cfg(not(target_family = "wasm"))]
+use crate::platform::time::block_on;
 
 pub(in crate::gpu) struct Faults {
     device: wgpu::Device,
@@ -46,20 +51,6 @@ impl Faults {
         self.make_fatal(lost(reason))
     }
 
-    /// Runs wgpu calls, and reports their failure as a failure to do `what`. Error scopes belong to a thread, so
-    /// a host application's error handler gets all of its own errors and none of ours.
-    pub fn guarded<T>(&self, what: std::fmt::Arguments<'_>, calls: impl FnOnce() -> T) -> Result<T> {
-        let (value, error) = self.scoped(calls)?;
-        let kind = match &error {
-            None => return self.check().map(|()| value),
-            Some(wgpu::Error::OutOfMemory { .. }) => ErrorKind::OutOfMemory,
-            Some(_) if self.is_lost()? => return Err(self.lose("it refuses all work")),
-            Some(_) => ErrorKind::Driver,
-        };
-        let text = error.map(|error| error.to_string()).unwrap_or_default();
-        Err(Error::new(kind, format_args!("cannot {what}: {}", text.trim_end())))
-    }
-
     pub fn create_buffer(
         &self,
         size: u64,
@@ -68,6 +59,26 @@ impl Faults {
     ) -> Result<wgpu::Buffer> {
         let descriptor = wgpu::BufferDescriptor { label: Some("tensor8"), size, usage, mapped_at_creation };
         self.guarded(format_args!("allocate {size} bytes"), || self.device.create_buffer(&descriptor))
+    }
+}
+
+#[cfg(not(target_family = "wasm"))]
+impl Faults {
+    /// Runs wgpu calls, and reports their failure as a failure to do `what`. Error scopes belong to a thread, so
+    /// a host application's error handler gets all of its own errors and none of ours.
+    pub fn guarded<T>(&self, what: std::fmt::Arguments<'_>, calls: impl FnOnce() -> T) -> Result<T> {
+        let (value, error) = self.scoped(calls)?;
+        match error {
+            None => self.check().map(|()| value),
+            Some(error @ wgpu::Error::OutOfMemory { .. }) => Err(failure(what, &error)),
+            Some(_) if self.is_lost()? => Err(self.lose("it refuses all work")),
+            Some(error) => Err(failure(what, &error)),
+        }
+    }
+
+    /// Calls `then` once [`check`](Self::check) knows of every error so far, which here it always does.
+    pub fn after_errors(then: impl FnOnce() + 'static) {
+        then();
     }
 
     fn scoped<T>(&self, calls: impl FnOnce() -> T) -> Result<(T, Option<wgpu::Error>)> {
@@ -94,6 +105,40 @@ impl Faults {
         self.scoped(|| buffer.map_async(wgpu::MapMode::Write, .., move |mapped| drop(sender.send(mapped))))?;
         Ok(refusal.is_none() && matches!(receiver.try_recv(), Ok(Err(_))))
     }
+}
+
+/// A browser reports an error after the call has returned. Tensors may by then depend on what failed, so every
+/// error is fatal, and the next read returns it.
+#[cfg(target_family = "wasm")]
+impl Faults {
+    pub fn guarded<T>(&self, what: std::fmt::Arguments<'_>, calls: impl FnOnce() -> T) -> Result<T> {
+        self.check()?;
+        // wgpu panics on a browser's internal error. That leaves an invalid object, whose use fails validation.
+        let [outer, inner] = [ErrorFilter::Validation, ErrorFilter::OutOfMemory]
+            .map(|filter| self.device.push_error_scope(filter));
+        let value = calls();
+        let (out_of_memory, invalid) = (inner.pop(), outer.pop());
+        let (fatal, what) = (Arc::clone(&self.fatal), what.to_string());
+        event_loop::enqueue(async move {
+            if let Some(error) = out_of_memory.await.or(invalid.await) {
+                fatal.get_or_init(|| failure(what, &error));
+            }
+        });
+        Ok(value)
+    }
+
+    /// WebGPU does not order the promise of a mapping after those of earlier error scopes.
+    pub fn after_errors(then: impl FnOnce() + 'static) {
+        event_loop::enqueue(async { then() });
+    }
+}
+
+fn failure(what: impl Display, error: &wgpu::Error) -> Error {
+    let kind = match error {
+        wgpu::Error::OutOfMemory { .. } => ErrorKind::OutOfMemory,
+        _ => ErrorKind::Driver,
+    };
+    Error::new(kind, format_args!("cannot {what}: {}", error.to_string().trim_end()))
 }
 
 fn lost(reason: impl Display) -> Error {

@@ -4,7 +4,7 @@ pub(super) mod adapter;
 pub(super) mod caps;
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
 mod emulation;
-mod fault;
+pub(super) mod fault;
 #[cfg(feature = "__internals")]
 pub(crate) mod hooks;
 mod lifecycle;
@@ -27,7 +27,10 @@ use fault::Faults;
 
 use crate::{
     error::{Error, ErrorKind, Result},
-    platform::time::block_on,
+    platform::{
+        IS_BROWSER,
+        time::{block_on, check_may_block},
+    },
 };
 
 /// Which device to open.
@@ -55,7 +58,23 @@ pub(crate) struct Context {
 
 impl Context {
     pub(super) fn open(wanted: &Request) -> Result<Arc<Self>> {
-        let (device, queue) = open_device(wanted)?;
+        check_may_block("await `Device::new_async` or `DeviceBuilder::open_async`")?;
+        let handles = {
+            let _lock = lifecycle::lock_devices();
+            block_on(open_device(&adapter::choose(wanted.adapter_name.clone())?, wanted))?
+        };
+        Self::own(handles, wanted)
+    }
+
+    /// Native drivers have no asynchronous calls, so there the future is ready when it is first polled.
+    pub(super) async fn open_async(wanted: &Request) -> Result<Arc<Self>> {
+        if !IS_BROWSER {
+            return Self::open(wanted);
+        }
+        Self::own(open_device(&adapter::ask_browser().await?, wanted).await?, wanted)
+    }
+
+    fn own((device, queue): (wgpu::Device, wgpu::Queue), wanted: &Request) -> Result<Arc<Self>> {
         let context = Self::new(device, queue, wanted, false)?;
         context.faults.watch_for_loss();
         Ok(context)
@@ -67,7 +86,10 @@ impl Context {
 
     fn new(device: wgpu::Device, queue: wgpu::Queue, wanted: &Request, shared: bool) -> Result<Arc<Self>> {
         let closer = lifecycle::Closer::new(&device, &queue);
-        let (caps, adapter) = (request::caps(&device, wanted.max_path)?, device.adapter_info());
+        let (caps, mut adapter) = (request::caps(&device, wanted.max_path)?, device.adapter_info());
+        if IS_BROWSER && adapter.name.is_empty() {
+            adapter.name = "WebGPU".to_owned();
+        }
         #[cfg(feature = "__internals")]
         let caps = wanted.hooks.limit(caps);
         log::info!("using {} ({}) on the {} path", adapter.name, adapter.backend, caps.path);
@@ -103,21 +125,19 @@ impl Context {
     }
 }
 
-fn open_device(wanted: &Request) -> Result<(wgpu::Device, wgpu::Queue)> {
-    let _lock = lifecycle::lock_devices();
-    let adapter = adapter::choose(wanted.adapter_name.clone())?;
+async fn open_device(adapter: &wgpu::Adapter, wanted: &Request) -> Result<(wgpu::Device, wgpu::Queue)> {
     let least = wgpu::DeviceDescriptor {
         label: Some("tensor8"),
         required_limits: wgpu::Limits::defaults().or_worse_values_from(&adapter.limits()),
         ..Default::default()
     };
-    let descriptor = request::request(&adapter, wanted.max_path, least);
+    let descriptor = request::request(adapter, wanted.max_path, least);
     #[cfg(all(feature = "__internals", target_os = "linux"))]
     if wanted.hooks.unguarded {
-        let device = unguarded::open_unguarded(&adapter, &descriptor);
+        let device = unguarded::open_unguarded(adapter, &descriptor);
         return device.ok_or_else(|| Error::new(ErrorKind::Driver, "cannot do without robust buffer access"));
     }
-    block_on(adapter.request_device(&descriptor)).map_err(|error| {
+    adapter.request_device(&descriptor).await.map_err(|error| {
         Error::new(ErrorKind::Driver, format_args!("cannot open {}: {error}", adapter.get_info().name))
     })
 }

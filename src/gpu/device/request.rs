@@ -22,7 +22,9 @@ impl Tier {
     }
 
     fn new(backend: Backend, features: Features, mut hardware: Hardware, cap: ShaderPath) -> Self {
-        let best = if backend == Backend::Gl || !features.contains(Features::IMMEDIATES) {
+        let best = if matches!(backend, Backend::Gl | Backend::BrowserWebGpu)
+            || !features.contains(Features::IMMEDIATES)
+        {
             ShaderPath::Portable
         } else if hardware.packed_dot && features.contains(Features::PASSTHROUGH_SHADERS) {
             ShaderPath::Native

@@ -11,7 +11,7 @@ use super::{Queue, batch::Batch, progress::Submission};
 use crate::{
     error::{Result, ensure},
     gpu::{
-        device::Context,
+        device::{Context, fault::Faults},
         memory::{buffer::Buffer, staging::Staging},
     },
 };
@@ -67,12 +67,12 @@ impl Queue {
     ) -> Result<Download> {
         let staging = self.with_memory_retry(|| self.memory.staging.take(MapMode::Read, size))?;
         let arrived = Arc::new(OnceLock::new());
-        let signal = Arc::clone(&arrived);
+        let announce = self.wakers.announcer(&arrived);
         let submit = |batch: &mut Batch| {
             batch.submit_with(size, |encoder| {
                 copy(encoder, &staging);
                 encoder.map_buffer_on_submit(&staging, MapMode::Read, ..size, move |mapped| {
-                    signal.get_or_init(|| mapped.is_ok());
+                    Faults::after_errors(move || announce(mapped.is_ok()));
                 });
             })
         };

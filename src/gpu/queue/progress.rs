@@ -13,7 +13,10 @@ use crate::{
     error::Result,
     gpu::device::Context,
     lock::lock,
-    platform::time::{Instant, back_off, spin_pause},
+    platform::{
+        IS_BROWSER,
+        time::{Instant, back_off, check_may_block, spin_pause},
+    },
 };
 
 /// A wait polls for this long before it blocks. Waking from a blocking wait takes about 65 µs, which matters less
@@ -108,8 +111,11 @@ impl Progress {
         self.finished.load(Ordering::Acquire) >= submission
     }
 
-    /// Slows down a caller who queues work faster than the device runs it.
+    /// Slows down a caller who queues work faster than the device runs it, except in a browser, which cannot wait.
     pub fn throttle(&self) -> Result<()> {
+        if IS_BROWSER {
+            return Ok(());
+        }
         self.wait_for(self.throttle_until.load(Ordering::Relaxed))
     }
 
@@ -122,6 +128,7 @@ impl Progress {
         if is_done() {
             return Ok(());
         }
+        check_may_block("await `Tensor::read`, or run a model with `run_async`")?;
         #[cfg(feature = "__internals")]
         self.waits.fetch_add(1, Ordering::Relaxed);
         let start = Instant::now();

@@ -12,7 +12,7 @@ use crate::{
         device::Context,
         memory::{Reuse, buffer::Buffer},
     },
-    platform::thread,
+    platform::{IS_BROWSER, thread},
 };
 
 /// Under this size, wgpu's own staging buffers are as fast as ones that are kept.
@@ -25,7 +25,8 @@ impl Queue {
         let (buffer, recycled) = self.with_memory_retry(allocate)?;
         let target = buffer.binding()?.buffer;
         // A recycled buffer is the sign of a loop, where a kept staging buffer pays off. Weights are uploaded once.
-        let keeps_staging = recycled && bytes.len() >= LEAST_KEPT_STAGING_BYTES;
+        // In a browser, wgpu copies a mapped range both ways.
+        let keeps_staging = !IS_BROWSER && recycled && bytes.len() >= LEAST_KEPT_STAGING_BYTES;
         for (offset, part) in
             (0..).step_by(MAX_HELD_BYTES as usize).zip(bytes.chunks(MAX_HELD_BYTES as usize))
         {

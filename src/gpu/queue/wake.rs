@@ -1,5 +1,6 @@
 //! Wakes the tasks that await downloads. wgpu notices finished work only when it is polled, and no executor does
-//! that. So a thread of ours polls, for as long as any task waits.
+//! that. So a thread of ours polls, for as long as any task waits. A browser polls by itself, and its callback
+//! wakes the task.
 
 use std::{
     collections::HashMap,
@@ -11,7 +12,7 @@ use super::progress::Progress;
 use crate::{
     lock::lock,
     platform::{
-        thread,
+        IS_BROWSER, thread,
         time::{Instant, back_off},
     },
 };
@@ -36,9 +37,23 @@ impl Wakers {
         Self { state: Arc::default(), progress: Arc::downgrade(progress) }
     }
 
+    /// What a download's callback calls to set `signal`.
+    pub fn announcer(&self, signal: &Signal) -> impl FnOnce(bool) + use<> {
+        // Elsewhere the callback may run under the lock, in the polling thread.
+        let (signal, state) = (Arc::clone(signal), IS_BROWSER.then(|| Arc::clone(&self.state)));
+        move |mapped| {
+            signal.get_or_init(|| mapped);
+            let task = state.and_then(|state| lock(&state).tasks.remove(&Arc::as_ptr(&signal).addr()));
+            task.into_iter().for_each(|(_, waker)| waker.wake());
+        }
+    }
+
     pub fn insert(&self, signal: &Signal, waker: &Waker) {
         let mut state = lock(&self.state);
         let _replaced = state.tasks.insert(Arc::as_ptr(signal).addr(), (Arc::clone(signal), waker.clone()));
+        if IS_BROWSER {
+            return;
+        }
         if !state.has_thread {
             let (progress, shared) = (Weak::clone(&self.progress), Arc::clone(&self.state));
             state.has_thread = thread::spawn("poller", move || poll_for_tasks(&progress, &shared)).is_ok();

@@ -1,4 +1,6 @@
-//! The inputs of a check, and its outcome. The host holds all values as `f32`, in which the integers here are exact.
+//! The inputs of a check, and its outcome. `examples/web/checks` runs the same checks in a browser.
+//!
+//! The host holds all values as `f32`, in which the integers here are exact.
 
 use tensor8::{DType, Device, Result, Tensor, f16};
 
@@ -56,12 +58,12 @@ impl Outcome {
     }
 
     /// Reads the result, and says what is wrong with it.
-    pub fn fault(&self) -> Result<Option<String>> {
+    pub async fn fault(&self) -> Result<Option<String>> {
         let found: Vec<f32> = match self.found.dtype() {
-            DType::I8 => self.found.to_vec::<i8>()?.into_iter().map(f32::from).collect(),
-            DType::I32 => self.found.to_vec::<i32>()?.into_iter().map(|value| value as f32).collect(),
-            DType::F16 => self.found.to_vec::<f16>()?.into_iter().map(f32::from).collect(),
-            _ => self.found.to_vec()?,
+            DType::I8 => self.found.read::<i8>()?.await?.into_iter().map(f32::from).collect(),
+            DType::I32 => self.found.read::<i32>()?.await?.into_iter().map(|value| value as f32).collect(),
+            DType::F16 => self.found.read::<f16>()?.await?.into_iter().map(f32::from).collect(),
+            _ => self.found.read()?.await?,
         };
         Ok(difference(&found, &self.expected, self.tolerance))
     }

@@ -96,7 +96,7 @@ fn examine(args: &Args, path: ShaderPath, out: &mut impl Write) -> Result<()> {
 
     let mut wrong = 0;
     for (name, case) in cases::ALL {
-        let verdict = case(&device).and_then(|outcome| Ok((outcome.fault()?, outcome)));
+        let verdict = case(&device).and_then(|outcome| Ok((pollster::block_on(outcome.fault())?, outcome)));
         let (word, detail) = match &verdict {
             Ok((None, outcome)) => ("ok", outcome.kernel().split(' ').next().unwrap_or_default().to_owned()),
             Ok((Some(fault), outcome)) => ("WRONG", format!("{fault}; {}", outcome.kernel())),
