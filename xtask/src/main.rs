@@ -13,6 +13,7 @@ mod ratios;
 mod shaders;
 mod test;
 mod tools;
+mod web;
 
 use clap::Parser;
 
@@ -22,6 +23,8 @@ use clap::Parser;
 enum Task {
     /// Label the sample cat with an int8 ResNet-18
     Demo(demo::Args),
+    /// Build the example for browsers, and serve it on this machine
+    Web(web::Args),
     /// Run the tests on the best adapter
     Test(test::Args),
     /// Compile the GLSL, then check every shader variant without a GPU
@@ -46,6 +49,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo(args) => demo::run(&args),
+        Task::Web(args) => web::run(&args),
         Task::Test(args) => test::run(&args),
         Task::Shaders(args) => shaders::run(&args),
         Task::Platforms(args) => platforms::run(&args),

@@ -23,6 +23,8 @@ pub const CROSS_RUST: &[&str] = &[
     "rust-std-wasm32-unknown-unknown",
     "rust-std-x86_64-pc-windows-msvc",
 ];
+/// Where that Rust builds. In a shared folder the two compilers would keep replacing each other's build scripts.
+pub const CROSS_TARGET_FOLDER: &str = "target/platforms";
 const NODE: &[&str] = &["nodejs"];
 /// Dawn's bindings, which carry Tint.
 const WEBGPU: &str = "webgpu@0.6.2";
@@ -49,7 +51,11 @@ pub fn conda(packages: &[&str]) -> Result<PathBuf> {
 
 /// A `PATH` that has the shader compilers first, and Node.js.
 pub fn shader_path() -> Result<std::ffi::OsString> {
-    let mut prefixes = vec![conda(COMPILERS)?];
+    node_path(vec![conda(COMPILERS)?])
+}
+
+/// A `PATH` that has the programs of these conda prefixes first, and Node.js.
+pub fn node_path(mut prefixes: Vec<PathBuf>) -> Result<std::ffi::OsString> {
     if which::which("npm").is_err() {
         prefixes.push(conda(NODE)?);
     }

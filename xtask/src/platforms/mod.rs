@@ -1,5 +1,6 @@
 //! `cargo xtask platforms`: checks other platforms from x86-64 Debian 12. `docs/platforms.md` says what each shows.
 
+mod browser;
 mod debian;
 mod hlsl;
 mod metal;
@@ -22,7 +23,7 @@ pub struct Args {
     /// Leave out these checks
     #[arg(long, value_delimiter = ',', value_name = "CHECKS")]
     skip: Vec<Check>,
-    /// Compile one variant of each kernel, and type-check for macOS alone
+    /// Compile one variant of each kernel, type-check for macOS alone, and leave the web example out
     #[arg(long)]
     quick: bool,
     /// Name filters and options for the test harness
@@ -44,6 +45,8 @@ enum Check {
     Radv,
     /// The test suite on Chromium's Vulkan driver
     Swiftshader,
+    /// Each family of kernels, ONNX models and the web example in headless Chromium
+    Browser,
 }
 
 impl Check {
@@ -56,6 +59,7 @@ impl Check {
             Self::Dxc => hlsl::check(&hlsl::DXC, args.quick),
             Self::Radv => radv::check(),
             Self::Swiftshader => swiftshader::check(&args.harness),
+            Self::Browser => browser::check(args.quick),
         }
     }
 }

@@ -14,8 +14,7 @@ pub fn check(quick: bool) -> Result<String> {
     let targets = if quick { &TARGETS[..1] } else { &TARGETS };
     let mut cargo = process::cargo("check");
     cargo.env("RUSTC", tools::conda(tools::CROSS_RUST)?.join("bin/rustc"));
-    // A folder of its own, or the two compilers would keep replacing each other's build scripts.
-    cargo.arg("--target-dir").arg(process::root().join("target/platforms"));
+    cargo.arg("--target-dir").arg(process::root().join(tools::CROSS_TARGET_FOLDER));
     cargo.args(["--locked", "--package", "tensor8", "--lib", "--features", FEATURES]);
     process::run(cargo.args(targets.iter().flat_map(|target| ["--target", target])))?;
     Ok(targets.join(", "))
