@@ -26,10 +26,12 @@ fn shift_right_wide(value: vec2u, count: u32) -> vec2u {
 fn fixed_power(base: f32, exponent: f32) -> f32 {
     let b = split(base);
     let e = split(exponent);
+    // Loops that start from this are not unrolled. With `params.zero` in its place, FXC ends in an internal error.
+    let zero = b.mantissa >> 24;
     // Each squaring of the mantissa, which has 31 bits of fraction, gives one bit of its binary logarithm.
     var mantissa = b.mantissa << 8;
     var fraction = 0u;
-    for (var bit = params.zero; bit < 32; bit++) {
+    for (var bit = zero; bit < 32; bit++) {
         let square = multiply_high(mantissa, mantissa);
         fraction = (fraction << 1) | (square >> 31);
         mantissa = select(square << 1, square, square >= SIGN_BIT);
@@ -43,7 +45,7 @@ fn fixed_power(base: f32, exponent: f32) -> f32 {
     // Taylor's series of e^z, where z is the fraction times ln 2.
     let z = multiply_high(log_result.x, 0xb17217f7);
     var sum = SIGN_BIT;
-    for (var term = 11 + params.zero; term > 0; term--) { sum = SIGN_BIT + multiply_high(z, sum) / term; }
+    for (var term = 11 + zero; term > 0; term--) { sum = SIGN_BIT + multiply_high(z, sum) / term; }
     return from_bits(join((sum >> 2) | u32((sum & 3) != 0), bitcast<i32>(log_result.y) - 29));
 }
 

@@ -27,7 +27,7 @@ pub fn check(compiler: &Compiler, quick: bool) -> Result<String> {
     sample.judge(compiler.planted_error, |name| {
         let verdict = fs::read_to_string(folder.join(format!("{name}.log")))
             .with_context(|| format!("{PROGRAM} gave no verdict on {name}"))?;
-        Ok((verdict != "ok").then_some(verdict))
+        Ok((verdict != "ok").then(|| verdict.replace('\0', "")))
     })
 }
 

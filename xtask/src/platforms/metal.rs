@@ -17,7 +17,9 @@ pub fn check(quick: bool) -> Result<String> {
         let output = Command::new(clang.join("usr/bin/clang++-14"))
             .env("LD_LIBRARY_PATH", clang.join(debian::LIBRARIES))
             .current_dir(&sample.folder)
-            .args(["-x", "c++", "-std=c++17", "-fsyntax-only", "-w", name, "-I"])
+            .args(["-x", "c++", "-std=c++17", "-fsyntax-only", "-w", name])
+            // Metal has no `double`, so its literals are `float`.
+            .args(["-Xclang", "-cl-single-precision-constant", "-I"])
             .arg(process::root().join("xtask/src/platforms/metal"))
             .output()
             .context("cannot start clang")?;
