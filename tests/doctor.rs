@@ -20,7 +20,10 @@ fn doctor(arguments: &[&str], environment: &[(&str, &str)]) -> (Option<i32>, Str
 #[test]
 fn a_sound_adapter_passes_every_check() {
     let name = device().adapter_name();
-    let (status, report) = doctor(&[], &[("WGPU_ADAPTER_NAME", name), ("TENSOR8_PATH", "portable")]);
+    // OpenGL may list an adapter of the same name, which would double the time.
+    let backend = tensor8::Device::adapters().iter().find(|adapter| adapter.name == name).unwrap().backend;
+    let (status, report) =
+        doctor(&[], &[("WGPU_BACKEND", backend), ("WGPU_ADAPTER_NAME", name), ("TENSOR8_PATH", "portable")]);
     assert_eq!(status, Some(0), "{report}");
     for words in
         [name, "portable path, specialized", "portable path, generic", "conv_direct", "GOP/s", "is right"]

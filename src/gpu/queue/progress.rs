@@ -128,7 +128,7 @@ impl Progress {
         if is_done() {
             return Ok(());
         }
-        check_may_block("await `Tensor::read`, or run a model with `run_async`")?;
+        check_may_block("await `Tensor::read` instead")?;
         #[cfg(feature = "__internals")]
         self.waits.fetch_add(1, Ordering::Relaxed);
         let start = Instant::now();
