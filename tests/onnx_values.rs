@@ -350,6 +350,15 @@ fn a_loop_ends_at_its_condition_or_at_the_limit() {
     let run = |step: f32| model.run([("x", &tensor(device(), &[step], []))]);
     assert_eq!(Host::read(&run(3.0).unwrap()[0]), [12.0]);
     assert_error(run(0.0), "Model::run", &["Loop node \"y\"", "limit of 20 iterations"]);
+
+    // The future is `Send`, so another thread may await it.
+    let run_async = |step: f32| {
+        let x = tensor(device(), &[step], []);
+        let future = model.run_async([("x", &x)]);
+        std::thread::scope(|scope| scope.spawn(|| pollster::block_on(future)).join().unwrap())
+    };
+    assert_eq!(Host::read(&run_async(4.0).unwrap()[0]), [12.0]);
+    assert_error(run_async(0.0), "Model::run_async", &["limit of 20 iterations"]);
 }
 
 #[test]

@@ -7,12 +7,13 @@ use super::{
     data::Loader,
     evaluate::{Values, evaluate, find},
     graph::{Graph, Node},
-    loops::Iteration,
+    loops::{Iterate, Iteration},
     ops::Control,
     port::Port,
     segment::{Invocation, Segment},
     stages::{self, Stage},
     value::Value,
+    waiting::{Boxed, Waiting},
 };
 use crate::{
     Device,
@@ -37,8 +38,9 @@ enum Step {
 /// The state of one run of a model.
 pub(super) struct Run<'a> {
     pub device: &'a Device,
+    pub waiting: Waiting,
     /// Is told of each program that runs.
-    pub observe: &'a mut dyn FnMut(Invocation),
+    pub observe: &'a mut (dyn FnMut(Invocation) + Send),
     /// The iterations that all `Loop` nodes have made, and the most that they may.
     pub iterations: u64,
     pub loop_limit: u64,
@@ -105,14 +107,18 @@ impl Body {
     }
 
     /// The graph's outputs, given `values` for its inputs.
-    pub fn run(&self, mut values: Values, run: &mut Run<'_>) -> Result<Vec<Value>> {
+    pub fn run<'a>(&'a self, values: Values, run: &'a mut Run<'_>) -> Boxed<'a, Vec<Value>> {
+        Box::pin(self.run_steps(values, run))
+    }
+
+    async fn run_steps(&self, mut values: Values, run: &mut Run<'_>) -> Result<Vec<Value>> {
         for step in &self.steps {
             match step {
                 Step::Segment(segment) => {
-                    segment.run(run.device, &self.constants, &mut values, run.observe)?
+                    segment.run(run.device, &self.constants, &mut values, run.waiting, run.observe).await?
                 }
                 Step::Control(node, bodies) => {
-                    let results = self.control(node, bodies, &values, run).map_err(|error| {
+                    let results = self.control(node, bodies, &values, run).await.map_err(|error| {
                         Error::new(
                             error.kind(),
                             format_args!("{} node {:?}: {}", node.operator.name, node.name, error.message()),
@@ -128,7 +134,7 @@ impl Body {
     }
 
     /// The results of an `If`, a `Loop` or a `Scan`.
-    fn control(
+    async fn control(
         &self,
         node: &Node,
         bodies: &[Self],
@@ -140,28 +146,46 @@ impl Body {
         let captured: Values =
             node.reads().filter_map(|name| Some((name.clone(), values.get(name)?.clone()))).collect();
         let (device, body) = (run.device, &bodies[0]);
-        let mut iterate = |arguments: Vec<Value>| {
+        let waiting = run.waiting;
+        let mut subgraph = Subgraph { node, body, captured, run };
+        let iteration = Iteration { device, results: &body.declared, waiting, body: &mut subgraph };
+        match &node.control {
+            Some(Control::Loop { .. }) => iteration.repeat(&operands[..body.formal.len()]).await,
+            Some(Control::Scan { inputs, outputs, .. }) => {
+                iteration.scan(&operands[..body.formal.len()], inputs, outputs).await
+            }
+            Some(Control::If) | None => {
+                let Some(&Some(condition)) = operands.first() else {
+                    bail!(Format, "it lacks its condition")
+                };
+                bodies[usize::from(condition.read_scalar(waiting).await? == 0.0)]
+                    .run(subgraph.captured, subgraph.run)
+                    .await
+            }
+        }
+    }
+}
+
+/// The body of a `Loop` or a `Scan`, within one run of its node.
+struct Subgraph<'a, 'b> {
+    node: &'a Node,
+    body: &'a Body,
+    captured: Values,
+    run: &'a mut Run<'b>,
+}
+
+impl Iterate for Subgraph<'_, '_> {
+    fn iterate(&mut self, arguments: Vec<Value>) -> Boxed<'_, Vec<Value>> {
+        Box::pin(async {
+            let Self { node, body, captured, run } = self;
             run.iterations += u64::from(matches!(node.control, Some(Control::Loop { .. })));
             if run.iterations > run.loop_limit {
                 bail!(Limit, "the run exceeds the loop limit of {} iterations", run.loop_limit);
             }
             let mut values = captured.clone();
             values.extend(body.formal.iter().cloned().zip(arguments));
-            body.run(values, run)
-        };
-        let iteration = Iteration { device, results: &body.declared, run: &mut iterate };
-        match &node.control {
-            Some(Control::Loop { .. }) => iteration.repeat(&operands[..body.formal.len()]),
-            Some(Control::Scan { inputs, outputs, .. }) => {
-                iteration.scan(&operands[..body.formal.len()], inputs, outputs)
-            }
-            Some(Control::If) | None => {
-                let Some(&Some(condition)) = operands.first() else {
-                    bail!(Format, "it lacks its condition")
-                };
-                bodies[usize::from(condition.scalar()? == 0.0)].run(captured, run)
-            }
-        }
+            body.run(values, run).await
+        })
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::cell::RefCell;
 
+use super::waiting::Waiting;
 use crate::{
     DType, Tensor,
     error::{Result, bail},
+    platform::time::block_on,
 };
 
 /// Collects the checks of one trace.
@@ -23,7 +25,7 @@ impl Checks {
         let violated =
             if flags.shape().iter().all(|&size| size == 1) { flags } else { flags.max(..)? }.reshape([1])?;
         if violated.real_array().is_ok() {
-            return verify(&violated, &[message.to_owned()]);
+            return block_on(verify(&violated, &[message.to_owned()], Waiting::Block));
         }
         self.pending.borrow_mut().push((violated, message.to_owned()));
         Ok(())
@@ -50,8 +52,8 @@ impl Checks {
 }
 
 /// Waits for the flags, and fails with the message of the first that is set.
-pub(super) fn verify(flags: &Tensor, messages: &[String]) -> Result<()> {
-    match flags.to_vec::<i32>()?.into_iter().zip(messages).find(|(violated, _)| *violated > 0) {
+pub(super) async fn verify(flags: &Tensor, messages: &[String], waiting: Waiting) -> Result<()> {
+    match waiting.read::<i32>(flags).await?.into_iter().zip(messages).find(|(violated, _)| *violated > 0) {
         Some((_, message)) => bail!(Limit, "{message}"),
         None => Ok(()),
     }

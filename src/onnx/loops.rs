@@ -5,6 +5,7 @@ use super::{
     ops::{Scanned, axis},
     port::{Dim, ElementType, Port},
     value::Value,
+    waiting::{Boxed, Waiting},
 };
 use crate::{
     Device, Tensor,
@@ -16,8 +17,13 @@ pub(super) struct Iteration<'a> {
     pub device: &'a Device,
     /// What the body declares for each result.
     pub results: &'a [Option<Port>],
+    pub waiting: Waiting,
+    pub body: &'a mut dyn Iterate,
+}
+
+pub(super) trait Iterate: Send {
     /// Takes the body's inputs, and gives its results.
-    pub run: &'a mut dyn FnMut(Vec<Value>) -> Result<Vec<Value>>,
+    fn iterate(&mut self, arguments: Vec<Value>) -> Boxed<'_, Vec<Value>>;
 }
 
 /// A value that the host knows would select a program of its own in each iteration.
@@ -31,10 +37,16 @@ fn required<'a>(operands: &[Option<&'a Value>]) -> Result<Vec<&'a Value>> {
 
 impl Iteration<'_> {
     /// `operands` are the trip count, the condition and the carried values.
-    pub fn repeat(self, operands: &[Option<&Value>]) -> Result<Vec<Value>> {
-        let (trips, has_condition) =
-            (operands[0].map_or(Ok(f64::INFINITY), Value::scalar)?, operands[1].is_some());
-        let mut goes_on = operands[1].map_or(Ok(1.0), Value::scalar)? != 0.0;
+    pub async fn repeat(self, operands: &[Option<&Value>]) -> Result<Vec<Value>> {
+        let trips = match operands[0] {
+            Some(trips) => trips.read_scalar(self.waiting).await?,
+            None => f64::INFINITY,
+        };
+        let has_condition = operands[1].is_some();
+        let mut goes_on = match operands[1] {
+            Some(condition) => condition.read_scalar(self.waiting).await? != 0.0,
+            None => true,
+        };
         let mut carried = Vec::from_iter(required(&operands[2..])?.into_iter().cloned());
         let mut rows = vec![Vec::new(); self.results.len() - 1 - carried.len()];
         let mut index = 0i64;
@@ -42,12 +54,12 @@ impl Iteration<'_> {
             let count = Value::new(ElementType::I64, Tensor::from_i64(self.device, &[index], [])?);
             let condition =
                 Value::host(self.device, ElementType::Bool, operands[1].map_or(&[], Value::shape), [1.0]);
-            let mut results = (self.run)(
-                [count, condition].into_iter().chain(carried.iter().map(on_device)).collect::<Result<_>>()?,
-            )?;
+            let arguments =
+                [count, condition].into_iter().chain(carried.iter().map(on_device)).collect::<Result<_>>()?;
+            let mut results = self.body.iterate(arguments).await?;
             rows.iter_mut().zip(results.split_off(1 + carried.len())).for_each(|(rows, row)| rows.push(row));
             carried = results.split_off(1);
-            goes_on = !has_condition || results[0].scalar()? != 0.0;
+            goes_on = !has_condition || results[0].read_scalar(self.waiting).await? != 0.0;
             index += 1;
         }
         let outputs = vec![Scanned { axis: 0, reversed: false }; rows.len()];
@@ -55,7 +67,7 @@ impl Iteration<'_> {
     }
 
     /// `operands` are the carried values, and then one for each of `inputs`.
-    pub fn scan(
+    pub async fn scan(
         self,
         operands: &[Option<&Value>],
         inputs: &[Scanned],
@@ -76,8 +88,12 @@ impl Iteration<'_> {
                     Tensor::from_slice(self.device, &[if input.reversed { -1 - index } else { index }], [])?;
                 x.like(x.plain()?.gather(input.axis as isize, &position)?)
             };
-            let arguments = carried.iter().map(on_device).chain(scanned.iter().zip(inputs).map(slice));
-            let mut results = (self.run)(arguments.collect::<Result<_>>()?)?;
+            let arguments = carried
+                .iter()
+                .map(on_device)
+                .chain(scanned.iter().zip(inputs).map(slice))
+                .collect::<Result<_>>()?;
+            let mut results = self.body.iterate(arguments).await?;
             rows.iter_mut().zip(results.split_off(carried.len())).for_each(|(rows, row)| rows.push(row));
             carried = results;
         }

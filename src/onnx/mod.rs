@@ -33,6 +33,7 @@ mod segment;
 mod stages;
 mod types;
 mod value;
+mod waiting;
 mod wire;
 
 pub use metadata::Metadata;

@@ -20,11 +20,12 @@ use super::{
     port::{ElementType, Port},
     segment::Invocation,
     value::Value,
+    waiting::Waiting,
 };
 use crate::{
     Device, Profile, Tensor,
     error::{Result, bail, during, ensure},
-    platform::file,
+    platform::{file, time::block_on},
 };
 
 /// An ONNX model on a device.
@@ -165,8 +166,21 @@ impl Model {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
     ) -> Result<Outputs> {
-        let tensors = blame("Model::run", self.loaded.run(inputs, self.loop_limit, &mut drop))?;
+        let tensors = blame(
+            "Model::run",
+            block_on(self.loaded.run(inputs, self.loop_limit, Waiting::Block, &mut drop)),
+        )?;
         Ok(Outputs { ports: Arc::clone(&self.loaded.outputs), tensors })
+    }
+
+    /// As [`run`](Self::run), but it awaits the results that the host needs. In a browser only this runs a model that
+    /// has any.
+    pub async fn run_async<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
+    ) -> Result<Outputs> {
+        let tensors = self.loaded.run(inputs, self.loop_limit, Waiting::Await, &mut drop).await;
+        Ok(Outputs { ports: Arc::clone(&self.loaded.outputs), tensors: blame("Model::run_async", tensors)? })
     }
 
     /// As [`Program::profile`](crate::Program::profile), for a run on these inputs. Of a model that runs as several
@@ -184,7 +198,10 @@ impl Model {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
     ) -> Result<Invocation> {
         let mut invocations = Vec::new();
-        self.loaded.run(inputs, self.loop_limit, &mut |invocation| invocations.push(invocation))?;
+        block_on(
+            self.loaded
+                .run(inputs, self.loop_limit, Waiting::Block, &mut |invocation| invocations.push(invocation)),
+        )?;
         let largest = invocations.into_iter().max_by_key(|(program, _)| program.dispatch_count());
         largest.map_or_else(|| bail!(InvalidArgument, "the model computes nothing for these inputs"), Ok)
     }
@@ -221,11 +238,12 @@ impl Loaded {
         self.inputs.iter().zip(given).map(present).collect()
     }
 
-    fn run<'a>(
+    async fn run<'a>(
         &self,
         named: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
         loop_limit: u64,
-        observe: &mut dyn FnMut(Invocation),
+        waiting: Waiting,
+        observe: &mut (dyn FnMut(Invocation) + Send),
     ) -> Result<Vec<Tensor>> {
         let input = |(port, x): (&Port, &Tensor)| {
             let x = if x.quant().is_some() { x.without_quant()? } else { x.clone() };
@@ -237,14 +255,15 @@ impl Loaded {
             let count = Tensor::from_slice(&self.device, &[runs.fetch_add(1, Ordering::Relaxed)], [])?;
             values.insert(RUN_COUNT.to_owned(), Value::new(ElementType::I32, count)?);
         }
-        let mut run = Run { device: &self.device, observe, iterations: 0, loop_limit };
+        let mut run = Run { device: &self.device, waiting, observe, iterations: 0, loop_limit };
+        let results = self.body.run(values, &mut run).await?;
         let output = |(port, value): (&Port, Value)| {
             if value.ty != port.element_type {
                 bail!(Format, "the model computes {} for output {port}", value.ty);
             }
             value.plain()
         };
-        self.outputs.iter().zip(self.body.run(values, &mut run)?).map(output).collect()
+        self.outputs.iter().zip(results).map(output).collect()
     }
 }
 

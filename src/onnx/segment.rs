@@ -8,6 +8,7 @@ use super::{
     graph::Node,
     port::ElementType,
     value::Value,
+    waiting::Waiting,
 };
 use crate::{Device, Program, Tensor, error::Result, lru::LruCache};
 
@@ -51,18 +52,23 @@ impl Segment {
     }
 
     /// Adds the segment's outputs to `values`, and tells `observe` what ran.
-    pub fn run(
+    pub async fn run(
         &self,
         device: &Device,
         constants: &Values,
         values: &mut Values,
-        observe: &mut dyn FnMut(Invocation),
+        waiting: Waiting,
+        observe: &mut (dyn FnMut(Invocation) + Send),
     ) -> Result<()> {
         let (mut key, mut known, mut traced, mut tensors) =
             (Key::new(), Values::new(), Vec::new(), Vec::new());
         for (name, on_host) in &self.inputs {
             let value = find(name, [values, constants])?;
-            let numbers = (*on_host || value.known().is_some()).then(|| value.numbers()).transpose()?;
+            let numbers = if *on_host || value.known().is_some() {
+                Some(value.read_numbers(waiting).await?)
+            } else {
+                None
+            };
             let bits =
                 numbers.as_ref().map(|numbers| numbers.iter().map(|number| number.to_bits()).collect());
             key.push((value.ty, value.shape().to_vec(), bits));
@@ -89,7 +95,9 @@ impl Segment {
             };
             values.insert(name.clone(), value);
         }
-        results.try_for_each(|flags| checks::verify(&flags, &compiled.messages))?;
+        for flags in results {
+            checks::verify(&flags, &compiled.messages, waiting).await?;
+        }
         observe((compiled.program.clone(), tensors));
         Ok(())
     }

@@ -3,10 +3,12 @@
 use std::sync::{Arc, OnceLock};
 
 use super::port::ElementType;
+use super::waiting::Waiting;
 use crate::{
     DType, Device, Quant, Tensor,
     error::{Result, bail, ensure},
     f16,
+    platform::time::block_on,
     shape::Shape,
 };
 
@@ -156,14 +158,24 @@ impl Value {
 
     /// The numbers, read back if need be. Loading has made sure that they do not depend on a traced input.
     pub fn numbers(&self) -> Result<Vec<f64>> {
+        block_on(self.read_numbers(Waiting::Block))
+    }
+
+    pub async fn read_numbers(&self, waiting: Waiting) -> Result<Vec<f64>> {
         match self.known() {
             Some(numbers) => Ok(numbers.to_vec()),
-            None if self.ty.is_float() => {
-                Ok(self.tensor()?.dequantize()?.to_vec::<f32>()?.into_iter().map(f64::from).collect())
-            }
-            None => {
-                Ok(self.tensor()?.cast(DType::I32)?.to_vec::<i32>()?.into_iter().map(f64::from).collect())
-            }
+            None if self.ty.is_float() => Ok(waiting
+                .read::<f32>(&self.tensor()?.dequantize()?)
+                .await?
+                .into_iter()
+                .map(f64::from)
+                .collect()),
+            None => Ok(waiting
+                .read::<i32>(&self.tensor()?.cast(DType::I32)?)
+                .await?
+                .into_iter()
+                .map(f64::from)
+                .collect()),
         }
     }
 
@@ -177,8 +189,12 @@ impl Value {
     }
 
     pub fn scalar(&self) -> Result<f64> {
+        block_on(self.read_scalar(Waiting::Block))
+    }
+
+    pub async fn read_scalar(&self, waiting: Waiting) -> Result<f64> {
         ensure!(self.is_single(), "expected one value, not shape {:?}", self.shape());
-        Ok(self.numbers()?[0])
+        Ok(self.read_numbers(waiting).await?[0])
     }
 
     /// The tensor as it is held, with whatever quantization it has. Operations that only move elements use it.

@@ -133,7 +133,7 @@ fn float(attributes: &mut Attributes, transposed: bool) -> Result<Kernel> {
         let weights = layer::operand(call.input(1)?, Some(transposed.into()))?;
         let x = layer::input(layer::operand(call.input(0)?, None)?, &weights, conv.depth(&weights))?;
         let bias = call.optional(2).map(|bias| layer::bias(bias, &x, &weights)).transpose()?;
-        let output = layer::output(call.output.as_ref(), &x, &weights, bias.as_ref());
+        let output = layer::output(call.output.as_ref(), &x, &weights, bias.as_ref().zip(call.optional(2)))?;
         conv.run(
             &x,
             &weights,

@@ -66,21 +66,30 @@ pub(super) fn output<'a>(
     output: Option<&'a Output>,
     x: &Tensor,
     weights: &Tensor,
-    bias: Option<&Tensor>,
-) -> Option<&'a Output> {
+    bias: Option<(&Tensor, &Value)>,
+) -> Result<Option<&'a Output>> {
     let sums_integers = x.dtype().is_byte() && weights.dtype().is_byte();
-    let Some(bias) = bias.filter(|bias| sums_integers && bias.dtype().is_float()) else { return output };
-    let step = f64::from(*output?.quant.scales().ok()?.first()?).abs();
-    let (input, filters, values) =
-        (scales(x)?, scales(weights)?, bias.dequantize().ok()?.to_vec::<f32>().ok()?);
-    let survives = |(channel, &value): (usize, &f32)| {
+    let Some((_, bias)) = bias.filter(|(bias, _)| sums_integers && bias.dtype().is_float()) else {
+        return Ok(output);
+    };
+    let step = output.and_then(|output| output.quant.scales().ok()?.first().copied());
+    let (Some(step), Some(input), Some(filters)) = (step, scales(x), scales(weights)) else {
+        return Ok(None);
+    };
+    let values = match bias.numbers() {
+        Ok(values) => values,
+        // A browser cannot wait for the values, and must not round differently for that.
+        Err(error) if error.kind() == crate::ErrorKind::Unsupported => return Err(error),
+        Err(_) => return Ok(None),
+    };
+    let survives = |(channel, &value): (usize, &f64)| {
         let unit = f64::from(input[0] * filters[channel % filters.len()]);
-        let whole = (f64::from(value) / unit).round();
+        let whole = (value / unit).round();
         value == 0.0
             || (whole.abs() < 2f64.powi(30)
-                && (whole * unit - f64::from(value)).abs() <= BIAS_TOLERANCE * step)
+                && (whole * unit - value).abs() <= BIAS_TOLERANCE * f64::from(step).abs())
     };
-    output.filter(|_| values.iter().enumerate().all(survives))
+    Ok(output.filter(|_| values.iter().enumerate().all(survives)))
 }
 
 /// The operands of a `QLinear` layer, whose `i32` bias counts in the unit of the sums. If those could overflow, the

@@ -189,7 +189,8 @@ fn gemm(attributes: &mut Attributes) -> Result<Kernel> {
         let a = layer::input(layer::operand(call.input(0)?, None)?, &b, gemm.depth(&b))?;
         if c.map_or(gemm.alpha == 1.0, |c| beta == 1.0 && gemm.takes_bias(&b, c.shape())) {
             let bias = c.map(|c| layer::bias(c, &a, &b)).transpose()?;
-            let (ty, options) = ending(layer::output(call.output.as_ref(), &a, &b, bias.as_ref()), float);
+            let (ty, options) =
+                ending(layer::output(call.output.as_ref(), &a, &b, bias.as_ref().zip(c))?, float);
             return Value::new(ty, gemm.product(&a, &b, &bias.iter().fold(options, Linear::bias))?);
         }
         let product = gemm.product(&a, &b, &Linear::new().output_dtype(DType::F32))?.mul(gemm.alpha)?;
