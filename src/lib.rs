@@ -23,6 +23,8 @@
 //!   stands for the reals `(q - zero_point) * scale`.
 //! - A [`Program`] is a function over tensors that is traced once, fused, and replayed.
 //! - The `onnx` module, a default feature, runs ONNX files as such programs.
+//! - [`Weights`], [`State`], [`Rotary`] and [`Sampling`] are the parts of a language model. The feature `gguf` reads
+//!   their files.
 //! - [`wgpu30`] shares a device, buffers, textures and command encoders with a host application.
 //! - The features `ort`, `ndarray` and `image` add a module each, for the crate of that name.
 //! - Integer results are the same bytes on every device and [`ShaderPath`]. Float results may differ in their
@@ -30,6 +32,8 @@
 
 mod dtype;
 mod error;
+#[cfg(feature = "gguf")]
+pub mod gguf;
 mod gpu;
 #[cfg(feature = "image")]
 pub mod image25;
@@ -51,6 +55,7 @@ mod platform;
 mod runtime;
 mod safetensors;
 mod shape;
+mod stored;
 mod tensor;
 pub mod wgpu30;
 
@@ -64,6 +69,7 @@ pub use crate::{
         conv::ConvAlgorithm,
         reduce::Axes,
         resize::{Alignment, Interpolation},
+        state::Pairing,
         window::PerAxis,
     },
     runtime::{
@@ -71,6 +77,7 @@ pub use crate::{
         profile::{DispatchProfile, Profile},
     },
     safetensors::Safetensors,
+    stored::StoredTensor,
     tensor::{
         Tensor,
         add::Addition,
@@ -85,10 +92,15 @@ pub use crate::{
         patches::{Patches, Patches1d, Patches2d, Patches3d},
         pool::{Pool, Pool1d, Pool2d, Pool3d},
         program::{Program, ProgramBuilder, ProgramOutputs},
+        projection::Projection,
         quant::Quant,
         read::Readback,
         resize::Resize,
+        rotary::Rotary,
+        sample::Sampling,
         spec::Spec,
+        state::State,
+        weights::{Weights, format::WeightFormat},
     },
 };
 

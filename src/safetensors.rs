@@ -1,16 +1,16 @@
 //! Loading and saving tensors as safetensors. `docs/quantization.md` describes how scales are stored.
 
-use std::{collections::HashMap, fmt, path::Path};
+use std::{borrow::Cow, collections::HashMap, fmt, path::Path};
 
 use safetensors::{
-    Dtype, SafeTensors,
+    Dtype, SafeTensorError,
     tensor::{Metadata, TensorInfo, TensorView},
 };
 
 use crate::{
-    DType, Device, Quant, Tensor,
+    DType, Device, Quant, StoredTensor, Tensor,
     error::{Error, ErrorKind, Result, bail, during, ensure},
-    platform::file,
+    platform::{contents::Contents, file},
 };
 
 /// Names and metadata keys under this prefix are the format's own.
@@ -33,7 +33,7 @@ fn quant_names(name: &str) -> [String; 4] {
     ["axis", "block", "scale", "zero_point"].map(|part| format!("{RESERVED}{part}.{name}"))
 }
 
-/// A safetensors file in the host's memory, from which tensors are uploaded by name.
+/// A safetensors file, from which tensors are uploaded by name.
 ///
 /// ```
 /// # use tensor8::{Device, Quant, Safetensors, Tensor};
@@ -48,15 +48,15 @@ fn quant_names(name: &str) -> [String; 4] {
 /// # Ok::<(), tensor8::Error>(())
 /// ```
 pub struct Safetensors {
-    bytes: Vec<u8>,
-    data_start: usize,
+    contents: Contents,
+    data_start: u64,
     header: Metadata,
     /// What errors call the file.
     origin: String,
 }
 
 impl Safetensors {
-    /// Reads a file and checks its header.
+    /// Reads a whole file into memory, and checks its header.
     ///
     /// # Errors
     /// If the file cannot be read, is not whole safetensors, or was saved in a newer format.
@@ -64,30 +64,39 @@ impl Safetensors {
         let path = path.as_ref();
         during("Safetensors::open", || {
             let bytes = file::read(path)?;
-            Self::parse(bytes, path.display().to_string())
+            Self::parse(Contents::Memory(bytes), path.display().to_string())
         })
+    }
+
+    /// As [`open`](Self::open), but reads only the header. Each tensor is read when it is asked for, which fails if the
+    /// file has been written to in the meantime.
+    pub fn open_lazy(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        during("Safetensors::open_lazy", || Self::parse(Contents::open(path)?, path.display().to_string()))
     }
 
     /// As [`open`](Self::open), for the contents of a file.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        during("Safetensors::from_bytes", || Self::parse(bytes.into(), "the data".to_owned()))
+        during("Safetensors::from_bytes", || {
+            Self::parse(Contents::Memory(bytes.into()), "the data".to_owned())
+        })
     }
 
-    fn parse(bytes: Vec<u8>, origin: String) -> Result<Self> {
-        let (header_bytes, header) = match SafeTensors::read_metadata(&bytes) {
+    fn parse(contents: Contents, origin: String) -> Result<Self> {
+        let (length, start) = (contents.len(), contents.read(0..contents.len().min(256))?);
+        let (header, data_start) = match read_header(&contents)? {
             Ok(parsed) => parsed,
-            Err(_) if bytes.starts_with(b"version https://git-lfs") => {
+            Err(_) if start.starts_with(b"version https://git-lfs") => {
                 bail!(Format, "{origin} is a Git LFS pointer, not the weights; run `git lfs pull`")
             }
-            Err(_) if bytes.trim_ascii_start().starts_with(b"<") => {
+            Err(_) if start.trim_ascii_start().starts_with(b"<") => {
                 bail!(Format, "{origin} is a web page, not safetensors")
             }
-            Err(error) => {
-                let problem = faulty_tensor(&bytes).unwrap_or_else(|| error.to_string());
-                bail!(Format, "{origin} ({} bytes) is not a whole safetensors file: {problem}", bytes.len())
+            Err(problem) => {
+                bail!(Format, "{origin} ({length} bytes) is not a whole safetensors file: {problem}")
             }
         };
-        let file = Self { bytes, data_start: size_of::<u64>() + header_bytes, header, origin };
+        let file = Self { contents, data_start, header, origin };
         if let Some(version) = file.metadata(FORMAT_KEY).filter(|&version| version != FORMAT_VERSION) {
             bail!(
                 Format,
@@ -104,6 +113,13 @@ impl Safetensors {
         names.retain(|name| !name.starts_with(RESERVED));
         names.sort();
         names
+    }
+
+    /// The shape and the type of a tensor, whether or not tensor8 can load it.
+    pub fn stored(&self, name: &str) -> Option<StoredTensor> {
+        self.header
+            .info(name)
+            .map(|info| StoredTensor { shape: info.shape.clone(), type_name: info.dtype.to_string() })
     }
 
     /// One value of the file's text metadata.
@@ -150,7 +166,7 @@ impl Safetensors {
     }
 
     fn plain_tensor(&self, device: &Device, name: &str) -> Result<Tensor> {
-        let (stored, shape, bytes) = self.entry(name)?;
+        let (&TensorInfo { dtype: stored, ref shape, .. }, bytes) = self.entry(name)?;
         if stored == Dtype::BOOL {
             return Tensor::from_slice(
                 device,
@@ -159,12 +175,14 @@ impl Safetensors {
             );
         }
         if let Some(&(dtype, _)) = DTYPES.iter().find(|(_, known)| *known == stored) {
-            return Tensor::from_bytes(device, bytes, shape, dtype);
+            return Tensor::from_bytes(device, &bytes, shape, dtype);
         }
         match stored {
             Dtype::BF16 => {
-                let wide: Vec<f32> =
-                    self.values::<half::bf16>(name, stored)?.into_iter().map(f32::from).collect();
+                let wide: Vec<f32> = bytemuck::pod_collect_to_vec::<u8, half::bf16>(&bytes)
+                    .into_iter()
+                    .map(f32::from)
+                    .collect();
                 Tensor::from_slice(device, &wide, shape)
             }
             Dtype::I64 => {
@@ -173,26 +191,26 @@ impl Safetensors {
                         .map_err(|_| self.damaged(name, format_args!("{value}, which exceeds i32")))
                 };
                 let narrowed: Result<Vec<i32>> =
-                    self.values::<i64>(name, stored)?.into_iter().map(narrow).collect();
+                    bytemuck::pod_collect_to_vec::<u8, i64>(&bytes).into_iter().map(narrow).collect();
                 Tensor::from_slice(device, &narrowed?, shape)
             }
             _ => Err(self.damaged(name, format_args!("type {stored}, which tensor8 does not support"))),
         }
     }
 
-    fn entry(&self, name: &str) -> Result<(Dtype, &[usize], &[u8])> {
+    fn entry(&self, name: &str) -> Result<(&TensorInfo, Cow<'_, [u8]>)> {
         let Some(info) = self.header.info(name) else {
             bail!(Format, "{} has no tensor {name:?}", self.origin)
         };
-        // `read_metadata` checked the offsets against the shape and the length of the file.
+        // `parse` checked the offsets against the shape and the length of the file.
         let (start, end) = info.data_offsets;
-        Ok((info.dtype, &info.shape, &self.bytes[self.data_start..][start..end]))
+        Ok((info, self.contents.read(self.data_start + start as u64..self.data_start + end as u64)?))
     }
 
     fn values<T: bytemuck::Pod>(&self, name: &str, expected: Dtype) -> Result<Vec<T>> {
         match self.entry(name)? {
-            (dtype, _, bytes) if dtype == expected => Ok(bytemuck::pod_collect_to_vec(bytes)),
-            (dtype, ..) => Err(self.damaged(name, format_args!("type {dtype} in place of {expected}"))),
+            (info, bytes) if info.dtype == expected => Ok(bytemuck::pod_collect_to_vec(&bytes)),
+            (info, _) => Err(self.damaged(name, format_args!("type {} in place of {expected}", info.dtype))),
         }
     }
 
@@ -212,7 +230,7 @@ impl Safetensors {
         metadata: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<()> {
         during("Safetensors::save", || {
-            let mut contents = Contents::default();
+            let mut contents = Draft::default();
             contents.metadata.insert(FORMAT_KEY.to_owned(), FORMAT_VERSION.to_owned());
             for (key, value) in metadata {
                 ensure!(!key.starts_with(RESERVED), "metadata key {key:?} is reserved");
@@ -224,11 +242,34 @@ impl Safetensors {
     }
 }
 
+/// The header of a file, and where its data starts. The error says what is wrong with the file.
+fn read_header(contents: &Contents) -> Result<Result<(Metadata, u64), String>> {
+    /// The format's own limit.
+    const MOST_HEADER_BYTES: u64 = 100_000_000;
+    let length = contents.len();
+    let data_start =
+        match contents.read(0..length.min(8))?.first_chunk().map(|size| u64::from_le_bytes(*size)) {
+            None => return Ok(Err(SafeTensorError::HeaderTooSmall.to_string())),
+            Some(size) if size > MOST_HEADER_BYTES => {
+                return Ok(Err(SafeTensorError::HeaderTooLarge.to_string()));
+            }
+            Some(size) if 8 + size > length => {
+                return Ok(Err(SafeTensorError::InvalidHeaderLength.to_string()));
+            }
+            Some(size) => 8 + size,
+        };
+    let (text, data_bytes) = (contents.read(8..data_start)?, length - data_start);
+    let problem = match serde_json::from_slice::<Metadata>(&text) {
+        Ok(header) if header.data_len() as u64 == data_bytes => return Ok(Ok((header, data_start))),
+        Ok(_) => SafeTensorError::MetadataIncompleteBuffer,
+        Err(error) => SafeTensorError::InvalidHeaderDeserialization(error),
+    };
+    Ok(Err(faulty_tensor(&text, data_bytes).unwrap_or_else(|| problem.to_string())))
+}
+
 /// For a file that the parser refused: the first tensor whose entry contradicts itself or the file's length, and what
 /// is wrong with it.
-fn faulty_tensor(bytes: &[u8]) -> Option<String> {
-    let (length, rest) = bytes.split_first_chunk()?;
-    let (header, data) = rest.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;
+fn faulty_tensor(header: &[u8], data_bytes: u64) -> Option<String> {
     let entries: HashMap<String, serde_json::Value> = serde_json::from_slice(header).ok()?;
     let fault = |(name, entry): (String, serde_json::Value)| {
         let TensorInfo { dtype, shape, data_offsets: (start, end) } = match serde_json::from_value(entry) {
@@ -241,7 +282,8 @@ fn faulty_tensor(bytes: &[u8]) -> Option<String> {
         let problem = if bits.is_none_or(|bits| end.checked_sub(start) != Some(bits / 8)) {
             format!("is {dtype} {shape:?}, but lies in bytes {start}..{end}")
         } else {
-            (end > data.len()).then(|| format!("ends at byte {end} of the data, which has {}", data.len()))?
+            (end as u64 > data_bytes)
+                .then(|| format!("ends at byte {end} of the data, which has {data_bytes}"))?
         };
         Some((start, format!("tensor {name:?} {problem}")))
     };
@@ -256,12 +298,12 @@ impl fmt::Debug for Safetensors {
 
 /// A file that is being put together.
 #[derive(Default)]
-struct Contents {
+struct Draft {
     tensors: HashMap<String, (Dtype, Vec<usize>, Vec<u8>)>,
     metadata: HashMap<String, String>,
 }
 
-impl Contents {
+impl Draft {
     fn add(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
         ensure!(!name.starts_with(RESERVED) && name != "__metadata__", "tensor name {name:?} is reserved");
         ensure!(!self.tensors.contains_key(name), "tensor name {name:?} appears twice");

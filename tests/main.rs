@@ -18,6 +18,8 @@ mod elementwise;
 #[cfg(feature = "onnx")]
 mod endurance;
 mod faults;
+#[cfg(feature = "gguf")]
+mod gguf;
 mod host;
 mod large;
 mod live_buffers;
@@ -30,6 +32,7 @@ mod onnx;
 mod onnx_values;
 #[cfg(feature = "ort")]
 mod ort;
+mod packed;
 mod patches;
 mod pool;
 mod program;
@@ -43,7 +46,10 @@ mod replay;
 mod resize;
 mod runtime;
 mod safetensors;
+mod sampling;
+mod scan;
 mod specialization;
+mod state;
 mod support;
 mod texture;
 mod transfer;

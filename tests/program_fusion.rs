@@ -202,8 +202,9 @@ fn a_dynamic_layer_takes_three_dispatches_and_matches_one_with_constant_scales()
             let expected = Host::read(&known.linear(&weights, &linear).unwrap());
             assert_same(&Host::read(&layer(&x).unwrap()), &expected, rows);
         }
-        let x = random(device, 0, F32, &[4, 40]);
-        let weights = random(device, 1, F32, &[20, 40]).quantize_per_channel().unwrap();
+        // Rows that are not a multiple of 16 bytes take a fourth dispatch, which pads them.
+        let x = random(device, 0, F32, &[4, 48]);
+        let weights = random(device, 1, F32, &[20, 48]).quantize_per_channel().unwrap();
         assert_eq!(check(&x, |x| x.quantize_dynamic(I8)?.linear(&weights, &Linear::new())).len(), 3);
     });
 }

@@ -145,3 +145,21 @@ fn a_refused_save_leaves_the_old_file() {
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "old");
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }
+
+#[test]
+fn a_lazy_file_reads_each_tensor_when_it_is_asked_for() {
+    let (device, folder) = (crate::support::device(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("lazy.safetensors");
+    let x = tensor(device, &[0.5f32, -1.0], [1, 2]).quantize(Quant::i8(0.25, 0)).unwrap();
+    Safetensors::save(&path, [("x", &x)], []).unwrap();
+    let (lazy, whole) = (Safetensors::open_lazy(&path).unwrap(), Safetensors::open(&path).unwrap());
+    let stored = lazy.stored("x").unwrap();
+    assert_eq!((&*stored.shape, &*stored.type_name, lazy.stored("y")), (&[1, 2][..], "I8", None));
+    let load = |file: &Safetensors| file.tensor(device, "x")?.dequantize()?.to_vec::<f32>();
+    assert_eq!(load(&lazy).unwrap(), [0.5, -1.0]);
+
+    std::fs::write(&path, "overwritten").unwrap();
+    assert_error(load(&lazy), "Safetensors::tensor", &["\"x\"", "has changed"]);
+    assert_eq!(load(&whole).unwrap(), [0.5, -1.0]);
+    assert_error(Safetensors::open_lazy(&path), "Safetensors::open_lazy", &["not a whole safetensors file"]);
+}

@@ -27,6 +27,8 @@ struct Params {
     // Query i sees the keys up to i + lookahead.
     lookahead: i32,
     has_mask: u32,
+    // Whether K and V are a cache, whose `length` adds to `keys` and to `lookahead`.
+    has_length: u32,
     // As `UndefinedRows` in src/op/attention.rs.
     undefined_rows: u32,
 }
@@ -34,15 +36,21 @@ struct Params {
 override KEY_QUADS = GENERIC;
 override VALUE_QUADS = GENERIC;
 override HAS_MASK = GENERIC;
+override HAS_LENGTH = GENERIC;
 
 const ZERO_IF_MASKED = 1u;
 const ZERO = 2u;
 
 @group(0) @binding(0) var<storage, read> q: array<XQuad>;
-@group(0) @binding(1) var<storage, read> k: array<XQuad>;
-@group(0) @binding(2) var<storage, read> v: array<XQuad>;
+@group(0) @binding(1) var<storage, read> k: array<KQuad>;
+@group(0) @binding(2) var<storage, read> v: array<KQuad>;
 @group(0) @binding(3) var<storage, read> mask: array<u32>;
-@group(0) @binding(4) var<storage, read_write> y: array<XQuad>;
+@group(0) @binding(4) var<storage, read> length: array<u32>;
+@group(0) @binding(5) var<storage, read_write> y: array<XQuad>;
+
+fn earlier_keys() -> u32 { return select(0, length[0], bool(known(HAS_LENGTH, params.has_length))); }
+fn key_count() -> u32 { return earlier_keys() + params.keys; }
+fn lookahead() -> i32 { return i32(earlier_keys()) + params.lookahead; }
 
 const THREADS = 128u;
 const COLUMNS = 16u;
@@ -76,7 +84,7 @@ fn find_work(index: u32) -> Work {
     let tiles = div_ceil(params.queries, TILE_Q);
     let batch = index / tiles / params.heads;
     let first_query = index % tiles * TILE_Q;
-    let seen = u32(clamp(i32(first_query + TILE_Q) + params.lookahead, 0, i32(params.keys)));
+    let seen = u32(clamp(i32(first_query + TILE_Q) + lookahead(), 0, i32(key_count())));
     return Work(batch, index / tiles % params.heads, first_query, select(0, seen, batch < params.batches));
 }
 
@@ -91,10 +99,10 @@ fn products(work: Work, first_key: u32, thread: u32) -> array<vec4f, 4> {
     for (var first_quad = 0u; first_quad < key_quads; first_quad += FEATURE_STEP) {
         let quad = min(first_quad + thread % FEATURE_STEP, key_quads - 1);
         let inside = first_quad + thread % FEATURE_STEP < key_quads;
-        var next_k: array<XQuad, 4>;
+        var next_k: array<KQuad, 4>;
         var next_q: array<XQuad, 2>;
         for (var i = 0u; i < 4; i++) {
-            let key = min(first_key + i * 16 + thread / FEATURE_STEP, params.keys - 1);
+            let key = min(first_key + i * 16 + thread / FEATURE_STEP, key_count() - 1);
             next_k[i] = k[k_start + key * params.k_strides.z + quad];
         }
         for (var i = 0u; i < 2; i++) {
@@ -104,7 +112,7 @@ fn products(work: Work, first_key: u32, thread: u32) -> array<vec4f, 4> {
         workgroupBarrier();
         for (var i = 0u; i < 4; i++) {
             let at = (i * 16 + thread / FEATURE_STEP) * K_PITCH + thread % FEATURE_STEP;
-            scratch[at] = select(vec4f(0), decode_x(next_k[i]), inside);
+            scratch[at] = select(vec4f(0), decode_k(next_k[i]), inside);
         }
         for (var i = 0u; i < 2; i++) { scratch[Q_START + i * THREADS + thread] = select(vec4f(0), decode_x(next_q[i]), inside); }
         workgroupBarrier();
@@ -131,11 +139,11 @@ fn scores_of(products: vec4f, work: Work, queries: vec4u, key: u32) -> vec4f {
     var scores = products * params.scale;
     if bool(known(HAS_MASK, params.has_mask)) {
         let strides = params.mask_strides;
-        let start = params.mask_start + work.batch * strides.x + work.head * strides.y + min(key, params.keys - 1) * strides.w;
+        let start = params.mask_start + work.batch * strides.x + work.head * strides.y + min(key, key_count() - 1) * strides.w;
         let at = start + min(queries, vec4u(params.queries - 1)) * strides.z;
         scores += vec4f(mask_at(at.x), mask_at(at.y), mask_at(at.z), mask_at(at.w));
     }
-    let last_key = min(vec4i(queries) + params.lookahead, vec4i(i32(params.keys) - 1));
+    let last_key = min(vec4i(queries) + lookahead(), vec4i(i32(key_count()) - 1));
     return select(vec4f(-infinity()), scores, vec4i(i32(key)) <= last_key);
 }
 
@@ -156,16 +164,16 @@ fn add_values(work: Work, first_key: u32, thread: u32) {
     for (var first = 0u; first < min(TILE_K, work.keys - first_key); first += KEY_STEP) {
         for (var slice = 0u; slice < SLICES; slice++) {
             let quad = min(slice * COLUMNS + thread % COLUMNS, value_quads - 1);
-            var next_v: array<XQuad, 4>;
+            var next_v: array<KQuad, 4>;
             for (var i = 0u; i < 4; i++) {
-                let key = min(first_key + first + i * 8 + thread / COLUMNS, params.keys - 1);
+                let key = min(first_key + first + i * 8 + thread / COLUMNS, key_count() - 1);
                 next_v[i] = v[v_start + key * params.v_strides.z + quad];
             }
             workgroupBarrier();
             for (var i = 0u; i < 4; i++) {
                 // A weight of 0 would not cancel an infinite value.
-                let inside = first_key + first + i * 8 + thread / COLUMNS < params.keys;
-                scratch[V_START + i * THREADS + thread] = select(vec4f(0), decode_x(next_v[i]), inside);
+                let inside = first_key + first + i * 8 + thread / COLUMNS < key_count();
+                scratch[V_START + i * THREADS + thread] = select(vec4f(0), decode_k(next_v[i]), inside);
             }
             workgroupBarrier();
 

@@ -28,7 +28,7 @@ pub(crate) use device::simulated;
 pub use device::{adapter::Adapter, caps::ShaderPath};
 pub(crate) use device::{
     adapter::adapters,
-    caps::{Caps, MatrixUnits},
+    caps::{Caps, MatrixUnits, WgslMatrices},
     request::request,
 };
 pub(crate) use handle::Gpu;

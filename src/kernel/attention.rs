@@ -1,7 +1,6 @@
 //! Fused attention. `wgsl/attention.wgsl` explains the tiles.
 
 use super::{
-    FLOAT_TYPES,
     array::{Array, Layout},
     map::Strided,
     relayout::relayout,
@@ -24,7 +23,7 @@ use crate::{
 static ATTENTION: Kernel = Kernel {
     name: "attention",
     code: Code::Wgsl(&[wgsl!("attention")]),
-    bindings: &[Read, Read, Read, Read, Write],
+    bindings: &[Read, Read, Read, Read, Read, Write],
     params: Params::block,
 };
 
@@ -45,6 +44,7 @@ params! {
         pushed scale: f32,
         pushed lookahead: i32,
         fixed has_mask: u32,
+        fixed has_length: u32,
         pushed undefined_rows: u32,
     }
 }
@@ -58,15 +58,22 @@ const SLICES: [usize; 3] = [1, 2, 4];
 /// Mesa 22 ends an invocation's loops after this many iterations in all.
 const MOST_SOFTWARE_ITERATIONS: usize = 65_535;
 
-fn variant(dtype: DType, slices: usize) -> Variant {
-    ATTENTION.variant().element("x", dtype).constant("SLICES", slices as u32)
+fn variant([x, keys]: [DType; 2], slices: usize) -> Variant {
+    ATTENTION.variant().element("x", x).element("k", keys).constant("SLICES", slices as u32)
 }
 
 pub(super) fn variants() -> Vec<Variant> {
-    FLOAT_TYPES.into_iter().flat_map(|dtype| SLICES.map(|slices| variant(dtype, slices))).collect()
+    let types = [[DType::F32; 2], [DType::F16; 2], [DType::F32, DType::F16]];
+    types.into_iter().flat_map(|types| SLICES.map(|slices| variant(types, slices))).collect()
 }
 
-pub(super) fn attention(stream: &Stream, op: &AttentionOp, operands: &[&Array]) -> Result<Array> {
+/// With a `length`, K and V are a cache. Its keys are that many, and then one for each query.
+pub(super) fn attention(
+    stream: &Stream,
+    op: &AttentionOp,
+    operands: &[&Array],
+    length: Option<&Array>,
+) -> Result<Array> {
     let ([batches, heads, queries, depth], [.., keys, features]) =
         (op.sizes(AttentionOp::QUERIES), op.sizes(AttentionOp::VALUES));
     let slices = features.div_ceil(SLICE_FEATURES).next_power_of_two();
@@ -91,19 +98,25 @@ pub(super) fn attention(stream: &Stream, op: &AttentionOp, operands: &[&Array]) 
         heads: heads as u32,
         group: op.group() as u32,
         queries: queries as u32,
-        keys: keys as u32,
+        keys: if length.is_some() { queries } else { keys } as u32,
         key_quads: depth as u32 / 4,
         value_quads: features as u32 / 4,
         scale: op.scale,
         lookahead: op.lookahead.unwrap_or(keys as isize) as i32,
         has_mask: mask.is_some().into(),
+        has_length: length.is_some().into(),
         undefined_rows: op.undefined_rows as u32,
     };
-    // The shader does not read an absent mask, so Q stands in.
-    let inputs = [&q.0, &k.0, &v.0, operands.get(AttentionOp::MASK).map_or(&q.0, |mask| &mask.buffer)];
+    // The shader does not read an absent mask or length, so Q stands in.
+    let [mask, length] =
+        [operands.get(AttentionOp::MASK).copied(), length].map(|x| x.map_or(&q.0, |x| &x.buffer));
+    let inputs = [&q.0, &k.0, &v.0, mask, length];
     let y = Array::allocate(stream, op.output()?, operands[0].dtype, Layout::Dense)?;
     stream.announce(op.operations());
-    let (variant, workgroups) = (variant(y.dtype, slices), batches * heads * queries.div_ceil(TILE_Q));
+    let (variant, workgroups) = (
+        variant([y.dtype, operands[AttentionOp::KEYS].dtype], slices),
+        batches * heads * queries.div_ceil(TILE_Q),
+    );
     y.fill(stream, variant, params, &inputs, workgroups)
 }
 

@@ -1,8 +1,8 @@
 //! The list of all kernel variants.
 
 use super::{
-    add, attention, concat, conv, convert, copy, dynamic, gather, global_mean, map, normalize, patches, pool,
-    quant, reduce, relayout, texture, transfer,
+    add, attention, concat, conv, convert, copy, dynamic, gather, global_mean, map, normalize, packed,
+    patches, pool, quant, reduce, relayout, sample, state, texture, topk, transfer,
 };
 use crate::gpu::{Caps, shader::Variant};
 
@@ -26,8 +26,16 @@ pub(crate) fn all(caps: &Caps) -> Vec<Variant> {
         quant::variants,
         reduce::variants,
         relayout::variants,
+        sample::variants,
+        state::variants,
         texture::variants,
+        topk::variants,
         transfer::variants,
     ];
-    plain.iter().flat_map(|variants| variants()).chain(conv::variants(caps)).collect()
+    plain
+        .iter()
+        .flat_map(|variants| variants())
+        .chain(conv::variants(caps))
+        .chain(packed::variants(caps))
+        .collect()
 }

@@ -5,11 +5,13 @@ pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod formula;
 pub(crate) mod normalize;
+pub(crate) mod packed;
 pub(crate) mod patches;
 pub(crate) mod pool;
 pub(crate) mod quant;
 pub(crate) mod reduce;
 pub(crate) mod resize;
+pub(crate) mod state;
 pub(crate) mod view;
 pub(crate) mod window;
 
@@ -75,9 +77,36 @@ pub(crate) enum Op {
     Reduce { reduction: reduce::Reduction, correction: f32, reduced: Vec<bool>, shape: Shape },
     /// `x, weight?, bias?, qparams?`. Only the planner gives `qparams`.
     Normalize { kind: normalize::Normalization, rows: normalize::Rows, epsilon: f32 },
+    /// See [`packed::PackedProduct`].
+    PackedProduct(packed::PackedProduct),
+    /// `indices, codes, scales`
+    PackedGather(packed::PackedGather),
+    /// See [`state::Attend`].
+    Attend(state::Attend),
+    /// `length`, of a state: a copy.
+    ReadLength,
+    /// `length`, of a state: sets it to `add`, or if `keep` adds that to it.
+    WriteLength { keep: bool, add: usize },
+    /// `x`, a matrix of `f32` or `i32`: two results, the first values of each sorted row and their positions.
+    TopK { k: usize, largest: bool },
+    /// `logits, counter, labels?`: for each row of the logits, a random position or its label.
+    Sample(Draw),
+}
+
+/// How a position is drawn from a softmax. If `top_p` is under 1, the logits are in descending order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Draw {
+    pub temperature: f32,
+    pub top_p: f32,
+    pub seed: u64,
 }
 
 impl Op {
+    /// Whether the operation changes a state, and so must run even if nothing reads its result.
+    pub fn has_effect(&self) -> bool {
+        matches!(self, Self::Attend(_) | Self::WriteLength { .. })
+    }
+
     /// Where an operation that computes floats takes the `qparams` that quantize them.
     pub fn output_qparams(&self) -> Option<usize> {
         match self {

@@ -9,6 +9,7 @@ use crate::{
         conv::{ConvOp, PostOp},
         formula::{Argument, Function, Step},
         normalize::Normalization,
+        state::Attend,
         view::View,
     },
     shape::Shape,
@@ -22,15 +23,16 @@ const MOST_KEY_FEATURES_FOUND: usize = 256;
 /// Moves the permutes, slices and broadcasts ahead of each attention into its views.
 pub(super) fn fold_views(mut graph: Graph) -> Graph {
     for id in 0..graph.nodes.len() {
-        let Some(Op::Attention(op)) = graph.nodes[id].op() else { continue };
-        let folded = graph.nodes[id].ids().zip(&op.views).map(|(source, view)| {
-            let mut operand = Operand { source, view: view.clone(), scale: 1.0 };
+        let mut node = graph.nodes[id].clone();
+        let Source::Op(Op::Attention(op) | Op::Attend(Attend { new: op, .. })) = &mut node.source else {
+            continue;
+        };
+        for (source, view) in node.operands.iter_mut().flatten().zip(&mut op.views) {
+            let mut operand = Operand { source: *source, view: view.clone(), scale: 1.0 };
             while operand.skip_view(&graph) {}
-            (Some(operand.source), operand.view)
-        });
-        let (operands, views) = folded.unzip();
-        let op = Op::Attention(AttentionOp { views, ..op.clone() });
-        (graph.nodes[id].source, graph.nodes[id].operands) = (Source::Op(op), operands);
+            (*source, *view) = (operand.source, operand.view);
+        }
+        graph.nodes[id] = node;
     }
     graph
 }

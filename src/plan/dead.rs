@@ -1,9 +1,10 @@
-//! Drops the nodes that no output needs.
+//! Drops the nodes that no output and no state needs.
 
 use super::graph::Graph;
+use crate::op::Op;
 
 pub(super) fn drop_dead(graph: Graph) -> Graph {
-    let mut live = vec![false; graph.nodes.len()];
+    let mut live = Vec::from_iter(graph.nodes.iter().map(|node| node.op().is_some_and(Op::has_effect)));
     graph.outputs.iter().for_each(|&id| live[id] = true);
     for (id, node) in graph.nodes.iter().enumerate().rev() {
         if live[id] {

@@ -38,6 +38,8 @@ pub(crate) enum Source {
     Constant(usize),
     /// A captured tensor in a host application's buffer, whose contents may differ from run to run.
     External(usize),
+    /// A captured buffer that operations update in place. Only those on a state take one, and no pass moves them.
+    State(usize),
     /// The node's value is the operation's first result.
     Op(Op),
     /// A later result, by its position, of the operation that is this node's one operand.
@@ -66,7 +68,7 @@ impl Node {
     pub fn op(&self) -> Option<&Op> {
         match &self.source {
             Source::Op(op) => Some(op),
-            Source::Input(_) | Source::Constant(_) | Source::External(_) | Source::ResultOf(_) => None,
+            _ => None,
         }
     }
 

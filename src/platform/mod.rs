@@ -2,6 +2,7 @@
 //!
 //! The rest of the library reaches those only through here, so a port has one folder to change.
 
+pub(crate) mod contents;
 #[cfg(target_family = "wasm")]
 pub(crate) mod event_loop;
 #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "only threads delay the exit"))]

@@ -40,7 +40,9 @@ pub(super) fn lower(
     for node in &graph.nodes {
         results.push(match &node.source {
             &Source::Input(index) => vec![inputs[index].clone()],
-            &Source::Constant(index) | &Source::External(index) => vec![Array::clone(&constants[index])],
+            &Source::Constant(index) | &Source::External(index) | &Source::State(index) => {
+                vec![Array::clone(&constants[index])]
+            }
             &Source::ResultOf(index) => node.ids().map(|id| results[id][index].clone()).collect(),
             Source::Op(op) => {
                 let operands: Vec<_> =

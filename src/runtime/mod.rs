@@ -86,10 +86,15 @@ impl Executable {
 
         let (input_buffers, output_buffers) = arguments.split_at(input_count);
         let external = steps.iter().flat_map(Step::reads).filter(|buffer| buffer.is_external());
+        let states = Vec::from_iter(graph.nodes.iter().filter_map(|node| match node.source {
+            Source::State(index) => Some(constants[index].buffer.id()),
+            _ => None,
+        }));
+        // A state counts as an output: it differs from run to run, and what is written to it is wanted.
         let when = schedule(
             &Vec::from_iter(steps.iter().map(activations::accesses)),
             &Vec::from_iter(input_buffers.iter().chain(external).map(Buffer::id)),
-            &Vec::from_iter(output_buffers.iter().map(Buffer::id)),
+            &Vec::from_iter(output_buffers.iter().map(Buffer::id).chain(states.iter().copied())),
         );
         let (mut real, mut repeated) = (HashMap::new(), Vec::new());
         for ((mut step, work), when) in steps.into_iter().zip(work).zip(when) {
@@ -111,7 +116,7 @@ impl Executable {
         let constants: HashMap<u64, u64> = steps
             .iter()
             .flat_map(|step| &step.buffers)
-            .filter(|buffer| !buffer.is_placeholder())
+            .filter(|buffer| !buffer.is_placeholder() && !states.contains(&buffer.id()))
             .map(|buffer| (buffer.id(), buffer.bytes()))
             .collect();
         let placed = activations::place(gpu, &mut steps, &ids)?;
@@ -150,9 +155,13 @@ impl Executable {
         Ok(outputs)
     }
 
-    pub fn profile(&self, inputs: &[Array]) -> Result<Profile> {
+    /// `undo` is called after each of the runs.
+    pub fn profile(&self, inputs: &[Array], mut undo: impl FnMut() -> Result<()>) -> Result<Profile> {
         let buffers = self.buffers(inputs)?;
-        Profile::measure(&self.work, || self.gpu.replayer.run_timed(&self.replay, &buffers))
+        Profile::measure(&self.work, || {
+            let laps = self.gpu.replayer.run_timed(&self.replay, &buffers);
+            undo().and(laps)
+        })
     }
 
     /// A real buffer for each argument.

@@ -56,7 +56,10 @@ impl DispatchProfile {
 }
 
 impl Profile {
-    pub(super) fn measure(work: &[Work], run: impl Fn() -> Result<Vec<Range<Duration>>>) -> Result<Self> {
+    pub(super) fn measure(
+        work: &[Work],
+        mut run: impl FnMut() -> Result<Vec<Range<Duration>>>,
+    ) -> Result<Self> {
         let row = |(work, lap): (&Work, Range<Duration>)| {
             let Work { operation, kernel, shapes, operations, bytes } = work.clone();
             DispatchProfile {

@@ -207,6 +207,14 @@ impl Tensor {
                 "axis {axis} of shape {:?} has no position to pick",
                 self.shape()
             );
+            // Decode only what is picked from a table with many scales, unless that would break up its blocks.
+            let granularity =
+                self.array.encoding.as_ref().map(|encoding| encoding.granularity).unwrap_or_default();
+            let moves_scales = granularity.axis.is_some_and(|own| own != axis || granularity.block.is_none());
+            if moves_scales && (1..self.array.shape.elements()).contains(&shape.elements()) {
+                let listed = indices.reshape([indices.array.shape.elements()])?;
+                return self.gather_quantized(axis as isize, &listed)?.dequantize()?.reshape(&*shape);
+            }
             Self::apply(Op::Gather { axis, shape }, &[Some(&self.with_one_scale()?), Some(indices)])
         })
     }

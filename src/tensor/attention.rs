@@ -1,6 +1,6 @@
 //! Scaled dot-product attention.
 
-use super::{Tensor, arrange::Padding};
+use super::{Tensor, arrange::Padding, rotary::Rotary};
 use crate::{
     dtype::DType,
     error::{Result, during, ensure},
@@ -12,13 +12,14 @@ use crate::{
     shape::Shape,
 };
 
-/// The options of [`Tensor::attention`].
+/// The options of [`Tensor::attention`] and [`State::attend`](crate::State::attend).
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Attention {
     scale: Option<f32>,
     mask: Option<Tensor>,
-    causal: bool,
+    pub(super) causal: bool,
+    pub(super) rotary: Option<Rotary>,
 }
 
 impl Attention {
@@ -42,6 +43,43 @@ impl Attention {
     /// a cache of earlier keys.
     pub fn causal(self) -> Self {
         Self { causal: true, ..self }
+    }
+
+    /// First turns the queries and the keys for their positions, where the queries are the last positions of the keys.
+    pub fn rotary(self, rotary: &Rotary) -> Self {
+        Self { rotary: Some(rotary.clone()), ..self }
+    }
+
+    pub(super) fn checked_scale(&self, features: usize) -> Result<f32> {
+        let scale = self.scale.unwrap_or((features.max(1) as f32).sqrt().recip());
+        ensure!(scale.is_finite(), "scale {scale} is not finite");
+        Ok(scale)
+    }
+
+    /// The mask as a term of the scores, for an operation on `x`.
+    pub(super) fn additive_mask(&self, x: &Tensor, dtype: DType) -> Result<Option<Tensor>> {
+        let Some(mask) = &self.mask else { return Ok(None) };
+        if x.operand("the mask", mask)?.dtype() == DType::Bool {
+            return mask.select(0.0, f32::NEG_INFINITY)?.cast(dtype).map(Some);
+        }
+        ensure!(
+            mask.dtype().is_float() || mask.quant().is_some(),
+            "the mask must hold bool or reals, not {mask:?}"
+        );
+        mask.cast(dtype).map(Some)
+    }
+
+    /// The queries and the keys, after any rotary embedding.
+    fn rotated(&self, queries: &Tensor, keys: &Tensor) -> Result<[Tensor; 2]> {
+        let Some(rotary) = &self.rotary else { return Ok([queries.clone(), keys.clone()]) };
+        let (count, positions) = (queries.shape()[2], keys.shape()[2]);
+        ensure!(count <= positions, "{count} queries cannot be the last positions of {positions} keys");
+        rotary.check(keys.shape()[3], positions)?;
+        let all = Tensor::arange(keys.device(), positions)?;
+        Ok([
+            queries.rotary(rotary, &all.slice(0, (positions - count) as isize..)?)?,
+            keys.rotary(rotary, &all)?,
+        ])
     }
 }
 
@@ -77,11 +115,10 @@ impl Tensor {
             let operands = [self, self.operand("the keys", keys)?, self.operand("the values", values)?];
             let ([batch, heads, queries, depth], [.., positions, features]) =
                 check_shapes(operands.map(Self::shape))?;
-            let scale = options.scale.unwrap_or((depth.max(1) as f32).sqrt().recip());
-            ensure!(scale.is_finite(), "scale {scale} is not finite");
+            let scale = options.checked_scale(depth)?;
             let dtype =
                 if operands.iter().all(|x| x.dtype() == DType::F16) { DType::F16 } else { DType::F32 };
-            let mask = options.mask.as_ref().map(|mask| self.additive_mask(mask, dtype)).transpose()?;
+            let mask = options.additive_mask(self, dtype)?;
             let mask_view = |mask: &Self| {
                 View::broadcast(&mask.array.shape, &Shape::new([batch, heads, queries, positions])?)
             };
@@ -91,8 +128,9 @@ impl Tensor {
                 return zero.broadcast_to([batch, heads, queries, features]);
             }
 
+            let [q, k] = options.rotated(self, keys)?;
             let (q, k, v) =
-                (self.in_whole_quads(dtype)?, keys.in_whole_quads(dtype)?, values.in_whole_quads(dtype)?);
+                (q.in_whole_quads(dtype)?, k.in_whole_quads(dtype)?, values.in_whole_quads(dtype)?);
             let attend = |first: usize| {
                 let last = v.shape()[3].min(first + MOST_VALUE_FEATURES);
                 let part = View::slice(&v.array.shape, 3, &(first as isize..last as isize), 1)?;
@@ -110,18 +148,6 @@ impl Tensor {
             let y = if parts.len() == 1 { parts.remove(0) } else { Self::concat(&parts, 3)? };
             y.slice(3, ..features as isize)?.transpose(1, 2)
         })
-    }
-
-    fn additive_mask(&self, mask: &Self, dtype: DType) -> Result<Self> {
-        let mask = self.operand("the mask", mask)?;
-        if mask.dtype() == DType::Bool {
-            return mask.select(0.0, f32::NEG_INFINITY)?.cast(dtype);
-        }
-        ensure!(
-            mask.dtype().is_float() || mask.quant().is_some(),
-            "the mask must hold bool or reals, not {mask:?}"
-        );
-        mask.cast(dtype)
     }
 
     /// The reals as `dtype`, with zeros that round the features up to a multiple of four.

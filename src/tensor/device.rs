@@ -143,7 +143,6 @@ impl Device {
     }
 
     /// Refuses a tensor that is too large, before the host spends memory on its values.
-    #[cfg(any(feature = "image", feature = "ndarray", feature = "onnx"))]
     pub(crate) fn check_room(&self, shape: &[usize], dtype: crate::DType) -> Result<()> {
         let elements = crate::shape::Shape::new(shape)?.elements();
         self.gpu.memory.placeholder(elements as u64 * dtype.size_in_bytes() as u64).map(drop)

@@ -84,6 +84,13 @@ impl Epilogue {
                 (conv.post_op, operands[ConvOp::LAST]) = (PostOp::Quantize, qparams.as_ref())
             }
         }
+        let is_plain_product = conv.shape.matrices == 1 && conv.choice == Choice::default();
+        if let Some(rows) = conv.rows.as_ref().filter(|rows| is_plain_product && rows.elements() > 0)
+            && let Some(y) = x.blocked_product(weights, conv.shape.is_transposed(), self.bias.as_ref())?
+        {
+            let y = if conv.clamp == Clamp::NONE { y } else { y.clamp(conv.clamp.low, conv.clamp.high)? };
+            return y.cast(conv.dtype)?.reshape(&**rows)?.quantized_by(qparams);
+        }
         Tensor::apply(Op::Conv(Box::new(conv)), &operands)
     }
 }

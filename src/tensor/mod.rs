@@ -5,24 +5,34 @@ pub(crate) mod arrange;
 pub(crate) mod attention;
 pub(crate) mod calibrate;
 pub(crate) mod conv;
+mod create;
 pub(crate) mod device;
 pub(crate) mod elementwise;
 mod epilogue;
 #[cfg(feature = "onnx")]
 mod functions;
+mod length;
 pub(crate) mod matmul;
 pub(crate) mod normalize;
+mod order;
 pub(crate) mod patches;
 pub(crate) mod pool;
 pub(crate) mod program;
+pub(crate) mod projection;
 pub(crate) mod quant;
 mod quantize;
 pub(crate) mod read;
+mod rearrange_scales;
 mod reduce;
 pub(crate) mod resize;
+pub(crate) mod rotary;
+pub(crate) mod sample;
+pub(crate) mod scan;
 mod slide;
 pub(crate) mod spec;
+pub(crate) mod state;
 mod trace;
+pub(crate) mod weights;
 
 use std::{fmt, sync::Arc};
 

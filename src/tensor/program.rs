@@ -2,7 +2,7 @@
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
-use super::{Tensor, device::Device, spec::Spec, trace::Tape};
+use super::{Tensor, device::Device, length::Usage, spec::Spec, trace::Tape};
 use crate::{
     error::{Error, Result, bail, during, ensure},
     kernel::array::Array,
@@ -37,6 +37,7 @@ use crate::{
 pub struct Program<O = Tensor> {
     device: Device,
     specs: Arc<[Spec]>,
+    states: Arc<[Usage]>,
     pub(crate) executable: Arc<Executable>,
     outputs: PhantomData<fn() -> O>,
 }
@@ -113,18 +114,32 @@ impl<O: ProgramOutputs> Program<O> {
     /// Queues one run, and returns its outputs without waiting for them.
     ///
     /// # Errors
-    /// If the inputs are not of the kinds that were traced.
+    /// If the inputs are not of the kinds that were traced, or if a [`State`](crate::State) has no room.
     pub fn run<'a>(&self, inputs: impl IntoIterator<Item = &'a Tensor>) -> Result<O> {
-        let outputs = during("Program::run", || self.executable.run(&self.admit(inputs)?))?;
+        let outputs = during("Program::run", || {
+            let inputs = self.admit(inputs)?;
+            Usage::apply(&self.device.gpu, &self.states, || self.executable.run(&inputs))
+        })?;
         Ok(O::from_tensors(outputs.into_iter().map(|array| Tensor::new(&self.device, array)).collect()))
     }
 
-    /// Runs five times with a timestamp around each dispatch, waits, and returns the run of median time.
+    /// Runs five times with a timestamp around each dispatch, waits, and returns the run of median time. A
+    /// [`State`](crate::State) keeps its length.
     ///
     /// # Errors
     /// As [`run`](Self::run), and if the adapter has no timestamps or is already being timed.
     pub fn profile<'a>(&self, inputs: impl IntoIterator<Item = &'a Tensor>) -> Result<Profile> {
-        during("Program::profile", || self.executable.profile(&self.admit(inputs)?))
+        during("Program::profile", || {
+            let (gpu, inputs) = (&self.device.gpu, self.admit(inputs)?);
+            let lengths = Usage::reserve(gpu, &self.states)?;
+            let undo = || {
+                self.states
+                    .iter()
+                    .zip(&lengths)
+                    .try_for_each(|(usage, queued)| usage.length.set(gpu, **queued))
+            };
+            self.executable.profile(&inputs, undo)
+        })
     }
 
     /// The kinds of the inputs.
@@ -158,6 +173,10 @@ impl<O: ProgramOutputs> Program<O> {
             "this run reads a host application's buffer while another program is being traced; call the program's \
              function there instead"
         );
+        ensure!(
+            self.states.is_empty() || Tape::active().is_none(),
+            "this run uses a state while another program is being traced; call the program's function there instead"
+        );
         self.specs.iter().zip(inputs).enumerate().map(|(index, (spec, x))| spec.admit(index, x)).collect()
     }
 }
@@ -167,6 +186,7 @@ impl<O> Clone for Program<O> {
         Self {
             device: self.device.clone(),
             specs: Arc::clone(&self.specs),
+            states: Arc::clone(&self.states),
             executable: Arc::clone(&self.executable),
             outputs: PhantomData,
         }
@@ -240,6 +260,7 @@ impl ProgramBuilder {
         Ok(Program {
             device: device.clone(),
             specs: inputs.into(),
+            states: recording.states.into(),
             executable: Arc::new(executable),
             outputs: PhantomData,
         })

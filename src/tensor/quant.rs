@@ -80,7 +80,8 @@ impl Quant {
 
     /// Makes the scales of an axis serve blocks, as in ONNX: `size` neighbours along the axis share one, and each
     /// position on the other axes has its own. They are listed row-major, in the tensor's shape with that axis
-    /// divided by `size` and rounded up. Layers multiply blocked weights as `f32`, and keep that copy.
+    /// divided by `size` and rounded up. Layers multiply blocked weights as `f32`. A matrix product decodes them in its
+    /// kernel if the blocks run along the summed axis and are a multiple of 16. Otherwise the layer keeps an `f32` copy.
     #[must_use]
     pub fn blocks(self, size: usize) -> Self {
         Self { block: Some(size), ..self }

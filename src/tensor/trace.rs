@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use super::length::Usage;
 use crate::{
     error::{Result, bail, ensure},
     kernel::array::Array,
@@ -28,6 +29,8 @@ pub(super) struct Tape(Mutex<Option<Recording>>);
 pub(super) struct Recording {
     pub graph: Graph,
     pub constants: Vec<Arc<Array>>,
+    /// What one run does to each state.
+    pub states: Vec<Usage>,
     /// The node of each constant, by the address of its array.
     known: HashMap<usize, Id>,
 }
@@ -80,6 +83,21 @@ impl Tape {
 
     pub fn input(self: &Arc<Self>, index: usize, array: &Array) -> Result<Traced> {
         self.push(|_| Ok(leaf(Source::Input(index), array, None)))
+    }
+
+    /// Adds a buffer of a state.
+    pub fn state(self: &Arc<Self>, array: &Arc<Array>) -> Result<Traced> {
+        self.push(|Recording { constants, .. }| {
+            constants.push(Arc::clone(array));
+            Ok(leaf(Source::State(constants.len() - 1), array, None))
+        })
+    }
+
+    pub fn use_state(&self, usage: Usage) -> Result<()> {
+        self.edit(|recording| {
+            Usage::append(&mut recording.states, usage);
+            Ok(())
+        })
     }
 
     /// Adds an operation, and returns a node for each of its results.
@@ -145,7 +163,7 @@ impl Tape {
             );
             return Ok(node.id);
         }
-        let Recording { graph, constants, known } = recording;
+        let Recording { graph, constants, known, .. } = recording;
         Ok(*known.entry(Arc::as_ptr(array).addr()).or_insert_with(|| {
             let source = if array.is_external() { Source::External } else { Source::Constant };
             constants.push(Arc::clone(array));

@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
         };
         lint(&["ruff", "check", "--no-cache"])?;
         lint(&["ruff", "format", "--no-cache", "--check"])?;
-        lint(&["mypy", "onnx", "bench/peers"])?;
+        lint(&["mypy", "onnx", "bench/peers", "decoder"])?;
     }
 
     let sources = "requirements.txt cases.py node_cases.py draws.py drawn_cases.py runtime_cases.py model_cases.py resnet.py";

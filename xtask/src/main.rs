@@ -3,6 +3,7 @@
 mod api;
 mod bench;
 mod conformance;
+mod decoder;
 mod demo;
 mod driver;
 mod models;
@@ -33,6 +34,8 @@ enum Task {
     Platforms(platforms::Args),
     /// Run ONNX's node tests, and whole models against ONNX Runtime
     Conformance(conformance::Args),
+    /// Check the chat example against a NumPy decoder, and its tokenizer against llama.cpp's
+    Decoder,
     /// Use the crate as others will: from its archive and from git
     Package(package::Args),
     /// Check that the public API still serves every program written against the last release
@@ -54,6 +57,7 @@ fn main() -> anyhow::Result<()> {
         Task::Shaders(args) => shaders::run(&args),
         Task::Platforms(args) => platforms::run(&args),
         Task::Conformance(args) => conformance::run(&args),
+        Task::Decoder => decoder::run(),
         Task::Package(args) => package::run(&args),
         Task::Api => api::run(),
         Task::Models(args) => models::run(&args),

@@ -8,11 +8,11 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 
-use crate::{driver::ensure_adapter, package, process, tools};
+use crate::{decoder, driver::ensure_adapter, package, process, tools};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run every kernel variant, ten times the seeds and the largest shapes, and then `cargo xtask package`
+    /// Run every kernel variant, ten times the seeds and the largest shapes, and then `cargo xtask decoder` and `package`
     #[arg(long)]
     full: bool,
     /// Run on conda-forge's lavapipe, which has int8 matrices, and install it if need be
@@ -81,6 +81,7 @@ pub fn run(args: &Args) -> Result<()> {
         process::run(&mut test)?;
     }
     if args.full && args.harness.is_empty() {
+        decoder::run()?;
         package::run(&package::Args { quick: false })?;
     }
     Ok(())

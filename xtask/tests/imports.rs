@@ -11,7 +11,7 @@ use syn::{Item, UseTree, Visibility, visit::Visit};
 const LAYERS: &[&[&str]] = &[
     &["error", "lock"],
     &["platform"],
-    &["dtype", "lru"],
+    &["dtype", "lru", "stored"],
     &["shape"],
     &["op"],
     &["plan", "gpu::shader"],
@@ -24,7 +24,7 @@ const LAYERS: &[&[&str]] = &[
     &["kernel"],
     &["runtime"],
     &["tensor"],
-    &["onnx", "safetensors", "wgpu30", "ndarray17", "image25"],
+    &["gguf", "onnx", "safetensors", "wgpu30", "ndarray17", "image25"],
     &["ort", "internals"],
 ];
 

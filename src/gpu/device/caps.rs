@@ -10,7 +10,7 @@ use crate::error::{Error, Result, bail, during};
 pub enum ShaderPath {
     /// WGSL within WebGPU's default limits, with no optional features.
     Portable,
-    /// WGSL with push constants and the adapter's own limits, and on Vulkan 1.3 with subgroups.
+    /// WGSL with push constants and the adapter's own limits, on Vulkan 1.3 with subgroups, and on Vulkan and Metal with matrix units.
     Wgsl,
     /// As [`ShaderPath::Wgsl`], with convolutions and matrix products in SPIR-V, on matrix units where there are any. Vulkan only.
     Native,
@@ -50,6 +50,15 @@ pub(crate) struct MatrixUnits {
     pub largest_subgroup: u32,
 }
 
+/// The square matrices of `f16` into `f32` that WGSL can multiply on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct WgslMatrices {
+    pub side: u32,
+    pub largest_subgroup: u32,
+    /// Whether a matrix can be loaded from an array of vectors.
+    pub loads_vectors: bool,
+}
+
 /// What a Vulkan driver reports beyond wgpu's features, less what it only emulates. Other backends leave it at its
 /// default.
 #[derive(Default)]
@@ -59,6 +68,7 @@ pub(super) struct Hardware {
     pub full_subgroups: bool,
     pub matrix: Option<MatrixUnits>,
     pub half_matrix: Option<MatrixUnits>,
+    pub wgsl_matrices: Option<WgslMatrices>,
     pub multiprocessors: Option<u32>,
 }
 
@@ -70,6 +80,7 @@ pub(crate) struct Caps {
     /// For `i8` into `i32`, and for `f16` into `f32`.
     pub matrix: Option<MatrixUnits>,
     pub half_matrix: Option<MatrixUnits>,
+    pub wgsl_matrices: Option<WgslMatrices>,
     /// Whether there are subgroup operations, on subgroups that are always full.
     pub subgroups: bool,
     /// Whether a CPU emulates the device.

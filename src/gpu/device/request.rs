@@ -3,7 +3,7 @@
 use wgpu::{Backend, DeviceType, Features, Limits};
 
 use super::{
-    caps::{Caps, Hardware, ShaderPath},
+    caps::{Caps, Hardware, ShaderPath, WgslMatrices},
     multiprocessors, vulkan,
 };
 use crate::error::{Result, bail};
@@ -18,11 +18,11 @@ pub(super) struct Tier {
 
 impl Tier {
     pub fn of_adapter(adapter: &wgpu::Adapter, cap: ShaderPath) -> Self {
-        Self::new(adapter.get_info().backend, adapter.features(), vulkan::probe_adapter(adapter), cap)
+        Self::new(&adapter.get_info(), adapter.features(), vulkan::probe_adapter(adapter), cap)
     }
 
-    fn new(backend: Backend, features: Features, mut hardware: Hardware, cap: ShaderPath) -> Self {
-        let best = if matches!(backend, Backend::Gl | Backend::BrowserWebGpu)
+    fn new(info: &wgpu::AdapterInfo, features: Features, mut hardware: Hardware, cap: ShaderPath) -> Self {
+        let best = if matches!(info.backend, Backend::Gl | Backend::BrowserWebGpu)
             || !features.contains(Features::IMMEDIATES)
         {
             ShaderPath::Portable
@@ -35,6 +35,14 @@ impl Tier {
         let matrix =
             hardware.matrix.filter(|_| path == ShaderPath::Native && features.contains(MATRIX_FEATURES));
         hardware.half_matrix.take_if(|_| matrix.is_none() || !features.contains(Features::SHADER_F16));
+        // Every Apple GPU that has matrices multiplies 8 by 8, in subgroups of 32.
+        if info.backend == Backend::Metal && info.name.starts_with("Apple") {
+            hardware.wgsl_matrices =
+                Some(WgslMatrices { side: 8, largest_subgroup: 32, loads_vectors: false });
+        }
+        hardware.wgsl_matrices.take_if(|_| {
+            path < ShaderPath::Wgsl || !features.contains(MATRIX_FEATURES | Features::SHADER_F16)
+        });
         Self { path, hardware: Hardware { matrix, ..hardware } }
     }
 }
@@ -50,13 +58,14 @@ pub(crate) fn request<'a>(
     let mut features = offered & (Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
     features.set(Features::IMMEDIATES, path >= ShaderPath::Wgsl);
     features.set(Features::PASSTHROUGH_SHADERS, path == ShaderPath::Native);
-    features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, hardware.matrix.is_some());
+    let has_matrices = hardware.matrix.is_some() || hardware.wgsl_matrices.is_some();
+    features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, has_matrices);
     features.set(Features::SUBGROUP, path >= ShaderPath::Wgsl && offered.contains(Features::SUBGROUP));
-    features.set(Features::SHADER_F16, hardware.half_matrix.is_some());
+    features.set(Features::SHADER_F16, hardware.half_matrix.is_some() || hardware.wgsl_matrices.is_some());
     descriptor.required_features |= features;
-    if hardware.matrix.is_some() {
-        // SAFETY: the one experimental feature only switches on the Vulkan extension for our own SPIR-V;
-        // none of wgpu's experimental API is called.
+    if has_matrices {
+        // SAFETY: the one experimental feature only lets our own shaders use cooperative matrices. They load and store
+        // those within their workgroup memory, and only in the shapes that the device lists.
         descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
     }
     descriptor.required_limits =
@@ -88,7 +97,7 @@ fn limits(offered: &Limits, path: ShaderPath) -> Limits {
 pub(super) fn caps(device: &wgpu::Device, max_path: ShaderPath) -> Result<Caps> {
     let (info, features, limits) = (device.adapter_info(), device.features(), device.limits());
     check_limits(&info.name, &limits)?;
-    let Tier { path, hardware } = Tier::new(info.backend, features, vulkan::probe_device(device), max_path);
+    let Tier { path, hardware } = Tier::new(&info, features, vulkan::probe_device(device), max_path);
     let push_constant_bytes = if path == ShaderPath::Portable { 0 } else { limits.max_immediate_size };
     let multiprocessors =
         hardware.multiprocessors.unwrap_or_else(|| multiprocessors::estimate(&info.name, info.device_type));
@@ -102,6 +111,7 @@ pub(super) fn caps(device: &wgpu::Device, max_path: ShaderPath) -> Result<Caps> 
         packed_dot: path == ShaderPath::Native,
         matrix: hardware.matrix,
         half_matrix: hardware.half_matrix,
+        wgsl_matrices: hardware.wgsl_matrices,
         subgroups: path >= ShaderPath::Wgsl
             && hardware.full_subgroups
             && features.contains(Features::SUBGROUP),

@@ -1,6 +1,6 @@
 //! The capabilities of typical devices, for the checks that need none to be present.
 
-use super::caps::{Caps, MatrixUnits, ShaderPath};
+use super::caps::{Caps, MatrixUnits, ShaderPath, WgslMatrices};
 
 /// WebGPU's default limits, which every kernel but the matrix one keeps to.
 const LEAST: Caps = Caps {
@@ -8,6 +8,7 @@ const LEAST: Caps = Caps {
     packed_dot: false,
     matrix: None,
     half_matrix: None,
+    wgsl_matrices: None,
     subgroups: false,
     software: false,
     multiprocessors: 12,
@@ -36,6 +37,11 @@ pub(crate) fn devices() -> [(&'static str, Caps); 7] {
         |[m, n, k, half_k]: [u32; 4], [smallest_subgroup, largest_subgroup]: [u32; 2], kibibytes: u32| Caps {
             matrix: Some(MatrixUnits { m, n, k, smallest_subgroup, largest_subgroup }),
             half_matrix: Some(MatrixUnits { m, n, k: half_k, smallest_subgroup, largest_subgroup }),
+            wgsl_matrices: (half_k == 2 * m).then_some(WgslMatrices {
+                side: m,
+                largest_subgroup,
+                loads_vectors: true,
+            }),
             workgroup_bytes: kibibytes << 10,
             multiprocessors: 48,
             ..native
@@ -43,7 +49,14 @@ pub(crate) fn devices() -> [(&'static str, Caps); 7] {
     [
         ("WebGPU", LEAST),
         ("Mali", Caps { workgroup_threads: 512, ..native }),
-        ("Apple", Caps { subgroups: false, ..wgsl }),
+        (
+            "Apple",
+            Caps {
+                subgroups: false,
+                wgsl_matrices: Some(WgslMatrices { side: 8, largest_subgroup: 32, loads_vectors: false }),
+                ..wgsl
+            },
+        ),
         ("NVIDIA", with_matrices([16, 16, 32, 32], [32, 32], 48)),
         ("AMD", with_matrices([16, 16, 16, 32], [32, 64], 64)),
         ("Intel", with_matrices([8, 8, 32, 32], [8, 32], 32)),

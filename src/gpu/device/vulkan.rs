@@ -6,7 +6,7 @@ use ash::{amd, khr, nv, vk};
 use wgpu::hal::{api::Vulkan, vulkan::InstanceShared};
 
 use super::{
-    caps::{Hardware, MatrixUnits},
+    caps::{Hardware, MatrixUnits, WgslMatrices},
     emulation::{emulates_dot, emulates_matrices},
 };
 
@@ -82,7 +82,18 @@ fn probe(shared: &InstanceShared, physical: vk::PhysicalDevice, info: &wgpu::Ada
         });
         units.max_by_key(|units| units.m * units.n * units.k)
     };
+    let has_square = |&side: &u32| {
+        let is_square = |shape: &vk::CooperativeMatrixPropertiesKHR<'_>| {
+            [shape.m_size, shape.n_size, shape.k_size] == [side; 3]
+        };
+        shapes.iter().any(|shape| {
+            is_square(shape) && is_usable(shape, vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32)
+        })
+    };
+    let wgsl_matrices =
+        |side| WgslMatrices { side, largest_subgroup: info.subgroup_max_size, loads_vectors: true };
     Hardware {
+        wgsl_matrices: [16, 8].into_iter().find(has_square).map(wgsl_matrices),
         multiprocessors: [nvidia.shader_sm_count, radeon.active_compute_unit_count]
             .into_iter()
             .find(|&count| count > 0),

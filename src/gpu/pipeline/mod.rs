@@ -20,7 +20,7 @@ use disk_cache::DiskCache;
 use self_test::SelfTests;
 use slot::{Key, Slot, Tiered};
 
-use super::{device::Context, shader::Code};
+use super::device::Context;
 use crate::{
     error::{ErrorKind, Result},
     lru::LruCache,
@@ -78,7 +78,7 @@ impl Pipelines {
         let ready = needed.compile(&self.compiler).inspect_err(|error| {
             // The next call tries again, because the cause may pass, as a lack of memory does.
             self.slots.remove(&needed.key);
-            if error.kind() == ErrorKind::Driver && matches!(key.variant.kernel.code, Code::Spirv(_)) {
+            if error.kind() == ErrorKind::Driver && key.variant.kernel.has_fallback() {
                 self.self_tests.reject(key.variant.kernel.name, error);
             }
         })?;

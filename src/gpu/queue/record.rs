@@ -55,7 +55,7 @@ impl Queue {
         RECORDINGS.try_with(find).ok().flatten()
     }
 
-    pub(in crate::gpu) fn is_recording(&self) -> bool {
+    pub fn is_recording(&self) -> bool {
         self.with_recording(|_| ()).is_some()
     }
 

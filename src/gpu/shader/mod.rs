@@ -101,6 +101,14 @@ impl Kernel {
         self.bindings.len() as u32
     }
 
+    /// Whether another kernel can take over if a driver fails this one: it is SPIR-V, or WGSL on matrix units.
+    pub fn has_fallback(&self) -> bool {
+        match self.code {
+            Code::Wgsl(files) => files.contains(&wgsl!("matrix/tile")),
+            Code::Spirv(_) => true,
+        }
+    }
+
     pub fn variant(&'static self) -> Variant {
         Variant {
             kernel: self,
@@ -176,13 +184,13 @@ impl Variant {
 
     /// The complete module.
     pub fn wgsl(&self, files: &[File], place: Place) -> String {
-        let mut source = String::new();
-        self.write_prelude(&mut source, place).expect("a String grows to fit");
-        for file in [wgsl!("common")].iter().chain(files).chain(&self.files) {
-            source.push('\n');
-            source.push_str(file.text);
-        }
-        source
+        let mut prelude = String::new();
+        self.write_prelude(&mut prelude, place).expect("a String grows to fit");
+        let texts = [wgsl!("common")].into_iter().chain(files.iter().chain(&self.files).copied());
+        let lines = prelude.lines().chain(texts.flat_map(|file| file.text.lines()));
+        // Directives must come ahead of all declarations.
+        let (directives, rest): (Vec<_>, Vec<_>) = lines.partition(|line| line.starts_with("enable "));
+        [directives, rest].concat().join("\n")
     }
 
     /// The module with the variant's constants set, and those in `geometry`.

@@ -5,6 +5,7 @@
 
 mod attention;
 mod elements;
+mod packed;
 mod rows;
 mod splitter;
 mod windows;
@@ -15,7 +16,7 @@ use super::{array::Array, encoding::Encoding, normalize::Normalize, patches::col
 use crate::{
     error::{ErrorKind, Result},
     gpu::Stream,
-    op::{Op, quant::Granularity},
+    op::{Op, packed::UNIT, quant::Granularity},
 };
 
 /// Returns the operation's results. The operands are those that [`Op`] lists, and the tensor methods have checked them.
@@ -40,11 +41,12 @@ fn run_for_one_result(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> 
     Ok(run(stream, op, operands)?.swap_remove(0))
 }
 
-/// The arithmetic of a convolution, attention or a pooling. Other operations do little for each byte, so a binding bounds them.
+/// The arithmetic of a product, attention or a pooling. Other operations do little for each byte, so a binding bounds them.
 fn operations(op: &Op, operands: &[Option<&Array>]) -> u64 {
     match (op, operands) {
         (Op::Conv(op), _) => op.shape.operations(),
         (Op::Attention(op), _) => op.operations(),
+        (Op::PackedProduct(op), [Some(x), ..]) => op.operations(x.shape[0]),
         (Op::Pool { window, .. }, [Some(x), ..]) => window.operations(x.shape[0] * x.shape[1]),
         _ => 0,
     }
@@ -78,7 +80,14 @@ fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Resul
         | Op::Unpair
         | Op::Pair
         | Op::Import { .. }
-        | Op::Reshape(_) => Ok(None),
+        | Op::Reshape(_)
+        | Op::Attend(_)
+        | Op::ReadLength
+        | Op::WriteLength { .. }
+        | Op::TopK { .. }
+        | Op::Sample(_) => Ok(None),
+        Op::PackedProduct(product) => splitter.packed(op, operands, product.output(1)?[1]),
+        Op::PackedGather(gather) => splitter.packed(op, operands, gather.matrix.units() * UNIT),
         &Op::QuantizeDynamic(dtype) => {
             let fit = Op::Fit { dtype, reduced: vec![true; x.shape.len()], symmetric: false };
             splitter.run(&Op::Quantize(Granularity::default()), [x, &splitter.run(&fit, [x])?]).map(Some)

@@ -6,7 +6,7 @@ use super::{
     operator::{op, single},
 };
 use crate::{
-    Axes, DType, Padding, Tensor,
+    Axes, DType, Padding, Pairing, Tensor,
     error::{Result, bail, ensure},
     onnx::{attributes::Attributes, port::ElementType, value::Value},
 };
@@ -153,20 +153,7 @@ fn rotary(attributes: &mut Attributes) -> Result<Kernel> {
                 ),
             }
         };
-        let (cos, sin, end) = (table(1)?, table(2)?, rotated as isize);
-        let (a, b) = match interleaved {
-            true => (x.slice_step(3, ..end, 2)?, x.slice_step(3, 1..end, 2)?),
-            false => (x.slice(3, ..end / 2)?, x.slice(3, end / 2..end)?),
-        };
-        let mut parts = vec![a.mul(&cos)?.sub(&b.mul(&sin)?)?, a.mul(&sin)?.add(&b.mul(&cos)?)?];
-        if interleaved {
-            let columns = parts
-                .iter()
-                .map(|part| part.reshape([part.shape(), &[1]].concat()))
-                .collect::<Result<Vec<_>>>()?;
-            parts = vec![Tensor::concat(&columns, 4)?.reshape([&x.shape()[..3], &[rotated]].concat())?];
-        }
-        parts.push(x.slice(3, end..)?);
-        join_heads(Tensor::concat(&parts, 3)?, call.input(0)?)
+        let pairing = if interleaved { Pairing::Neighbours } else { Pairing::Halves };
+        join_heads(x.turn_pairs(&table(1)?, &table(2)?, pairing)?, call.input(0)?)
     })
 }

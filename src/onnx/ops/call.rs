@@ -6,7 +6,6 @@ use crate::{
     Addition, DType, Device, Quant, Tensor,
     error::{Result, bail, ensure},
     onnx::{checks::Checks, port::ElementType, value::Value},
-    shape::Shape,
 };
 
 pub(in crate::onnx) struct Call<'a> {
@@ -218,17 +217,5 @@ pub(super) fn sizes(values: &[i64]) -> Result<Vec<usize>> {
 
 /// `0..count` as `i32`, along an axis that `axes_after` axes of size 1 follow.
 pub(super) fn counting(device: &Device, count: usize, axes_after: usize) -> Result<Tensor> {
-    const ROW: usize = 4096;
-    let listed = |count: usize, step: usize, shape: &[usize]| {
-        Tensor::from_slice(device, &Vec::from_iter((0..count).map(|index| (index * step) as i32)), shape)
-    };
-    let shape = Shape::new([vec![count], vec![1; axes_after]].concat())?;
-    device.check_room(&shape, DType::I32)?;
-    if count <= ROW {
-        return listed(count, 1, &shape);
-    }
-    // The device adds a column to a row, so the host never holds a long list.
-    let rows = count.div_ceil(ROW);
-    let table = listed(rows, ROW, &[rows, 1])?.add(&listed(ROW, 1, &[ROW])?)?;
-    table.reshape([rows * ROW])?.slice(0, ..count as isize)?.reshape(&*shape)
+    Tensor::arange(device, count)?.reshape([vec![count], vec![1; axes_after]].concat())
 }

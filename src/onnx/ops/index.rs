@@ -5,13 +5,13 @@ use super::{
     Call, Kernel, Operator,
     call::{axis, counting, sizes},
     operator::{op, single},
-    order::{self, Combine},
 };
 use crate::{
     DType, Tensor,
     error::{Result, bail, ensure},
     onnx::{attributes::Attributes, value::Value},
     shape::Shape,
+    tensor::scan::Combine,
 };
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -124,24 +124,9 @@ fn gather_nd(attributes: &mut Attributes) -> Result<Kernel> {
     })
 }
 
-/// Writes row `i` of `updates` to row `positions[i]` of `rows`. Of several updates to one row the last wins, unless
-/// `combine` merges them with the row. The positions are sorted and each row searches for its own, so there is no race.
+/// Writes row `i` of `updates` to row `positions[i]` of `rows`.
 fn scatter(rows: &Tensor, positions: &Tensor, updates: &Tensor, combine: Option<Combine>) -> Result<Tensor> {
-    let count = rows.shape()[0];
-    if updates.shape().contains(&0) {
-        return Ok(rows.clone());
-    }
-    let (sorted, order) = order::sort(&positions.reshape([updates.shape()[0]])?, false)?;
-    let last = order::count_up_to(&sorted, count)?.sub(1)?;
-    let is_hit = sorted.gather(0, &last)?.equal(&counting(rows.device(), count, 0)?)?.reshape([count, 1])?;
-    let written = match combine {
-        Some(combine) => combine(
-            rows,
-            &order::scan(&updates.gather(0, &order)?, 0, Some(&sorted), combine)?.gather(0, &last)?,
-        ),
-        None => updates.gather(0, &order.gather(0, &last)?),
-    }?;
-    is_hit.select(&written, rows)
+    rows.scatter_along(0, &positions.reshape([updates.shape()[0]])?, updates, combine)
 }
 
 /// A clamped index would overwrite an element that the model did not name, so those of a scatter are checked.

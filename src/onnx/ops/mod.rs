@@ -17,7 +17,6 @@ mod math;
 mod matmul;
 mod normalize;
 mod operator;
-mod order;
 mod pointwise;
 mod pool;
 mod quant;

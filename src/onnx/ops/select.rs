@@ -2,14 +2,14 @@
 
 use super::{
     Call, Kernel, Operator,
-    call::{axis, counting, sizes},
+    call::{axis, sizes},
     operator::{op, single},
-    order::{self, Combine},
 };
 use crate::{
     DType, Padding, Tensor,
     error::{Result, ensure},
     onnx::{attributes::Attributes, port::ElementType, value::Value},
+    tensor::scan::Combine,
 };
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -32,11 +32,11 @@ fn cumulative(attributes: &mut Attributes, combine: Combine, identity: f64) -> R
             let amounts = Vec::from_iter((0..x.shape().len()).map(|axis| (usize::from(axis == along), 0)));
             y = y.pad(amounts, Padding::Constant(identity))?.slice(along as isize, ..-1)?;
         }
-        x.like(flip(order::scan(&y, along, None, combine)?)?)
+        x.like(flip(y.scan(along, None, combine)?)?)
     })
 }
 
-/// Of equal values the earlier comes first. NaN ranks with infinity.
+/// Of equal values the earlier comes first. NaN ranks above infinity.
 fn top_k(attributes: &mut Attributes) -> Result<Kernel> {
     // A sorted result serves for either value of `sorted`.
     attributes.without_effect(&["sorted"]);
@@ -51,23 +51,15 @@ fn top_k(attributes: &mut Attributes) -> Result<Kernel> {
             "k = {k} does not fit axis {along} of shape {:?}",
             x.shape()
         );
-        let rows = x.plain()?.transpose(along as isize, -1)?;
-        let keys =
-            if x.ty.is_float() { rows.equal(&rows)?.select(&rows, f32::INFINITY)? } else { rows.clone() };
-        let indices = order::sort(&keys, largest)?.1.slice(-1, ..k as isize)?;
-        let outer = &rows.shape()[..rows.shape().len() - 1];
-        let starts = counting(call.device, outer.iter().product(), 0)?.mul(length as i32)?;
-        let positions = indices.add(&starts.reshape([outer, &[1]].concat())?)?;
-        let values = rows.reshape([x.elements()])?.gather(0, &positions)?;
-        let restore = |y: Tensor| y.transpose(along as isize, -1);
-        Ok(vec![x.like(restore(values)?)?, Value::new(ElementType::I64, restore(indices)?)?])
+        let (values, indices) = x.plain()?.first_in_order(k as usize, along as isize, largest)?;
+        Ok(vec![x.like(values)?, Value::new(ElementType::I64, indices)?])
     }))
 }
 
 /// The row-major positions of the elements that are not zero, of which there are `count`.
 fn positions_of(mask: &Value, count: &Value) -> Result<Tensor> {
     let flags = mask.plain()?.cast(DType::Bool)?.cast(DType::I32)?.reshape([mask.elements()])?;
-    order::count_up_to(&order::scan(&flags, 0, None, |a, b| a.add(b))?, sizes(&[count.scalar()? as i64])?[0])
+    flags.cumsum(0)?.count_up_to(sizes(&[count.scalar()? as i64])?[0])
 }
 
 fn non_zero(call: &Call<'_>) -> Result<Value> {

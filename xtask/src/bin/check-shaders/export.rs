@@ -40,6 +40,15 @@ impl Language {
         }
     }
 
+    /// wgpu offers no subgroups with FXC and no matrices on Direct3D, and Metal loads those only from scalars.
+    fn is_given(self, wgsl: &str) -> bool {
+        match self {
+            Self::Metal => !wgsl.contains("alias Cell = vec4"),
+            Self::Fxc => !wgsl.contains("@builtin(subgroup_"),
+            Self::Dxc => !translate::uses_matrix_units(wgsl),
+        }
+    }
+
     fn planted(self) -> Result<String> {
         match self {
             Self::Metal => {
@@ -56,9 +65,8 @@ pub fn run(&Args { language, ref folder, quick }: &Args) -> Result<()> {
     let shaders = shaders()?;
     let mut kernels: BTreeMap<&str, Vec<(&str, &str)>> = BTreeMap::new();
     for shader in &shaders {
-        // wgpu offers no subgroups with FXC.
         if let Source::Wgsl(text) = &shader.source
-            && !(language == Language::Fxc && text.contains("@builtin(subgroup_"))
+            && language.is_given(text)
         {
             let kernel = shader.name.split('-').next().unwrap_or_default();
             kernels.entry(kernel).or_default().push((&shader.name, text));

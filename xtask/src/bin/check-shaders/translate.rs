@@ -11,11 +11,18 @@ use naga::{
 pub const ROUND_F16: &str = "ROUND_F16_IN_INTEGERS";
 pub const FAST_MATH: &str = "FAST_MATH";
 
+/// Such a module runs only on Vulkan and Metal, and Tint does not know its types.
+pub fn uses_matrix_units(text: &str) -> bool {
+    text.contains("enable wgpu_cooperative_matrix;")
+}
+
 /// Parses and validates a module, which may use push constants only if `pushed`.
 pub fn parse(text: &str, pushed: bool) -> Result<(Module, ModuleInfo)> {
     let module = naga::front::wgsl::parse_str(text).map_err(|error| anyhow!(error.emit_to_string(text)))?;
     let mut capabilities = Capabilities::SHADER_FLOAT16_IN_FLOAT32 | Capabilities::SUBGROUP;
     capabilities.set(Capabilities::IMMEDIATES, pushed);
+    capabilities
+        .set(Capabilities::COOPERATIVE_MATRIX | Capabilities::SHADER_FLOAT16, uses_matrix_units(text));
     let info = Validator::new(ValidationFlags::all(), capabilities)
         .validate(&module)
         .map_err(|error| anyhow!(error.emit_to_string(text)))?;

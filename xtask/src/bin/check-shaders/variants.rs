@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use rayon::prelude::*;
 use tensor8::internals::{Shader, Source, shaders};
 
-use crate::{planted, planted_portability, spirv, tint, wgsl};
+use crate::{planted, planted_portability, spirv, tint, translate, wgsl};
 
 /// Failures that are printed in full. One fault usually shows in many variants.
 const SHOWN: usize = 5;
@@ -43,8 +43,12 @@ pub fn run(args: &Args) -> Result<()> {
         };
         checked.err().map(|error| (shader.name.clone(), format!("{error:#}")))
     };
-    let (from_tint, mut failures): (_, Vec<_>) =
-        rayon::join(|| tint::errors(&args.tint, &texts), || shaders.par_iter().filter_map(check).collect());
+    let for_tint =
+        Vec::from_iter(texts.iter().copied().filter(|(_, text)| !translate::uses_matrix_units(text)));
+    let (from_tint, mut failures): (_, Vec<_>) = rayon::join(
+        || tint::errors(&args.tint, &for_tint),
+        || shaders.par_iter().filter_map(check).collect(),
+    );
     failures.extend(from_tint?);
     for (name, error) in failures.iter().take(SHOWN) {
         eprintln!("\n{name}: {error}");

@@ -8,7 +8,7 @@ use naga::{
 };
 use tensor8::internals::Shader;
 
-use crate::{contract::Interface, portability, spirv, translate};
+use crate::{contract::Interface, portability, spirv, translate, uniformity};
 
 pub fn check(shader: &Shader, text: &str) -> Result<()> {
     let (module, info) = translate::parse(text, shader.pushed)?;
@@ -28,10 +28,15 @@ pub fn check(shader: &Shader, text: &str) -> Result<()> {
 
     let (module, info) = translate::generic(&module, &info, false)?;
     interface(&module, fields)?.check(shader)?;
-    if shader.pushed {
-        to_spirv(&module, &info).context("cannot translate to SPIR-V")?;
-    }
     translate::to_msl(&module, &info).context("cannot translate to MSL")?;
+    if translate::uses_matrix_units(text) {
+        // The check of the SPIR-V stands in for Tint's.
+        let words = to_spirv(&module, &info, 6).context("cannot translate to SPIR-V")?;
+        return uniformity::check(&spirv::parse(bytemuck::cast_slice(&words))?);
+    }
+    if shader.pushed {
+        to_spirv(&module, &info, 3).context("cannot translate to SPIR-V")?;
+    }
     translate::to_hlsl(&module, &info, ShaderModel::V6_4).context("cannot translate to HLSL").map(drop)
 }
 
@@ -81,7 +86,13 @@ fn interface(module: &Module, fields: Vec<(String, u32)>) -> Result<Interface> {
 }
 
 /// naga has been known to accept a module and then write invalid SPIR-V, which a driver may make anything of.
-fn to_spirv(module: &Module, info: &ModuleInfo) -> Result<()> {
-    let options = spv::Options { lang_version: (1, 3), fake_missing_bindings: true, ..Default::default() };
-    spirv::validate(bytemuck::cast_slice(&spv::write_vec(module, info, &options, None)?), "spv1.3")
+fn to_spirv(module: &Module, info: &ModuleInfo, minor_version: u8) -> Result<Vec<u32>> {
+    let options = spv::Options {
+        lang_version: (1, minor_version),
+        zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
+        fake_missing_bindings: true,
+        ..Default::default()
+    };
+    let words = spv::write_vec(module, info, &options, None)?;
+    spirv::validate(bytemuck::cast_slice(&words), &format!("spv1.{minor_version}")).map(|()| words)
 }

@@ -1,0 +1,6 @@
+// The matrices of a device that multiplies 16 by 16.
+
+const SIDE = 16u;
+alias LeftMatrix = coop_mat16x16<f16, A>;
+alias RightMatrix = coop_mat16x16<f16, B>;
+alias Fragment = coop_mat16x16<f32, C>;
