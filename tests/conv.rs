@@ -213,6 +213,8 @@ fn shapes_get_the_kernels_that_suit_them() {
         let family = match device.path() {
             ShaderPath::Native if device.has_matrix_units() => "conv_matrix",
             ShaderPath::Native => "conv_dot",
+            // On matrix units, a layer this small may go either way.
+            ShaderPath::Wgsl if dense.starts_with("conv_matrix_wgsl") && device.has_matrix_units() => "conv_matrix_wgsl",
             _ => "conv_tiled",
         };
         assert!(dense.starts_with(family), "{dense}");
@@ -220,6 +222,20 @@ fn shapes_get_the_kernels_that_suit_them() {
         assert!(stem.contains("narrow") && !stem.contains("narrow=0"), "{stem}");
         let depthwise = kernel(&[3, 3], [32, 1, 1]);
         assert!(depthwise.starts_with("conv_direct"), "{depthwise}");
+    });
+}
+
+/// A kernel that sums bytes as floats is exact only up to 2^24.
+#[test]
+fn long_sums_of_extreme_bytes_are_exact_on_every_kernel() {
+    on_every_path(|device| {
+        let values = Vec::from_iter((0..2 * 2100).map(|index| if index % 7 == 0 { -127i8 } else { -128 }));
+        let x = crate::support::tensor(device, &values, [2, 2100, 1]);
+        let sum = (0..2100).map(|index| i32::from(values[index]).pow(2)).sum::<i32>();
+        let conv = tensor8::Conv1d::new().output_dtype(tensor8::DType::I32);
+        for plan in tensor8::internals::ConvPlan::all(&x, &x, &conv, false).unwrap() {
+            assert_eq!(x.conv1d(&x, &plan.force(conv.clone())).unwrap().to_vec::<i32>().unwrap(), [sum; 4], "{plan}");
+        }
     });
 }
 

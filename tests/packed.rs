@@ -60,6 +60,9 @@ fn check(device: &Device, rng: &mut Rng, (weights, w): &(Weights, Vec<f64>), row
     let y = tensor(device, &x, [1, rows, inputs]).project(weights, &options).unwrap();
     assert_eq!(y.shape(), [1, rows, width]);
 
+    if rows > 8 && !keeps_f32 && weights.device_bytes() < (outputs * inputs) as u64 && inputs % 16 == 0 {
+        assert_eq!(y.kernel().unwrap().starts_with("packed_matrix"), device.has_matrix_units(), "{:?}", y.kernel());
+    }
     let precision = if rows > 8 && !keeps_f32 { 1e-3 } else { 2e-6 };
     let (mut expected, mut tolerances) = (Vec::new(), Vec::new());
     for (row, column) in (0..rows).flat_map(|row| (0..width).map(move |column| (row, column))) {

@@ -75,7 +75,8 @@ impl Device {
 
     /// Whether Q8 convolutions can run on matrix units.
     pub fn has_matrix_units(&self) -> bool {
-        crate::kernel::conv::self_test::usable_caps(&self.gpu).matrix.is_some()
+        let caps = crate::kernel::conv::self_test::usable_caps(&self.gpu);
+        caps.matrix.is_some() || caps.wgsl_matrices.is_some()
     }
 
     /// The device memory that tensors, packed weights and the pool of idle buffers take.

@@ -14,7 +14,7 @@ use crate::process::run;
 pub const COMPILERS: &[&str] = &["glslang=16.6.0", "spirv-tools=2026.4"];
 /// Has int8 matrices, of 8x8x8.
 pub const MESA: &[&str] = &["mesa-lavapipe=26.2.3"];
-pub const LLAMA_CPP: &[&str] = &["llama.cpp"];
+pub const LLAMA_CPP: &[&str] = &["llama.cpp=9222"];
 pub const VALIDATION_LAYER: &[&str] = &["vulkan-validation-layers=1.4.341.0"];
 /// A Rust with the standard libraries of other platforms, which leaves the user's own toolchain as it is.
 pub const CROSS_RUST: &[&str] = &[

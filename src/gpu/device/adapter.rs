@@ -35,7 +35,7 @@ pub(crate) fn adapters() -> Vec<Adapter> {
         let (info, Tier { path, hardware }) =
             (adapter.get_info(), Tier::of_adapter(&adapter, ShaderPath::Native));
         let driver = format!("{} {}", info.driver, info.driver_info).trim().to_owned();
-        let has_matrix_units = hardware.matrix.is_some();
+        let has_matrix_units = hardware.matrix.is_some() || hardware.wgsl_matrices.is_some();
         Adapter { name: info.name, backend: info.backend.to_str(), driver, path, has_matrix_units }
     };
     backend_groups().into_iter().flat_map(enumerate).map(describe).collect()

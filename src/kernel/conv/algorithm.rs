@@ -9,7 +9,7 @@ use super::{
 use crate::{
     dtype::DType,
     gpu::Caps,
-    kernel::{array::pitch, workgroups_for},
+    kernel::{array::pitch, half_tile::HalfTile, workgroups_for},
     op::conv::ConvShape,
 };
 
@@ -54,6 +54,8 @@ impl<'a> Problem<'a> {
 pub(crate) enum Algorithm {
     /// SPIR-V on matrix units.
     Matrix(MatrixTile),
+    /// WGSL on matrix units, with this many chunks in a step.
+    WgslMatrix(HalfTile, u32),
     /// SPIR-V on packed dot products.
     Dot(DotTile),
     /// WGSL on packed dot products or floats.
@@ -74,10 +76,16 @@ pub(crate) struct Plan {
 }
 
 impl Algorithm {
+    /// The WGSL kernel on matrix units with each tile that fits a device, for bytes or for `f16`.
+    pub(super) fn wgsl_matrices(caps: &Caps, bytes: bool) -> impl Iterator<Item = Self> {
+        HalfTile::all(caps).map(move |tile| Self::WgslMatrix(tile, tile.step / if bytes { 16 } else { 8 }))
+    }
+
     /// Pixels, channels and chunks in a step. `None` for the kernels without tiles.
     pub fn tile(self) -> Option<[usize; 3]> {
         let sizes = match self {
             Self::Matrix(tile) => [tile.pixels(), tile.channels(), tile.chunks()],
+            Self::WgslMatrix(tile, chunks) => [tile.size()[0] as u32, tile.size()[1] as u32, chunks],
             Self::Dot(tile) | Self::Tiled(tile) => [tile.pixels, tile.channels, tile.chunks],
             Self::Vector | Self::Direct { .. } => return None,
         };
@@ -90,7 +98,7 @@ impl Algorithm {
             _ if !bytes => Blocks::of_floats(shape),
             // Matrix units have products to spare, and 32 bytes are what a load from memory brings anyway.
             Self::Matrix(_) => Some(Blocks::of_bytes(shape, 32)),
-            Self::Dot(_) | Self::Tiled(_) | Self::Vector => Some(Blocks::of_bytes(shape, 16)),
+            Self::WgslMatrix(..) | Self::Dot(_) | Self::Tiled(_) | Self::Vector => Some(Blocks::of_bytes(shape, 16)),
         }
     }
 
@@ -120,7 +128,7 @@ impl Algorithm {
         match self {
             Self::Direct { .. } => 4,
             _ if problem.bytes => 16,
-            Self::Matrix(_) => 8,
+            Self::Matrix(_) | Self::WgslMatrix(..) => 8,
             _ => 4,
         }
     }
@@ -140,7 +148,9 @@ impl Algorithm {
 
     /// The fewest splits that are right on this device.
     pub fn least_splits(self, caps: &Caps, problem: Problem<'_>) -> usize {
-        if caps.software { self.steps(problem).div_ceil(MOST_SOFTWARE_STEPS) } else { 1 }
+        // A CPU emulates a matrix product in loops of its own.
+        let most_steps = MOST_SOFTWARE_STEPS / if matches!(self, Self::WgslMatrix(..)) { 4 } else { 1 };
+        if caps.software { self.steps(problem).div_ceil(most_steps) } else { 1 }
     }
 }
 
@@ -151,6 +161,7 @@ impl fmt::Display for Algorithm {
             Self::Matrix(MatrixTile { subgroups: [down, across, slices], .. }) => {
                 write!(f, "matrix {pixels}x{channels}x{chunks} on {down}x{across}x{slices}")
             }
+            Self::WgslMatrix(tile, _) => write!(f, "wgsl matrix {pixels}x{channels}x{chunks} on {}", tile.threads()),
             Self::Dot(tile) => write!(f, "dot {pixels}x{channels}x{chunks} on {}", tile.threads()),
             Self::Tiled(tile) => write!(f, "tiled {pixels}x{channels}x{chunks} on {}", tile.threads()),
             Self::Vector => write!(f, "vector"),

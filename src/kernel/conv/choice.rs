@@ -53,10 +53,12 @@ impl Plan {
 /// Every kernel that can run the problem on the device's path.
 pub(crate) fn candidates(caps: &Caps, problem: Problem<'_>) -> Vec<Algorithm> {
     let tiles = DotTile::all(caps);
-    let half_units = caps.half_matrix.filter(|_| problem.halves && problem.shape.group_in.is_multiple_of(8));
-    let on_matrices = MatrixTile::all(caps, if problem.bytes { caps.matrix } else { half_units });
+    let suits_units = problem.bytes || (problem.halves && problem.shape.group_in.is_multiple_of(8));
+    let units = if problem.bytes { caps.matrix } else { caps.half_matrix }.filter(|_| suits_units);
+    let on_matrices = MatrixTile::all(caps, units).map(Algorithm::Matrix);
+    let in_wgsl = Algorithm::wgsl_matrices(caps, problem.bytes).filter(|_| suits_units && units.is_none());
     let tiled = if problem.bytes && caps.packed_dot { Algorithm::Dot } else { Algorithm::Tiled };
-    let mut all: Vec<_> = on_matrices.map(Algorithm::Matrix).chain(tiles.map(tiled)).collect();
+    let mut all: Vec<_> = on_matrices.chain(in_wgsl).chain(tiles.map(tiled)).collect();
     all.push(Algorithm::Vector);
     all.retain(|algorithm| algorithm.blocks(problem).is_some());
     all.extend(RUNS.map(|run| Algorithm::Direct { run }).into_iter().filter(|_| problem.shape.matrices == 1));

@@ -50,6 +50,14 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
             let step = 0.0835 * loads + 0.0711 * fragment_loads + 0.0028 * products;
             (resident, 230.0 + 103.0 * steps + 21.8 * sums / threads, steps * step + 1.33 * threads)
         }
+        // A CPU multiplies bytes faster than it emulates matrices of floats.
+        Algorithm::WgslMatrix(..) if caps.software => (1, 0.0, steps * products),
+        Algorithm::WgslMatrix(tile, _) => {
+            let (terms, threads) = (f64::from(tile.step), f64::from(tile.threads()));
+            let resident = (SHARED_BYTES / (tile.bytes() as usize + RESERVED_BYTES)).min(512 / tile.threads() as usize);
+            let step = terms * (0.02 * (pixels + channels) + 0.0004 * pixels * channels);
+            (resident, 800.0 + 200.0 * steps + 30.0 * pixels * channels / threads, steps * step)
+        }
         // This weight comes from the tile's speed on lavapipe, relative to the other tiles.
         Algorithm::Dot(DotTile::FOR_CPUS) | Algorithm::Tiled(DotTile::FOR_CPUS) => {
             (1, 0.0, 0.023 * steps * products)

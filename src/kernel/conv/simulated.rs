@@ -41,6 +41,7 @@ fn fits(algorithm: Algorithm, caps: &Caps) -> bool {
                 && tile.threads().is_multiple_of(tile.units.largest_subgroup)
                 && tile.scratch_bytes() <= caps.workgroup_bytes
         }
+        Algorithm::WgslMatrix(tile, _) => tile.threads() <= caps.workgroup_threads && tile.bytes() <= caps.workgroup_bytes,
         Algorithm::Dot(tile) => caps.path == ShaderPath::Native && tile.threads() <= caps.workgroup_threads,
         Algorithm::Tiled(tile) => tile.threads() <= caps.workgroup_threads,
         Algorithm::Vector | Algorithm::Direct { .. } => true,
@@ -88,7 +89,7 @@ fn each_device_gets_its_fastest_kind_of_kernel() {
     let expected = [
         "WebGPU: tiled",
         "Mali: dot",
-        "Apple: tiled",
+        "Apple: wgsl",
         "NVIDIA: matrix",
         "AMD: matrix",
         "Intel: matrix",
