@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Format,
     /// A model needs an operator, an attribute or a type that this crate lacks, or a call would block in a browser.
     Unsupported,
+    /// The source of a [`Kernel`](crate::Kernel) does not compile, or does not have the bindings that were stated.
+    Shader,
 }
 
 impl Error {

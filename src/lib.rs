@@ -25,6 +25,7 @@
 //! - The `onnx` module, a default feature, runs ONNX files as such programs.
 //! - [`Weights`], [`State`], [`Rotary`] and [`Sampling`] are the parts of a language model. The feature `gguf` reads
 //!   their files.
+//! - A [`Kernel`] is a WGSL shader of your own, which runs as any operation does.
 //! - [`wgpu30`] shares a device, buffers, textures and command encoders with a host application.
 //! - The features `ort`, `ndarray` and `image` add a module each, for the crate of that name.
 //! - Integer results are the same bytes on every device and [`ShaderPath`]. Float results may differ in their
@@ -85,6 +86,7 @@ pub use crate::{
         attention::Attention,
         calibrate::Calibrator,
         conv::{Conv, Conv1d, Conv2d, Conv3d},
+        custom::Kernel,
         device::{Device, DeviceBuilder},
         elementwise::Operand,
         matmul::Linear,

@@ -228,3 +228,49 @@ fn bench_takes_shapes_files_and_a_number_of_runs() {
     assert_says(folder, "bench model.onnx --shape z=7x3", 1, &["no input \"z\""]);
     assert_says(folder, "bench model.onnx --runs 0", 2, &["--runs"]);
 }
+
+#[test]
+fn quantize_writes_a_model_or_names_the_bad_sample() {
+    let folder = workplace();
+    let at = |name: &str| folder.path().join(name);
+    let graph = Graph::default().input("x", FLOAT, &["1", "3"]).output("y", FLOAT);
+    fs::write(
+        at("float.onnx"),
+        graph.constant("w", FLOAT, &[3, 1], &[0.5f32, -1.0, 2.0]).nodes(&["y = MatMul x w"]).file(17),
+    )
+    .unwrap();
+    fs::create_dir(at("samples")).unwrap();
+    let says = |status, words: &[&str]| {
+        assert_says(
+            folder.path(),
+            "quantize float.onnx --calibration samples --output int8.onnx",
+            status,
+            words,
+        )
+    };
+    let sample = |name: &str, descr: &str, shape: &str, values: &[f32]| {
+        fs::write(at("samples").join(name), npy(descr, "False", shape, bytemuck::cast_slice(values)))
+            .unwrap();
+    };
+    says(1, &["samples", "empty"]);
+    sample("a.npy", "<f4", "(1, 3)", &[1.0, 2.0, 3.0]);
+    let bad = [
+        ("<f4", "(1, 3)", f32::NAN, "NaN"),
+        ("<f4", "(3, 1)", 0.0, "[3, 1]"),
+        ("<i4", "(1, 3)", 0.0, "int32"),
+    ];
+    for (descr, shape, value, cause) in bad {
+        sample("b.npy", descr, shape, &[value; 3]);
+        says(1, &["b.npy", cause]);
+        assert!(!at("int8.onnx").exists());
+    }
+    sample("b.npy", "<f4", "(1, 3)", &[-1.0, 0.0, 1.0]);
+    says(0, &["Wrote int8.onnx", "Outputs moved by", "Layers that lose most"]);
+    assert_says(
+        folder.path(),
+        "quantize int8.onnx --dynamic --output again.onnx",
+        1,
+        &["int8.onnx", "quantized already"],
+    );
+    assert_says(folder.path(), "quantize float.onnx --four-bit --output float.onnx", 1, &["would replace"]);
+}

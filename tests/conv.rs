@@ -214,7 +214,9 @@ fn shapes_get_the_kernels_that_suit_them() {
             ShaderPath::Native if device.has_matrix_units() => "conv_matrix",
             ShaderPath::Native => "conv_dot",
             // On matrix units, a layer this small may go either way.
-            ShaderPath::Wgsl if dense.starts_with("conv_matrix_wgsl") && device.has_matrix_units() => "conv_matrix_wgsl",
+            ShaderPath::Wgsl if dense.starts_with("conv_matrix_wgsl") && device.has_matrix_units() => {
+                "conv_matrix_wgsl"
+            }
             _ => "conv_tiled",
         };
         assert!(dense.starts_with(family), "{dense}");
@@ -234,7 +236,11 @@ fn long_sums_of_extreme_bytes_are_exact_on_every_kernel() {
         let sum = (0..2100).map(|index| i32::from(values[index]).pow(2)).sum::<i32>();
         let conv = tensor8::Conv1d::new().output_dtype(tensor8::DType::I32);
         for plan in tensor8::internals::ConvPlan::all(&x, &x, &conv, false).unwrap() {
-            assert_eq!(x.conv1d(&x, &plan.force(conv.clone())).unwrap().to_vec::<i32>().unwrap(), [sum; 4], "{plan}");
+            assert_eq!(
+                x.conv1d(&x, &plan.force(conv.clone())).unwrap().to_vec::<i32>().unwrap(),
+                [sum; 4],
+                "{plan}"
+            );
         }
     });
 }

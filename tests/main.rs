@@ -11,6 +11,7 @@ mod conv_cases;
 mod conv_errors;
 #[cfg(all(feature = "image", feature = "ndarray"))]
 mod conversions;
+mod custom;
 mod differential;
 #[cfg(feature = "cli")]
 mod doctor;
@@ -29,6 +30,8 @@ mod normalize;
 #[cfg(feature = "onnx")]
 mod onnx;
 #[cfg(feature = "onnx")]
+mod onnx_extending;
+#[cfg(feature = "onnx")]
 mod onnx_values;
 #[cfg(feature = "ort")]
 mod ort;
@@ -38,6 +41,8 @@ mod pool;
 mod program;
 mod program_fusion;
 mod quant;
+#[cfg(feature = "onnx")]
+mod quantizer;
 mod recording;
 mod reduce;
 mod reference;

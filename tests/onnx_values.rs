@@ -228,7 +228,9 @@ fn what_exporters_write_is_taken() {
         (floats().nodes(&["y = Dropout x"]), &[1.0, 2.0, 3.0]),
         (floats().scalar("c", 3.0).nodes(&["y = Mean x c"]), &[2.0, 2.5, 3.0]),
         (
-            floats().constant("complex", 14, &[1], &[0u64]).nodes(&["unused = Det x", "y = Neg x"]),
+            floats()
+                .constant("complex", 14, &[1], &[0u64])
+                .nodes(&["unused = StringNormalizer x", "y = Neg x"]),
             &[-1.0, -2.0, -3.0],
         ),
         (from_to(FLOAT, 0).nodes(&["y = Neg x"]), &[-1.0, -2.0, -3.0]),

@@ -61,7 +61,12 @@ fn check(device: &Device, rng: &mut Rng, (weights, w): &(Weights, Vec<f64>), row
     assert_eq!(y.shape(), [1, rows, width]);
 
     if rows > 8 && !keeps_f32 && weights.device_bytes() < (outputs * inputs) as u64 && inputs % 16 == 0 {
-        assert_eq!(y.kernel().unwrap().starts_with("packed_matrix"), device.has_matrix_units(), "{:?}", y.kernel());
+        assert_eq!(
+            y.kernel().unwrap().starts_with("packed_matrix"),
+            device.has_matrix_units(),
+            "{:?}",
+            y.kernel()
+        );
     }
     let precision = if rows > 8 && !keeps_f32 { 1e-3 } else { 2e-6 };
     let (mut expected, mut tolerances) = (Vec::new(), Vec::new());

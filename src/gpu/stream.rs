@@ -14,7 +14,10 @@ use super::{
     queue::{step::Step, texture::Texture},
     shader::{Variant, params::Params},
 };
-use crate::error::{Result, bail};
+use crate::{
+    error::{Result, bail},
+    op::custom::Module,
+};
 
 /// A slow GPU does about this many operations in the time that it moves a byte.
 const WORK_PER_BYTE: u64 = 8;
@@ -87,7 +90,34 @@ impl Stream {
             self.announced.take();
             return Ok(dispatch.variant.to_string().into());
         }
-        let step = self.step(dispatch)?;
+        self.issue(self.step(dispatch)?)
+    }
+
+    /// As [`dispatch`](Self::dispatch), for a user's own module.
+    pub fn dispatch_custom(
+        &self,
+        module: &Arc<Module>,
+        buffers: Vec<Buffer>,
+        grid: [u32; 3],
+    ) -> Result<Arc<str>> {
+        self.context.faults.check()?;
+        if grid.iter().any(|&count| count > self.caps.workgroups_per_axis) {
+            bail!(
+                Limit,
+                "a grid of {grid:?} workgroups exceeds the {} that an axis can hold",
+                self.caps.workgroups_per_axis
+            );
+        }
+        let (key, work) = (Key::custom(module), WORK_PER_BYTE * self.bound_bytes(&buffers)?);
+        self.issue(Step { key, params: Arc::default(), grid, buffers, operations: 0, work })
+    }
+
+    fn bound_bytes(&self, buffers: &[Buffer]) -> Result<u64> {
+        let reaches = buffers.iter().map(|buffer| buffer.reach(self.caps.binding_bytes));
+        reaches.map(|reach| self.caps.check_bindable(reach).map(|()| reach)).sum()
+    }
+
+    fn issue(&self, step: Step) -> Result<Arc<str>> {
         if self.mode == Mode::Now {
             return self.enqueue(&step);
         }
@@ -111,11 +141,7 @@ impl Stream {
     fn step<P: Params>(&self, dispatch: Dispatch<'_, P>) -> Result<Step> {
         let Dispatch { variant, params, inputs, outputs, workgroups } = dispatch;
         let buffers: Vec<Buffer> = inputs.iter().chain(outputs).copied().cloned().collect();
-        let (operations, mut bytes) = (self.announced.take(), 0);
-        for reach in buffers.iter().map(|buffer| buffer.reach(self.caps.binding_bytes)) {
-            self.caps.check_bindable(reach)?;
-            bytes += reach;
-        }
+        let (operations, bytes) = (self.announced.take(), self.bound_bytes(&buffers)?);
         let mut fixed = Vec::with_capacity(32);
         params.push_fixed(&mut fixed);
         let step = Step {
@@ -172,7 +198,7 @@ impl Stream {
     }
 
     /// Spreads a count over two axes, since one may end at 65,535. `workgroup_index` in the shaders undoes it.
-    fn grid(&self, workgroups: usize) -> Result<[u32; 2]> {
+    fn grid(&self, workgroups: usize) -> Result<[u32; 3]> {
         /// As in `wgsl/common.wgsl`.
         const GRID_WIDTH: usize = 256;
         let axis = self.caps.workgroups_per_axis as usize;
@@ -181,7 +207,7 @@ impl Stream {
         if rows > axis || workgroups > i32::MAX as usize {
             bail!(Limit, "{workgroups} workgroups are more than one dispatch can hold");
         }
-        Ok([width as u32, rows as u32])
+        Ok([width as u32, rows as u32, 1])
     }
 }
 

@@ -7,22 +7,29 @@ mod concat;
 pub(crate) mod conv;
 mod convert;
 mod copy;
+mod custom;
 mod dynamic;
 pub(crate) mod encoding;
 mod gather;
 mod global_mean;
 mod half_tile;
+#[cfg(feature = "onnx")]
+mod histogram;
 mod map;
 mod normalize;
 mod packed;
 mod patches;
 mod pool;
 mod quant;
+#[cfg(feature = "onnx")]
+mod recurrent;
 mod reduce;
 pub(crate) mod relayout;
 mod sample;
 mod split;
 mod state;
+#[cfg(feature = "onnx")]
+mod suppress;
 pub(crate) mod texture;
 mod topk;
 pub(crate) mod transfer;

@@ -19,6 +19,7 @@ pub(crate) fn all(caps: &Caps) -> Vec<Variant> {
         normalize::variants,
         patches::variants,
         copy::variants,
+        super::custom::variants,
         dynamic::variants,
         attention::variants,
         global_mean::variants,
@@ -31,6 +32,12 @@ pub(crate) fn all(caps: &Caps) -> Vec<Variant> {
         texture::variants,
         topk::variants,
         transfer::variants,
+        #[cfg(feature = "onnx")]
+        super::histogram::variants,
+        #[cfg(feature = "onnx")]
+        super::recurrent::variants,
+        #[cfg(feature = "onnx")]
+        super::suppress::variants,
     ];
     plain
         .iter()

@@ -7,6 +7,7 @@ use super::{
     concat::concat,
     conv,
     convert::{cast, quantize},
+    custom::custom,
     dynamic::quantize_dynamic,
     encoding::Encoding,
     gather::{gather, interpolate},
@@ -71,6 +72,15 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         Op::PackedProduct(op) => packed::product(stream, op, operands),
         Op::PackedGather(op) => packed::gather(stream, op, &all()),
         Op::Attend(op) => state::attend(stream, op, operands),
+        #[cfg(feature = "onnx")]
+        &Op::Reinterpret(dtype) => Ok(Array { dtype, encoding: None, ..x.clone() }),
+        #[cfg(feature = "onnx")]
+        Op::Recurrent(op) => return super::recurrent::recurrent(stream, op, &all()),
+        #[cfg(feature = "onnx")]
+        Op::Suppress => super::suppress::suppress(stream, &all()),
+        #[cfg(feature = "onnx")]
+        &Op::Histograms { low, high } => super::histogram::histograms(stream, x, low, high),
+        Op::Custom(op) => return custom(stream, op, &all()),
         Op::ReadLength => state::read_length(stream, x),
         &Op::WriteLength { keep, add } => state::write_length(stream, x, keep, add),
         &Op::TopK { k, largest } => return topk(stream, x, k, largest),

@@ -34,7 +34,7 @@ impl Attributes {
     }
 
     pub fn int(&mut self, name: &str) -> Option<i64> {
-        self.take(name, proto::Attribute::INT).map(|attribute| attribute.i)
+        self.take(name, proto::Attribute::INT).map(|attribute| attribute.i())
     }
 
     pub fn flag(&mut self, name: &str, default: bool) -> bool {
@@ -42,7 +42,7 @@ impl Attributes {
     }
 
     pub fn float(&mut self, name: &str) -> Option<f32> {
-        self.take(name, proto::Attribute::FLOAT).map(|attribute| attribute.f)
+        self.take(name, proto::Attribute::FLOAT).map(|attribute| attribute.f())
     }
 
     pub fn ints(&mut self, name: &str) -> Option<Vec<i64>> {

@@ -17,8 +17,6 @@ use crate::{
     shape::Shape,
 };
 
-const EXTERNAL: i32 = 1;
-
 /// Loads the tensors of one model.
 #[derive(Clone, Copy)]
 pub(super) struct Loader<'a> {
@@ -48,11 +46,33 @@ impl Loader<'_> {
         )
     }
 
+    /// The row-major, little-endian bytes of a tensor.
+    pub fn bytes(self, tensor: &proto::Tensor) -> Result<Bytes> {
+        Ok(self.read(tensor)?.bytes)
+    }
+
+    /// Gives each value of four bits a byte.
+    fn read_nibbles(self, tensor: &proto::Tensor) -> Result<Contents> {
+        let (shape, is_signed) = (shape_of(&tensor.dims)?, tensor.data_type == proto::Tensor::INT4);
+        let dims = vec![shape.elements().div_ceil(2) as i64];
+        let packed =
+            self.read(&proto::Tensor { dims, data_type: proto::Tensor::UINT8, ..tensor.clone() })?.bytes;
+        let widen = |high: u8| if is_signed { (high as i8 >> 4) as u8 } else { high >> 4 };
+        let bytes =
+            packed.iter().flat_map(|&byte| [widen(byte << 4), widen(byte)]).take(shape.elements()).collect();
+        Ok(Contents { ty: if is_signed { ElementType::I8 } else { ElementType::U8 }, shape, bytes })
+    }
+
     fn read(self, tensor: &proto::Tensor) -> Result<Contents> {
+        if tensor.has_four_bits() {
+            return self.read_nibbles(tensor);
+        }
         let (ty, shape) = (ElementType::from_code(tensor.data_type.into())?, shape_of(&tensor.dims)?);
         let (size, length) = (size_in_file(ty), shape.elements() as u64 * size_in_file(ty) as u64);
         let bytes: Bytes = match ty {
-            _ if tensor.data_location == EXTERNAL => external(tensor, self.file, length)?.into(),
+            _ if tensor.data_location == proto::Tensor::EXTERNAL => {
+                external(tensor, self.file, length)?.into()
+            }
             _ if !tensor.raw_data.is_empty() => tensor.raw_data.clone(),
             ElementType::F32 => bytemuck::pod_collect_to_vec::<_, u8>(&tensor.float_data).into(),
             ElementType::F64 => bytemuck::pod_collect_to_vec::<_, u8>(&tensor.double_data).into(),

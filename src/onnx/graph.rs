@@ -4,7 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     attributes::Attributes,
+    custom::{self, Function},
+    narrowing,
     ops::{self, Control, Kernel, Operator},
+    packing,
     port::{ElementType, Port},
     proto::{self, domain},
     rewrite::{self, Constants, Requantize},
@@ -40,6 +43,20 @@ pub(super) struct Node {
 }
 
 impl Node {
+    fn new(node: &proto::Node, operator: &'static Operator, kernel: Kernel) -> Self {
+        let (name, inputs, outputs) = (node.label().to_owned(), node.input.clone(), node.output.clone());
+        Self {
+            name,
+            operator,
+            kernel,
+            inputs,
+            outputs,
+            requantize: None,
+            control: None,
+            subgraphs: Vec::new(),
+        }
+    }
+
     pub fn reads(&self) -> impl Iterator<Item = &String> {
         self.inputs
             .iter()
@@ -48,15 +65,24 @@ impl Node {
     }
 }
 
+/// What the caller asks of a load.
+#[derive(Clone, Default)]
+pub(super) struct Options {
+    pub narrows: bool,
+    /// By domain and name.
+    pub operators: HashMap<(String, String), Function>,
+}
+
 /// Builds a model's graph and its subgraphs.
-pub(super) struct Builder {
+pub(super) struct Builder<'a> {
+    pub options: &'a Options,
     /// The version of each domain.
     pub opsets: HashMap<String, i64>,
     /// Everything that keeps the model from running. The graphs are incomplete unless this is empty.
     pub unsupported: BTreeSet<String>,
 }
 
-impl Builder {
+impl Builder<'_> {
     /// `graph` has been [prepared](super::prepare). `outer` holds the initializers of the scopes around it.
     pub fn graph(&mut self, mut graph: proto::Graph, formal: usize, outer: &Constants<'_>) -> Graph {
         // The file's own nodes are checked, so that no rewrite can hide an attribute.
@@ -65,6 +91,12 @@ impl Builder {
         let captured =
             graph.input.iter().skip(formal).filter_map(|info| outer.get(info.name.as_str()).copied());
         let constants = captured.chain(&initializers).map(|tensor| (tensor.name.as_str(), tensor)).collect();
+        if self.unsupported.is_empty() {
+            packing::pack_weights(&mut graph, &constants);
+            if self.options.narrows {
+                narrowing::narrow_layers(&mut graph, &constants);
+            }
+        }
         let rewritten =
             if self.unsupported.is_empty() { rewrite::rewrite(&mut graph, &constants) } else { Vec::new() };
 
@@ -92,8 +124,11 @@ impl Builder {
     }
 
     fn check(&mut self, graph: &proto::Graph) {
-        let errors =
-            graph.tensors().filter_map(|tensor| ElementType::from_code(tensor.data_type.into()).err());
+        let widened = packing::only_dequantized(graph);
+        let errors = graph
+            .tensors()
+            .filter(|tensor| !widened.contains(&tensor.name))
+            .filter_map(|tensor| ElementType::from_code(tensor.data_type.into()).err());
         self.unsupported.extend(errors.map(|error| format!("constants: {}", error.message())));
         for node in &graph.node {
             self.node(node);
@@ -109,8 +144,14 @@ impl Builder {
     fn node(&mut self, node: &proto::Node) -> Option<Node> {
         let domain = domain(&node.domain);
         let full_name = [domain, &node.op_type].join(".").trim_start_matches('.').escape_debug().to_string();
-        let Some(operator) = ops::find(domain, &node.op_type) else {
-            return self.refuse(format!("operator {full_name}"));
+        let function = self.options.operators.get(&(domain.to_owned(), node.op_type.clone()));
+        let operator = match (ops::find(domain, &node.op_type), function) {
+            (Some(operator), None) => operator,
+            (None, Some(function)) => {
+                return Some(Node::new(node, &ops::CUSTOM, custom::kernel(function, node)));
+            }
+            (Some(_), Some(_)) => return self.refuse(format!("replacing the built-in operator {full_name}")),
+            (None, None) => return self.refuse(format!("operator {full_name}")),
         };
         let opset = self.opsets.get(domain).copied().unwrap_or(0);
         // An operator that has not changed since before opset 7 is the same in the older sets.
@@ -137,15 +178,6 @@ impl Builder {
         let extra = attributes.outputs.iter().enumerate().skip(operator.outputs).filter(|(_, named)| **named);
         self.unsupported
             .extend(unread.chain(extra.map(|(position, _)| format!("{full_name}: output {position}"))));
-        Some(Node {
-            name: node.label().to_owned(),
-            operator,
-            kernel,
-            inputs: node.input.clone(),
-            outputs: node.output.clone(),
-            requantize: None,
-            control,
-            subgraphs: Vec::new(),
-        })
+        Some(Node { control, ..Node::new(node, operator, kernel) })
     }
 }

@@ -8,7 +8,8 @@ pub(super) const RUN_COUNT: &str = "#run";
 /// The attribute of a `Loop` or a `Scan` that says how many inputs the file gives it, and so its body.
 pub(super) const OPERANDS: &str = "#operands";
 
-/// The attribute of a `RoiAlign` that gives only the most samples in a bin.
+/// The attribute of a copy of a node that gives only what decides the size of the work: the most samples in a bin of a
+/// `RoiAlign`, or a mark for each result of a `NonMaxSuppression` or a `Unique`.
 pub(super) const MEASURES: &str = "#measures";
 
 /// Returns whether [`RUN_COUNT`] has been added as the graph's last input.
@@ -16,10 +17,6 @@ pub(super) fn lower(graph: &mut Graph) -> Result<bool> {
     let is_random = lower_nodes(graph)?;
     graph.input.extend(is_random.then(|| ValueInfo { name: RUN_COUNT.to_owned(), kind: None }));
     Ok(is_random)
-}
-
-fn int(name: &str, i: i64) -> Attribute {
-    Attribute { name: name.to_owned(), i, kind: Attribute::INT, ..Attribute::default() }
 }
 
 /// Returns whether any node is random.
@@ -40,6 +37,11 @@ fn lower_nodes(graph: &mut Graph) -> Result<bool> {
                 node.input.push(RUN_COUNT.to_owned());
                 is_random = true;
             }
+            name @ ("NonMaxSuppression" | "Unique") => {
+                let operands = if name == "Unique" { 1 } else { 5 };
+                added.push(measure(node, operands));
+                added.extend(count_selected(node, operands));
+            }
             "RoiAlign" => added.extend(measure_regions(node)),
             "Loop" | "Scan" => record_operands(node)?,
             _ => {}
@@ -53,12 +55,12 @@ fn lower_nodes(graph: &mut Graph) -> Result<bool> {
 /// nodes that count them, and appends the count to the node's inputs, where the host reads it as it does any size.
 fn count_selected(node: &mut Node, mask: usize) -> [Node; 3] {
     node.input.resize(mask + 1, String::new());
-    let (result, label) = (node.output.first().cloned().unwrap_or_default(), node.label().to_owned());
+    let (result, label) = (node.output.concat(), node.label().to_owned());
     let mut value = node.input[mask].clone();
     let steps = [
-        ("Cast", "mask", int("to", Tensor::BOOL.into())),
-        ("Cast", "flags", int("to", Tensor::INT32.into())),
-        ("ReduceSum", "count", int("keepdims", 0)),
+        ("Cast", "mask", Attribute::int("to", Tensor::BOOL.into())),
+        ("Cast", "flags", Attribute::int("to", Tensor::INT32.into())),
+        ("ReduceSum", "count", Attribute::int("keepdims", 0)),
     ];
     let nodes = steps.map(|(op_type, suffix, attribute)| {
         let output = format!("{result}#{suffix}");
@@ -75,17 +77,22 @@ fn count_selected(node: &mut Node, mask: usize) -> [Node; 3] {
     nodes
 }
 
-/// Unless a `RoiAlign` states its samples, returns a node that measures them, whose result becomes its last input.
+/// Returns a copy of the node that [measures](MEASURES), whose result becomes the node's input after its `operands`.
+fn measure(node: &mut Node, operands: usize) -> Node {
+    node.input.resize(operands, String::new());
+    let output = format!("{}#measured", node.output.concat());
+    let mut copy = Node { name: node.label().to_owned(), output: vec![output.clone()], ..node.clone() };
+    copy.attribute.push(Attribute::int(MEASURES, 1));
+    node.input.push(output);
+    copy
+}
+
+/// A `RoiAlign` that states its samples needs no measuring.
 fn measure_regions(node: &mut Node) -> Option<Node> {
     node.input.resize(3, String::new());
-    if node.attribute.iter().any(|attribute| attribute.name == "sampling_ratio" && attribute.i > 0) {
-        return None;
-    }
-    let output = format!("{}#samples", node.output.first()?);
-    let mut copy = Node { name: node.label().to_owned(), output: vec![output.clone()], ..node.clone() };
-    copy.attribute.push(int(MEASURES, 1));
-    node.input.push(output);
-    Some(copy)
+    let is_stated =
+        node.attribute.iter().any(|attribute| attribute.name == "sampling_ratio" && attribute.i() > 0);
+    (!is_stated).then(|| measure(node, 3))
 }
 
 fn record_operands(node: &mut Node) -> Result<()> {
@@ -103,6 +110,7 @@ fn record_operands(node: &mut Node) -> Result<()> {
             node.input.len()
         );
     }
-    node.attribute.push(int(OPERANDS, if node.input.len() == formal { formal as i64 } else { -1 }));
+    node.attribute
+        .push(Attribute::int(OPERANDS, if node.input.len() == formal { formal as i64 } else { -1 }));
     Ok(())
 }

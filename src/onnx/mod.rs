@@ -13,7 +13,9 @@
 
 mod attributes;
 mod body;
+mod builder;
 mod checks;
+mod custom;
 mod data;
 mod evaluate;
 mod functions;
@@ -22,12 +24,15 @@ mod loops;
 mod lower;
 mod metadata;
 mod model;
+mod narrowing;
 pub(crate) mod ops;
 mod overflow;
+mod packing;
 mod parse;
 mod port;
 mod prepare;
 mod proto;
+mod quantize;
 mod rewrite;
 mod segment;
 mod stages;
@@ -36,6 +41,9 @@ mod value;
 mod waiting;
 mod wire;
 
+pub use builder::ModelBuilder;
+pub use custom::Node;
 pub use metadata::Metadata;
 pub use model::{Model, Outputs, Summary};
 pub use port::{Dim, ElementType, Port};
+pub use quantize::{Deviation, QuantizeReport, Quantizer, Ranges, Scheme};

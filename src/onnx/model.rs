@@ -13,10 +13,11 @@ use super::{
     body::{Body, Run},
     data::Loader,
     evaluate::Values,
+    graph::Options,
     lower::RUN_COUNT,
     metadata::Metadata,
     overflow,
-    parse::{Parsed, parse},
+    parse::{Parsed, parse, read},
     port::{ElementType, Port},
     segment::Invocation,
     value::Value,
@@ -25,16 +26,19 @@ use super::{
 use crate::{
     Device, Profile, Tensor,
     error::{Result, bail, during, ensure},
-    platform::{file, time::block_on},
+    platform::time::block_on,
 };
 
 /// An ONNX model on a device.
 ///
-/// The first run with each set of input shapes traces a [`Program`](crate::Program). The last 16 are kept, or
-/// fewer if their activations exceed 2 GiB, and they share one copy of the packed weights. A value that decides
+/// The first run with each set of input shapes traces a [`Program`](crate::Program). The last 256 are kept, or
+/// fewer if their activations exceed 2 GiB. They share those buffers, and one copy of the packed weights. A value that decides
 /// a shape, such as the axes of a reduction, is read back on every run, and selects the program too. Where the
 /// GPU computes such a value, or where there is control flow, the model runs as several programs. Clones share
 /// the model, and may run it from any thread.
+///
+/// A model that runs on the tensors of a trace becomes part of that program, along with the work before and after it.
+/// Such a model may have no random operator, and no size or condition that depends on those tensors' values.
 #[derive(Clone)]
 pub struct Model {
     loaded: Arc<Loaded>,
@@ -73,13 +77,10 @@ impl Summary {
     /// # Errors
     /// If the file cannot be read, or is not a whole and consistent ONNX model.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let Parsed { inputs, outputs, unsupported, .. } = during("Summary::read", || read(path.as_ref()))?;
+        let Parsed { inputs, outputs, unsupported, .. } =
+            during("Summary::read", || read(path.as_ref(), &Options::default()))?;
         Ok(Self { inputs, outputs, unsupported: unsupported.into_iter().collect() })
     }
-}
-
-fn read(path: &Path) -> Result<Parsed> {
-    parse(file::read(path)?.into(), &path.display().to_string())
 }
 
 impl Model {
@@ -91,15 +92,17 @@ impl Model {
     /// the error is [`Unsupported`](crate::ErrorKind::Unsupported), and lists all of that.
     pub fn load(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        during("Model::load", || Self::new(device, read(path)?, Some(path)))
+        during("Model::load", || Self::new(device, read(path, &Options::default())?, Some(path)))
     }
 
     /// As [`load`](Self::load), for the contents of a file that has no external data.
     pub fn from_bytes(device: &Device, bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        during("Model::from_bytes", || Self::new(device, parse(bytes.into().into(), "the data")?, None))
+        during("Model::from_bytes", || {
+            Self::new(device, parse(bytes.into().into(), "the data", &Options::default())?, None)
+        })
     }
 
-    fn new(device: &Device, parsed: Parsed, file: Option<&Path>) -> Result<Self> {
+    pub(super) fn new(device: &Device, parsed: Parsed, file: Option<&Path>) -> Result<Self> {
         let Parsed { metadata, inputs, outputs, graph, is_random, unsupported } = parsed;
         if !unsupported.is_empty() {
             bail!(
@@ -252,6 +255,9 @@ impl Loaded {
         let mut values: Values =
             self.inputs.iter().zip(self.in_order(named)?).map(input).collect::<Result<_>>()?;
         if let Some(runs) = &self.runs {
+            if values.values().any(Value::is_traced) {
+                bail!(Unsupported, "the model draws random numbers, which a trace would freeze");
+            }
             let count = Tensor::from_slice(&self.device, &[runs.fetch_add(1, Ordering::Relaxed)], [])?;
             values.insert(RUN_COUNT.to_owned(), Value::new(ElementType::I32, count)?);
         }

@@ -1,12 +1,15 @@
 //! From the bytes of a file to its ports and its graph. Nothing here needs a GPU.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    path::Path,
+};
 
 use prost::{Message as _, bytes::Bytes};
 
 use super::{
     functions,
-    graph::{Builder, Graph},
+    graph::{Builder, Graph, Options},
     lower::lower,
     metadata::Metadata,
     port::Port,
@@ -14,7 +17,10 @@ use super::{
     proto::{self, domain},
     types, wire,
 };
-use crate::error::{Result, bail};
+use crate::{
+    error::{Result, bail},
+    platform::file,
+};
 
 pub(super) struct Parsed {
     pub metadata: Metadata,
@@ -27,8 +33,12 @@ pub(super) struct Parsed {
     pub unsupported: BTreeSet<String>,
 }
 
+pub(super) fn read(path: &Path, options: &Options) -> Result<Parsed> {
+    parse(file::read(path)?.into(), &path.display().to_string(), options)
+}
+
 /// `origin` is what errors call the file.
-pub(super) fn parse(bytes: Bytes, origin: &str) -> Result<Parsed> {
+pub(super) fn parse(bytes: Bytes, origin: &str, options: &Options) -> Result<Parsed> {
     let (mut graph, model) = decode(bytes, origin)?;
     let metadata = Metadata::new(&model, &graph);
     // An input that has an initializer is a constant, even if nothing reads it.
@@ -57,12 +67,12 @@ pub(super) fn parse(bytes: Bytes, origin: &str) -> Result<Parsed> {
     let imports =
         model.functions.iter().flat_map(|function| &function.opset_import).chain(&model.opset_import);
     let opsets = imports.map(|opset| (domain(&opset.domain).to_owned(), opset.version)).collect();
-    let mut builder = Builder { opsets, unsupported };
+    let mut builder = Builder { options, opsets, unsupported };
     let graph = builder.graph(graph, 0, &HashMap::new());
     Ok(Parsed { metadata, inputs, outputs, graph, is_random, unsupported: builder.unsupported })
 }
 
-fn decode(bytes: Bytes, origin: &str) -> Result<(proto::Graph, proto::Model)> {
+pub(super) fn decode(bytes: Bytes, origin: &str) -> Result<(proto::Graph, proto::Model)> {
     wire::check_size(&bytes, origin)?;
     match proto::Model::decode(bytes.clone()).map(|mut model| (model.graph.take(), model)) {
         Ok((Some(graph), model)) if !model.opset_import.is_empty() => Ok((graph, model)),

@@ -1,9 +1,11 @@
-//! The parts of `onnx.proto` that the importer reads. Decoding skips all other fields.
+//! The parts of `onnx.proto` that the importer reads and the quantizer writes. Decoding skips all other fields.
 
 use prost::{Message, bytes::Bytes};
 
 #[derive(Clone, Message)]
 pub(super) struct Model {
+    #[prost(int64, tag = "1")]
+    pub ir_version: i64,
     #[prost(bytes = "vec", tag = "2")]
     pub producer_name: Vec<u8>,
     #[prost(bytes = "vec", tag = "4")]
@@ -135,10 +137,11 @@ impl Node {
 pub(super) struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
-    #[prost(float, tag = "2")]
-    pub f: f32,
-    #[prost(int64, tag = "3")]
-    pub i: i64,
+    // These two are optional so that a 0 is written out. ONNX takes an attribute without its number for the default.
+    #[prost(float, optional, tag = "2")]
+    pub f: Option<f32>,
+    #[prost(int64, optional, tag = "3")]
+    pub i: Option<i64>,
     #[prost(bytes = "vec", tag = "4")]
     pub s: Vec<u8>,
     #[prost(message, optional, tag = "5")]
@@ -169,6 +172,14 @@ impl Attribute {
     pub const FLOATS: i32 = 6;
     pub const INTS: i32 = 7;
     pub const STRINGS: i32 = 8;
+
+    pub fn int(name: &str, i: i64) -> Self {
+        Self { name: name.to_owned(), i: Some(i), kind: Self::INT, ..Self::default() }
+    }
+
+    pub fn text(name: &str, text: &str) -> Self {
+        Self { name: name.to_owned(), s: text.into(), kind: Self::STRING, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Message)]
@@ -198,10 +209,19 @@ pub(super) struct Tensor {
 impl Tensor {
     pub const FLOAT: i32 = 1;
     pub const UINT8: i32 = 2;
+    pub const INT8: i32 = 3;
     pub const INT32: i32 = 6;
     pub const INT64: i32 = 7;
     pub const BOOL: i32 = 9;
     pub const FLOAT16: i32 = 10;
+    pub const UINT4: i32 = 21;
+    pub const INT4: i32 = 22;
+    /// A value of `data_location`.
+    pub const EXTERNAL: i32 = 1;
+
+    pub fn has_four_bits(&self) -> bool {
+        matches!(self.data_type, Self::UINT4 | Self::INT4)
+    }
 }
 
 #[derive(Clone, Message)]

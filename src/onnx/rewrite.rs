@@ -136,7 +136,7 @@ impl<'a> Index<'a> {
         let plain = quantize
             .attribute
             .iter()
-            .all(|attribute| attribute.i == 0 || ["axis", "saturate"].contains(&attribute.name.as_str()));
+            .all(|attribute| attribute.i() == 0 || ["axis", "saturate"].contains(&attribute.name.as_str()));
         self.float(scale).filter(|_| plain && !zero_point.is_empty())?;
 
         let mut layer = self.private(x)?;
@@ -241,7 +241,7 @@ impl<'a> Index<'a> {
         }
         let epsilon = Attribute {
             name: "epsilon".to_owned(),
-            f: self.real(epsilon).filter(|epsilon| *epsilon >= 0.0)?,
+            f: Some(self.real(epsilon).filter(|epsilon| *epsilon >= 0.0)?),
             kind: Attribute::FLOAT,
             ..Attribute::default()
         };

@@ -10,10 +10,14 @@ use super::{
     value::Value,
     waiting::Waiting,
 };
-use crate::{Device, Program, Tensor, error::Result, lru::LruCache};
+use crate::{
+    Device, Program, Tensor,
+    error::{Result, bail},
+    lru::LruCache,
+};
 
-/// The bounds of a segment's cache of programs, each of which holds the buffers for its activations.
-const PROGRAMS_KEPT: u64 = 16;
+/// The bounds of a segment's cache of programs. Each counts for the buffers that it could not share with earlier ones.
+const PROGRAMS_KEPT: u64 = 256;
 const ACTIVATION_BYTES_KEPT: u64 = 2 << 30;
 
 /// A program, and the tensors to run it on.
@@ -64,6 +68,12 @@ impl Segment {
             (Key::new(), Values::new(), Vec::new(), Vec::new());
         for (name, on_host) in &self.inputs {
             let value = find(name, [values, constants])?;
+            if *on_host && value.is_traced() {
+                bail!(
+                    Unsupported,
+                    "the model needs the values of {name:?} on the host, and a trace has none"
+                );
+            }
             let numbers = if *on_host || value.known().is_some() {
                 Some(value.read_numbers(waiting).await?)
             } else {
@@ -79,6 +89,9 @@ impl Segment {
                 tensors.push(value.plain()?);
             }
         }
+        if tensors.iter().any(|x| x.real_array().is_err()) {
+            return self.join_trace(device, constants, known, values);
+        }
         if tensors.is_empty() {
             // A program needs an input, even if all its outputs are constants.
             tensors.push(Tensor::from_slice::<f32>(device, &[], [0])?);
@@ -86,7 +99,7 @@ impl Segment {
 
         let trace = || self.trace(device, constants, known, &traced, &tensors).map(Arc::new);
         let compiled =
-            self.programs.get_or_insert(&key, trace, |compiled| compiled.program.memory().activations)?;
+            self.programs.get_or_insert(&key, trace, |compiled| compiled.program.own_activation_bytes())?;
         let mut results = compiled.program.run(&tensors)?.into_iter();
         for ((name, _), source) in self.outputs.iter().zip(&compiled.sources) {
             let value = match source {
@@ -100,6 +113,26 @@ impl Segment {
         }
         observe((compiled.program.clone(), tensors));
         Ok(())
+    }
+
+    /// Adds the nodes to the caller's own trace. `known` holds the inputs that the host knows.
+    fn join_trace(
+        &self,
+        device: &Device,
+        constants: &Values,
+        known: Values,
+        values: &mut Values,
+    ) -> Result<()> {
+        let (checks, mut scope) = (Checks::default(), values.clone());
+        scope.extend(known);
+        for node in &self.nodes {
+            scope.extend(evaluate(device, node, [&scope, constants], &checks)?);
+        }
+        for (name, _) in &self.outputs {
+            values.insert(name.clone(), find(name, [&scope, constants])?.clone());
+        }
+        let (flags, messages) = checks.finish()?;
+        flags.map_or(Ok(()), |flags| flags.forbid_in_every_run(messages))
     }
 
     /// `values` holds the inputs that the host knows. `traced` names the others, which are like `tensors`.
@@ -135,6 +168,7 @@ impl Segment {
         };
         let program = Program::builder()
             .reassociate()
+            .sharing(self.programs.values().iter().map(|compiled| &compiled.program))
             .trace(&Vec::from_iter(tensors.iter().map(Tensor::spec)), function)?;
         Ok(Compiled { program, sources, messages })
     }

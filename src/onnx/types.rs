@@ -55,13 +55,12 @@ fn result_type(node: &Node, output: usize, types: &Types<'_>) -> Option<i32> {
     match (node.op_type.as_str(), output) {
         ("Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "IsNaN" | "IsInf", _)
         | ("Dropout", 1) => Some(Tensor::BOOL),
-        ("Shape" | "Size" | "ArgMin" | "ArgMax" | "NonZero", _) | ("MaxPool" | "TopK", 1) => {
-            Some(Tensor::INT64)
-        }
+        ("Shape" | "Size" | "ArgMin" | "ArgMax" | "NonZero" | "NonMaxSuppression", _)
+        | ("MaxPool" | "TopK" | "Unique", 1..) => Some(Tensor::INT64),
         ("MatMulInteger" | "ConvInteger", _) | ("EmbedLayerNormalization", 1) => Some(Tensor::INT32),
         ("DynamicQuantizeLinear", 0 | 2) => Some(Tensor::UINT8),
         ("LayerNormalization" | "SimplifiedLayerNormalization", 1 | 2) => Some(Tensor::FLOAT),
-        ("Cast", _) => stated("to"),
+        ("Cast" | "BitCast", _) => stated("to"),
         ("EyeLike" | "Bernoulli" | "RandomUniformLike" | "RandomNormalLike", _) => {
             stated("dtype").or(input(0))
         }
@@ -72,7 +71,14 @@ fn result_type(node: &Node, output: usize, types: &Types<'_>) -> Option<i32> {
         ("CastLike" | "Where" | "QLinearWhere" | "RMSNormalization" | "SimplifiedLayerNormalization", _) => {
             input(1)
         }
-        ("OneHot" | "EmbedLayerNormalization" | "QLinearConcat" | "MatMulIntegerToFloat", _) => input(2),
+        (
+            "OneHot"
+            | "GatherBlockQuantized"
+            | "EmbedLayerNormalization"
+            | "QLinearConcat"
+            | "MatMulIntegerToFloat",
+            _,
+        ) => input(2),
         ("ConstantOfShape", _) => input(1).or(Some(Tensor::FLOAT)),
         ("QuantizeLinear", _) => input(2).or(stated("output_dtype")).or(Some(Tensor::UINT8)),
         ("DequantizeLinear", _) => stated("output_dtype").or(input(1)),

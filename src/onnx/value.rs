@@ -63,6 +63,11 @@ impl Value {
         Ok(Self { unrounded, ..Self::new(ty, tensor)? })
     }
 
+    /// Whether the value stands for one in a trace.
+    pub fn is_traced(&self) -> bool {
+        matches!(&self.data, Data::Device(tensor) if tensor.real_array().is_err())
+    }
+
     pub fn is_unrounded(&self) -> bool {
         self.unrounded.is_some()
     }

@@ -3,12 +3,15 @@
 pub(crate) mod activation;
 pub(crate) mod attention;
 pub(crate) mod conv;
+pub(crate) mod custom;
 pub(crate) mod formula;
 pub(crate) mod normalize;
 pub(crate) mod packed;
 pub(crate) mod patches;
 pub(crate) mod pool;
 pub(crate) mod quant;
+#[cfg(feature = "onnx")]
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod resize;
 pub(crate) mod state;
@@ -91,6 +94,20 @@ pub(crate) enum Op {
     TopK { k: usize, largest: bool },
     /// `logits, counter, labels?`: for each row of the logits, a random position or its label.
     Sample(Draw),
+    /// See [`custom::Custom`].
+    Custom(custom::Custom),
+    /// `x`: the same stored bits, as another type of the same size.
+    #[cfg(feature = "onnx")]
+    Reinterpret(DType),
+    /// See [`recurrent::Recurrent`].
+    #[cfg(feature = "onnx")]
+    Recurrent(recurrent::Recurrent),
+    /// `corners, candidates, threshold`: whether each box survives non-maximum suppression. `wgsl/suppress.wgsl` has more.
+    #[cfg(feature = "onnx")]
+    Suppress,
+    /// `x`, a vector of `f32`: for each stretch of it, the counts in [`quant::HISTOGRAM_BINS`] bins over this range.
+    #[cfg(feature = "onnx")]
+    Histograms { low: f32, high: f32 },
 }
 
 /// How a position is drawn from a softmax. If `top_p` is under 1, the logits are in descending order.

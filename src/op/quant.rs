@@ -6,6 +6,10 @@ use crate::{
     shape::Shape,
 };
 
+/// The bins of a calibration's histogram.
+#[cfg(feature = "onnx")]
+pub(crate) const HISTOGRAM_BINS: usize = 2048;
+
 /// Checks that `dtype` can encode reals with these scales and zero points. Scales must be positive unless `any_sign`.
 pub(crate) fn check_values(dtype: DType, scales: &[f32], zero_points: &[i32], any_sign: bool) -> Result<()> {
     let Some((min, max)) = dtype.integer_range() else {

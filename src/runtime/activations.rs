@@ -12,8 +12,11 @@ use crate::{
     },
 };
 
-pub(super) struct Activations {
-    pub allocated_bytes: u64,
+pub(crate) struct Activations {
+    pub buffers: Vec<Buffer>,
+    /// The bytes of those that were allocated for this program.
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code, reason = "only a model's programs share buffers"))]
+    pub new_bytes: u64,
     /// The least that any placement could take.
     pub peak_live_bytes: u64,
 }
@@ -25,8 +28,13 @@ pub(super) fn accesses(step: &Step) -> Accesses {
     }
 }
 
-/// Replaces every placeholder in `steps` with a real buffer, except for the `arguments`.
-pub(super) fn place(gpu: &Gpu, steps: &mut [Step], arguments: &HashSet<u64>) -> Result<Activations> {
+/// Replaces every placeholder in `steps` with a real buffer, except for the `arguments`. The `shared` buffers are in order of size, and are used first.
+pub(super) fn place(
+    gpu: &Gpu,
+    steps: &mut [Step],
+    arguments: &HashSet<u64>,
+    shared: &[Buffer],
+) -> Result<Activations> {
     let (mut positions, mut lifetimes) = (HashMap::new(), Vec::new());
     for (index, step) in steps.iter().enumerate() {
         let is_activation = |buffer: &&Buffer| buffer.is_placeholder() && !arguments.contains(&buffer.id());
@@ -46,10 +54,20 @@ pub(super) fn place(gpu: &Gpu, steps: &mut [Step], arguments: &HashSet<u64>) -> 
     );
 
     let assignment = memory::assign(&lifetimes);
-    let buffers =
-        assignment.buffers.iter().map(|&bytes| gpu.queue.allocate(bytes)).collect::<Result<Vec<_>>>()?;
+    let (mut unused, mut new_bytes) = (shared.to_vec(), 0);
+    let take = |&bytes: &u64| {
+        if let Some(position) = unused.iter().position(|buffer| buffer.bytes() >= bytes) {
+            return Ok(unused.remove(position));
+        }
+        // Sizes that grow from one program to the next then need a new buffer only when they double.
+        let roomy = bytes.next_power_of_two().min(gpu.caps.binding_bytes).max(bytes);
+        gpu.queue
+            .allocate(if shared.is_empty() { bytes } else { roomy })
+            .inspect(|buffer| new_bytes += buffer.allocated_bytes())
+    };
+    let buffers = assignment.buffers.iter().map(take).collect::<Result<Vec<_>>>()?;
     let real = positions.into_iter().map(|(id, position)| (id, buffers[assignment.places[position]].clone()));
     let real = real.collect();
     steps.iter_mut().for_each(|step| step.substitute(&real));
-    Ok(Activations { allocated_bytes: buffers.iter().map(Buffer::allocated_bytes).sum(), peak_live_bytes })
+    Ok(Activations { buffers, new_bytes, peak_live_bytes })
 }

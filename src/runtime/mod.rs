@@ -9,6 +9,7 @@ use std::{
     sync::Arc,
 };
 
+use activations::Activations;
 use lower::{Lowered, Work, lower};
 use profile::Profile;
 
@@ -32,6 +33,8 @@ pub(crate) struct Executable {
     /// What each dispatch of a run does.
     pub work: Vec<Work>,
     pub memory: ProgramMemory,
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code, reason = "only a model's programs share buffers"))]
+    pub activations: Activations,
     /// Whether a run reads a host application's buffer besides its inputs.
     pub reads_external: bool,
     /// The last field, so that the device outlives the bind groups.
@@ -57,20 +60,24 @@ fn placeholders(arrays: &[Array]) -> impl Iterator<Item = &Buffer> {
 }
 
 impl Executable {
-    /// `make_inputs` gives new placeholders each time.
+    /// `make_inputs` gives new placeholders each time. Activations may use the `shared` buffers, which are in order of size.
     pub fn build(
         gpu: &Arc<Gpu>,
         graph: &Graph,
         constants: &[Arc<Array>],
+        shared: &[Buffer],
         make_inputs: impl Fn() -> Result<Vec<Array>>,
     ) -> Result<Self> {
-        gpu.pipelines.self_tests.with_fallback(|| Self::try_build(gpu, graph, constants, &make_inputs))
+        gpu.pipelines
+            .self_tests
+            .with_fallback(|| Self::try_build(gpu, graph, constants, shared, &make_inputs))
     }
 
     fn try_build(
         gpu: &Arc<Gpu>,
         graph: &Graph,
         constants: &[Arc<Array>],
+        shared: &[Buffer],
         make_inputs: impl Fn() -> Result<Vec<Array>>,
     ) -> Result<Self> {
         // Packing weights would compile its pipelines one by one, so a dry run first finds them all.
@@ -119,9 +126,9 @@ impl Executable {
             .filter(|buffer| !buffer.is_placeholder() && !states.contains(&buffer.id()))
             .map(|buffer| (buffer.id(), buffer.bytes()))
             .collect();
-        let placed = activations::place(gpu, &mut steps, &ids)?;
+        let placed = activations::place(gpu, &mut steps, &ids, shared)?;
         let memory = ProgramMemory {
-            activations: placed.allocated_bytes,
+            activations: placed.buffers.iter().map(Buffer::allocated_bytes).sum(),
             peak_live: placed.peak_live_bytes,
             constants: constants.values().sum(),
             outputs: output_buffers.iter().map(Buffer::bytes).sum(),
@@ -134,6 +141,7 @@ impl Executable {
             arguments,
             work,
             memory,
+            activations: placed,
             reads_external: graph.nodes.iter().any(|node| matches!(node.source, Source::External(_))),
         })
     }

@@ -2,11 +2,28 @@
 
 use super::{Tensor, elementwise::Operand};
 use crate::{
+    dtype::DType,
     error::{Result, during},
-    op::formula::Function,
+    op::{Op, formula::Function},
 };
 
 impl Tensor {
+    /// Makes each run of the program that is being traced fail, with its message, where one of these `i32` flags is positive.
+    pub(crate) fn forbid_in_every_run(&self, messages: Vec<String>) -> Result<()> {
+        self.traced.as_ref().expect("the flags are traced").make_check(messages)
+    }
+
+    /// How many of these `f32` values lie in each of [`HISTOGRAM_BINS`](crate::op::quant::HISTOGRAM_BINS) equal bins over a range.
+    pub(crate) fn histogram(&self, low: f32, high: f32) -> Result<Self> {
+        let values = self.reshape([self.array.shape.elements()])?;
+        during("histogram", || Self::apply(Op::Histograms { low, high }, &[Some(&values)])?.sum(0))
+    }
+
+    /// The same stored bits as another type of the same size. A `u8` is stored as the `i8` that is 128 less.
+    pub(crate) fn reinterpret(&self, dtype: DType) -> Result<Self> {
+        during("reinterpret", || Self::apply(Op::Reinterpret(dtype), &[Some(self)]))
+    }
+
     /// The remainder with the sign of the dividend, as C's `%` and `fmod`. An integer divided by 0 leaves 0.
     pub(crate) fn rem<'a>(&self, other: impl Into<Operand<'a>>) -> Result<Self> {
         during("rem", || self.arithmetic(Function::Rem, [self.into(), other.into()]))

@@ -6,6 +6,7 @@ pub(crate) mod attention;
 pub(crate) mod calibrate;
 pub(crate) mod conv;
 mod create;
+pub(crate) mod custom;
 pub(crate) mod device;
 pub(crate) mod elementwise;
 mod epilogue;
@@ -211,7 +212,7 @@ impl Tensor {
     ///
     /// An operation on a host application's buffer does both while a function is traced: its result has data,
     /// like any other that the function computes from captured tensors, but each run computes it anew.
-    fn apply_all(op: Op, operands: &[Option<&Self>]) -> Result<Vec<Self>> {
+    pub(crate) fn apply_all(op: Op, operands: &[Option<&Self>]) -> Result<Vec<Self>> {
         let device = &operands[0].expect("every operation has a first operand").device;
         let present = || operands.iter().flatten();
         let traced = present().find_map(|operand| operand.traced.as_ref());

@@ -5,6 +5,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 use super::{Tensor, device::Device, length::Usage, spec::Spec, trace::Tape};
 use crate::{
     error::{Error, Result, bail, during, ensure},
+    gpu::Buffer,
     kernel::array::Array,
     plan,
     runtime::{Executable, ProgramMemory, profile::Profile},
@@ -38,6 +39,8 @@ pub struct Program<O = Tensor> {
     device: Device,
     specs: Arc<[Spec]>,
     states: Arc<[Usage]>,
+    /// The messages for the flags in each of the executable's last outputs, which come from a model within the trace.
+    checks: Arc<[Vec<String>]>,
     pub(crate) executable: Arc<Executable>,
     outputs: PhantomData<fn() -> O>,
 }
@@ -111,16 +114,25 @@ impl<O: ProgramOutputs> Program<O> {
             .trace(&inputs, |inputs| function(std::array::from_fn(|index| inputs[index].clone())))
     }
 
-    /// Queues one run, and returns its outputs without waiting for them.
+    /// Queues one run, and returns its outputs without waiting for them. It waits only if an ONNX model within the
+    /// program has checks to pass, such as that its `int64` arithmetic stayed within 32 bits.
     ///
     /// # Errors
     /// If the inputs are not of the kinds that were traced, or if a [`State`](crate::State) has no room.
     pub fn run<'a>(&self, inputs: impl IntoIterator<Item = &'a Tensor>) -> Result<O> {
         let outputs = during("Program::run", || {
             let inputs = self.admit(inputs)?;
-            Usage::apply(&self.device.gpu, &self.states, || self.executable.run(&inputs))
+            let arrays = Usage::apply(&self.device.gpu, &self.states, || self.executable.run(&inputs))?;
+            let mut outputs =
+                Vec::from_iter(arrays.into_iter().map(|array| Tensor::new(&self.device, array)));
+            for (flags, messages) in outputs.drain(outputs.len() - self.checks.len()..).zip(&*self.checks) {
+                if let Some(position) = flags.to_vec::<i32>()?.iter().position(|&flag| flag > 0) {
+                    bail!(Limit, "{}", messages[position]);
+                }
+            }
+            Ok(outputs)
         })?;
-        Ok(O::from_tensors(outputs.into_iter().map(|array| Tensor::new(&self.device, array)).collect()))
+        Ok(O::from_tensors(outputs))
     }
 
     /// Runs five times with a timestamp around each dispatch, waits, and returns the run of median time. A
@@ -157,6 +169,12 @@ impl<O: ProgramOutputs> Program<O> {
         self.executable.memory
     }
 
+    /// The bytes of those buffers for activations that it did not get from [other programs](ProgramBuilder::sharing).
+    #[cfg(feature = "onnx")]
+    pub(crate) fn own_activation_bytes(&self) -> u64 {
+        self.executable.activations.new_bytes
+    }
+
     fn admit<'a>(&self, inputs: impl IntoIterator<Item = &'a Tensor>) -> Result<Vec<Array>> {
         let inputs: Vec<&Tensor> = inputs.into_iter().collect();
         ensure!(
@@ -187,6 +205,7 @@ impl<O> Clone for Program<O> {
             device: self.device.clone(),
             specs: Arc::clone(&self.specs),
             states: Arc::clone(&self.states),
+            checks: Arc::clone(&self.checks),
             executable: Arc::clone(&self.executable),
             outputs: PhantomData,
         }
@@ -205,22 +224,40 @@ impl<O> fmt::Debug for Program<O> {
 }
 
 /// Options for tracing a [`Program`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct ProgramBuilder {
     options: plan::Options,
+    /// Other programs' buffers for activations.
+    shared: Vec<Buffer>,
+}
+
+impl fmt::Debug for ProgramBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProgramBuilder").field("options", &self.options).finish()
+    }
 }
 
 impl ProgramBuilder {
     /// Whether operations share dispatches, as they do by default. Without that, a profile shows each alone.
     pub fn fuse(self, fuse: bool) -> Self {
-        Self { options: plan::Options { unfused: !fuse, ..self.options } }
+        Self { options: plan::Options { unfused: !fuse, ..self.options }, ..self }
     }
 
     /// Also allows fusion that rounds floats differently, as an importer may.
     #[cfg(feature = "onnx")]
     pub(crate) fn reassociate(self) -> Self {
-        Self { options: plan::Options { reassociate: true, ..self.options } }
+        Self { options: plan::Options { reassociate: true, ..self.options }, ..self }
+    }
+
+    /// Lets the program keep its activations in the buffers of `others`. A run reaches the queue in one piece, so runs never meet there.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn sharing<'a, O: 'a>(self, others: impl Iterator<Item = &'a Program<O>>) -> Self {
+        let mut shared =
+            Vec::from_iter(others.flat_map(|other| other.executable.activations.buffers.iter().cloned()));
+        shared.sort_by_key(|buffer| (buffer.bytes(), buffer.id()));
+        shared.dedup_by_key(|buffer| buffer.id());
+        Self { shared, ..self }
     }
 
     /// As [`Program::trace`].
@@ -253,7 +290,7 @@ impl ProgramBuilder {
                 .iter()
                 .try_for_each(|output| device.check_same("the inputs and an output", &output.device))?;
             let graph = plan::optimize(recording.graph, self.options);
-            Executable::build(&device.gpu, &graph, &recording.constants, || {
+            Executable::build(&device.gpu, &graph, &recording.constants, &self.shared, || {
                 inputs.iter().map(Spec::placeholder).collect()
             })
         })?;
@@ -261,6 +298,7 @@ impl ProgramBuilder {
             device: device.clone(),
             specs: inputs.into(),
             states: recording.states.into(),
+            checks: recording.checks.into_iter().map(|(_, messages)| messages).collect(),
             executable: Arc::new(executable),
             outputs: PhantomData,
         })

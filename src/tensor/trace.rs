@@ -31,6 +31,8 @@ pub(super) struct Recording {
     pub constants: Vec<Arc<Array>>,
     /// What one run does to each state.
     pub states: Vec<Usage>,
+    /// The node of each set of flags that a run must find clear, and the message for each flag. They are the graph's last outputs.
+    pub checks: Vec<(Id, Vec<String>)>,
     /// The node of each constant, by the address of its array.
     known: HashMap<usize, Id>,
 }
@@ -132,6 +134,7 @@ impl Tape {
         let mut recording = lock(&self.0).take().unwrap_or_default();
         recording.graph.outputs =
             outputs.into_iter().map(|output| self.id_of(&mut recording, &output)).collect::<Result<_>>()?;
+        recording.graph.outputs.extend(recording.checks.iter().map(|(id, _)| id));
         Ok(recording)
     }
 
@@ -173,6 +176,14 @@ impl Tape {
 }
 
 impl Traced {
+    #[cfg(feature = "onnx")]
+    pub fn make_check(&self, messages: Vec<String>) -> Result<()> {
+        self.tape.edit(|recording| {
+            recording.checks.push((self.id, messages));
+            Ok(())
+        })
+    }
+
     pub fn set_name(&self, name: &str) {
         // A trace that has ended has no use for the name.
         _ = self.tape.edit(|recording| {

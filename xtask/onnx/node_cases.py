@@ -18,9 +18,8 @@ from cases import Array, write_case
 
 #: Operators that tensor8 does not have.
 MISSING = frozenset(
-    """BitCast CausalConvWithState DeformConv DequantizePacked Det GroupedMatMul ImageDecoder LinearAttention
-    LogCumSumExp NegativeLogLikelihoodLoss NonMaxSuppression OptionalGetElement OptionalHasElement Pack
-    SoftmaxCrossEntropyLoss TensorScatter TfIdfVectorizer Unique Unpack""".split()
+    """DeformConv DequantizePacked ImageDecoder LinearAttention OptionalGetElement OptionalHasElement Pack
+    TfIdfVectorizer Unpack""".split()
 )
 DTYPES = frozenset(
     {

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -154,6 +155,64 @@ def encoder() -> Iterator[Case]:
         yield "y", f"y = {layer}(x, w, b, xm, , c)", values | {"c": floats(1, 2, 3, 3)}
 
 
+def packed() -> Iterator[Case]:
+    for bits, (rows, depth), zeros in product([2, 4, 8], [(1, 64), (11, 75)], ["", "packed", "floats"]):
+        blocks = -(-depth // 32)
+        values = {"x": floats(rows, depth), "w": codes("uint8", 7, blocks, 4 * bits), "b": floats(7)}
+        values |= {"s": floats(7, blocks) / 2**bits, "packed": codes("uint8", 7, -(-blocks * bits // 8))}
+        sizes = f"K = {depth}, N = 7, bits = {bits}, block_size = 32"
+        if zeros != "floats" or bits == 4:
+            yield "y", f"y = com.microsoft.MatMulNBits<{sizes}>(x, w, s, {zeros}, , b)", values | {"floats": floats(7, blocks) + 8}
+    for kind, zeros in product([ml_dtypes.int4, ml_dtypes.uint4], ["", ", z"]):
+        values = {"w": codes("uint8", 70, 5).astype(kind), "s": floats(3, 5) / 8, "z": codes("uint8", 3, 5).astype(kind)}
+        weights = f"f = DequantizeLinear<axis = 0, block_size = 32>(w, s{zeros})"
+        yield "y", f"{weights}; y = MatMul(x, f)", values | {"x": floats(2, 3, 70)}
+        for along in (0, 1):
+            gather = f"com.microsoft.GatherBlockQuantized<gather_axis = {along}, quantize_axis = 0, block_size = 32>"
+            yield "y", f"y = {gather}(w, x, s{zeros})", values | {"x": of("int64", [[4, -1], [0, 2]])}
+    for bits, zeros in product([4, 8], ["", ", z"]):
+        values = {"w": codes("uint8", 9, 8 * bits), "s": floats(9, 4) / 64, "z": codes("uint8", 9, bits // 2)}
+        gather = f"com.microsoft.GatherBlockQuantized<bits = {bits}, block_size = 16>"
+        yield "y", f"y = {gather}(w, x, s{zeros})", values | {"x": of("int64", [[8, -2, 0]])}
+
+
+def decoder() -> Iterator[Case]:
+    tables = {"cos": floats(12, 8), "sin": floats(12, 8)}
+    extras = ["", ", do_rotary = 1", ", do_rotary = 1, rotary_interleaved = 1, softcap = 0.5", ", local_window_size = 3"]
+    # The new tokens, the room in the past, and each sequence's whole length.
+    for extra, (tokens, room, lengths) in product(extras, [(5, 0, [5, 5]), (1, 6, [7, 4]), (3, 4, [7]), (1, 9, [6])]):
+        batch, rotary = len(lengths), ", cos, sin" if "rotary" in extra else ""
+        values = {"xq": floats(batch, tokens, 64), "xk": floats(batch, tokens, 32), "xv": floats(batch, tokens, 32)}
+        is_filled = np.arange(room)[:, None] < np.reshape(lengths, (-1, 1, 1, 1)) - tokens
+        values |= {name: floats(batch, 2, room, 16) * is_filled for name in ("xpk", "xpv")} | tables
+        values |= {"xn": of("int32", lengths) - 1, "total": of("int32", max(lengths)), "xall": floats(batch, tokens, 128)}
+        layer = f"com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2{extra}>"
+        operands = "xall, , " if tokens == 3 else "xq, xk, xv"
+        yield "y, k, v", f"y, k, v = {layer}({operands}, xpk, xpv, xn, total{rotary})", values
+    values = {"xq": floats(2, 3, 8), "xk": floats(2, 3, 8), "xv": floats(2, 3, 8), "b": floats(24), "c": floats(1, 2, 3, 5)}
+    values |= {"xm": of("int32", [[1, 1, 0, 1, 1], [1, 0, 1, 1, 1]]), "xpk": floats(2, 2, 2, 4), "xpv": floats(2, 2, 2, 4)}
+    for causal in (0, 1):
+        layer = f"com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = {causal}>"
+        yield "y, k, v", f"y, k, v = {layer}(xq, xk, xv, b, xm, c, xpk, xpv)", values
+    layer, past = "com.microsoft.Attention<num_heads = 2, unidirectional = 1>", {"w": floats(8, 24), "xp": floats(2, 2, 2, 2, 4)}
+    yield "y, p", f"y, p = {layer}(xq, w, b, xm, xp)", values | past
+    for ids, interleaved in product([of("int64", [4]), of("int64", [[3, 0, 11], [1, 2, 5]])], [0, 1]):
+        layer = f"com.microsoft.RotaryEmbedding<interleaved = {interleaved}>"
+        yield "y", f"y = {layer}(x, xi, cos, sin)", {"x": floats(2, 3, 32), "xi": ids} | tables
+
+
+def detection() -> Iterator[Case]:
+    for centered, most in product([0, 1], [20, 2**63 - 1]):
+        values = {"x": floats(2, 600, 4) + centered, "xs": floats(2, 3, 600), "most": of("int64", [most])}
+        values |= {"xo": of("float32", [0.3]), "least": of("float32", [-0.9])}
+        yield "y", f"y = NonMaxSuppression<center_point_box = {centered}>(x, xs, most, xo, least)", values
+    values = {"x": floats(1, 4, 5, 5), "w": floats(4, 4, 1, 1), "b": floats(4), "xz": floats(1, 4, 5, 5)}
+    for activation in ['"Relu"', '"Clip", activation_params = [-0.5, 0.25]', '"HardSigmoid", activation_params = [0.3, 0.4]']:
+        yield "y", f"y = com.microsoft.FusedConv<activation = {activation}>(x, w, b, xz)", values
+    layer = 'com.microsoft.FusedGemm<transB = 1, activation = "LeakyRelu", activation_alpha = 0.2>'
+    yield "y", f"y = {layer}(x, w, b)", {"x": floats(3, 5), "w": floats(4, 5), "b": floats(4)}
+
+
 def write(folder: Path, outputs: str, nodes: str, values: dict[str, Array]) -> None:
     text = f'<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> g () => () {{ {nodes} }}'
     model = onnx.parser.parse_model(text.replace(";", "\n"))
@@ -176,6 +235,6 @@ def write(folder: Path, outputs: str, nodes: str, values: dict[str, Array]) -> N
 
 if __name__ == "__main__":
     onnxruntime.set_default_logger_severity(3)
-    for family in (recurrent, control_flow, long_axes, fused, regions, encoder):
+    for family in (recurrent, control_flow, long_axes, fused, regions, encoder, packed, decoder, detection):
         for index, case in enumerate(family()):
             write(Path(sys.argv[1]) / f"test_runtime_{family.__name__}_{index}", *case)

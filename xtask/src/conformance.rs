@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
         };
         lint(&["ruff", "check", "--no-cache"])?;
         lint(&["ruff", "format", "--no-cache", "--check"])?;
-        lint(&["mypy", "onnx", "bench/peers", "decoder"])?;
+        lint(&["mypy", "onnx", "bench/peers", "decoder", "zoo"])?;
     }
 
     let sources = "requirements.txt cases.py node_cases.py draws.py drawn_cases.py runtime_cases.py model_cases.py resnet.py";
@@ -69,6 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
         return check(&[nodes, models].concat(), "0");
     }
     check(&nodes, "0").and(check(&models, if args.full { "20" } else { "0" }))?;
+    process::run(python().arg("quantizer.py").arg(process::build("tensor8")?).args(full))?;
     let through_ort = |only: &&str| {
         process::run(Command::new(&runner).args(&models).args(["--through-ort", "--only", only]))
     };

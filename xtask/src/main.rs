@@ -7,6 +7,7 @@ mod decoder;
 mod demo;
 mod driver;
 mod models;
+mod ort_library;
 mod package;
 mod platforms;
 mod process;
@@ -15,6 +16,7 @@ mod shaders;
 mod test;
 mod tools;
 mod web;
+mod zoo;
 
 use clap::Parser;
 
@@ -34,6 +36,10 @@ enum Task {
     Platforms(platforms::Args),
     /// Run ONNX's node tests, and whole models against ONNX Runtime
     Conformance(conformance::Args),
+    /// Run real ONNX files, as hubs and exporters give them, against ONNX Runtime
+    Zoo(zoo::Args),
+    /// Build the shared library for ORT_DYLIB_PATH, and print its path
+    OrtLibrary(ort_library::Args),
     /// Check the chat example against a NumPy decoder, and its tokenizer against llama.cpp's
     Decoder,
     /// Use the crate as others will: from its archive and from git
@@ -57,6 +63,8 @@ fn main() -> anyhow::Result<()> {
         Task::Shaders(args) => shaders::run(&args),
         Task::Platforms(args) => platforms::run(&args),
         Task::Conformance(args) => conformance::run(&args),
+        Task::Zoo(args) => zoo::run(&args),
+        Task::OrtLibrary(args) => ort_library::run(&args),
         Task::Decoder => decoder::run(),
         Task::Package(args) => package::run(&args),
         Task::Api => api::run(),

@@ -127,7 +127,7 @@ fn new_crate(folder: &Path, dependency: &str, main: &str) -> Result<PathBuf> {
 }
 
 /// Cargo in a folder outside the checkout. What it builds is kept for the next time.
-fn outside(subcommand: &str, folder: &Path) -> Command {
+pub fn outside(subcommand: &str, folder: &Path) -> Command {
     let mut command = cargo(subcommand);
     command.current_dir(folder).env("CARGO_TARGET_DIR", root().join("target/outside"));
     command.env("CARGO_PROFILE_RELEASE_STRIP", "true");

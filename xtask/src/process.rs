@@ -43,11 +43,21 @@ pub fn build(name: &str) -> Result<PathBuf> {
 
 /// Runs a `cargo build`, and returns where it put the program `name`.
 pub fn executable(build: &mut Command, name: &str) -> Result<PathBuf> {
+    artifact(build, name, "/executable")
+}
+
+/// As [`executable`], for a shared library.
+pub fn library(build: &mut Command, name: &str) -> Result<PathBuf> {
+    artifact(build, name, "/filenames/0")
+}
+
+/// `field` is a JSON pointer into cargo's message.
+fn artifact(build: &mut Command, name: &str, field: &str) -> Result<PathBuf> {
     let messages = output(build.arg("--message-format=json-render-diagnostics"))?;
     let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
     let mut built = artifacts.filter(|artifact| artifact["target"]["name"] == name);
     built
-        .find_map(|artifact| artifact["executable"].as_str().map(PathBuf::from))
+        .find_map(|artifact| artifact.pointer(field)?.as_str().map(PathBuf::from))
         .with_context(|| format!("cargo did not build {name}"))
 }
 

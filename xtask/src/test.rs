@@ -8,11 +8,11 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 
-use crate::{decoder, driver::ensure_adapter, package, process, tools};
+use crate::{decoder, driver::ensure_adapter, ort_library, package, process, tools, zoo};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run every kernel variant, ten times the seeds and the largest shapes, and then `cargo xtask decoder` and `package`
+    /// Run every kernel variant, ten times the seeds and the largest shapes, and then `cargo xtask decoder`, `zoo --full`, `ort-library --test` and `package`
     #[arg(long)]
     full: bool,
     /// Run on conda-forge's lavapipe, which has int8 matrices, and install it if need be
@@ -82,6 +82,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if args.full && args.harness.is_empty() {
         decoder::run()?;
+        zoo::run(&zoo::Args { full: true, models: Vec::new() })?;
+        ort_library::run(&ort_library::Args { test: true })?;
         package::run(&package::Args { quick: false })?;
     }
     Ok(())

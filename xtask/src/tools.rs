@@ -87,7 +87,12 @@ pub fn semver_checks() -> Result<PathBuf> {
 
 /// The interpreter of a virtual environment that has `xtask/onnx/requirements.txt`.
 pub fn python() -> Result<PathBuf> {
-    let requirements = crate::process::root().join("xtask/onnx/requirements.txt");
+    python_with("xtask/onnx/requirements.txt")
+}
+
+/// As [`python`], for another list of packages.
+pub fn python_with(requirements: &str) -> Result<PathBuf> {
+    let requirements = crate::process::root().join(requirements);
     let interpreter =
         |folder: &Path| folder.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
     let folder = installed(&format!("python-{}", fingerprint(&[&requirements])?), |folder| {

@@ -6,6 +6,7 @@ mod compare;
 mod doctor;
 mod info;
 mod npy;
+mod quantize;
 mod run;
 
 use std::{
@@ -32,6 +33,8 @@ enum Command {
     Info(info::Args),
     /// Run a model on NumPy files, and write output_0.npy, output_1.npy, ... or compare them with references
     Run(run::Args),
+    /// Turn a float model into an int8 or 4-bit one, in standard ONNX
+    Quantize(quantize::Args),
     /// Time a model's start-up and latency
     Bench(bench::Args),
     /// Check every adapter against the CPU, and print a report to paste into a bug
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Info(args) => info::run(&args, out),
         Command::Run(args) => run::run(&args, out),
+        Command::Quantize(args) => quantize::run(&args, out),
         Command::Bench(args) => bench::run(&args, out),
         Command::Doctor(args) => doctor::run(&args, out),
     };

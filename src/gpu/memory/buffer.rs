@@ -34,6 +34,8 @@ pub(crate) struct Buffer {
     offset: u64,
     /// Whether a dispatch needs no more than one binding from there on.
     windowed: bool,
+    /// The exact size of the binding, for a shader that measures it.
+    cut: Option<u64>,
 }
 
 struct Shared {
@@ -74,7 +76,7 @@ impl Buffer {
             writer: OnceLock::new(),
             backing,
         };
-        Self { shared: Arc::new(shared), offset: 0, windowed: false }
+        Self { shared: Arc::new(shared), offset: 0, windowed: false, cut: None }
     }
 
     pub(super) fn placeholder(bytes: u64) -> Self {
@@ -149,6 +151,11 @@ impl Buffer {
         Self { windowed: true, ..self.starting_at(offset) }
     }
 
+    /// The first `bytes` alone. Otherwise a dispatch sees all of the allocation.
+    pub fn cut_to(&self, bytes: u64) -> Self {
+        Self { cut: Some(bytes), ..self.clone() }
+    }
+
     /// The bytes that a dispatch may touch.
     pub(in crate::gpu) fn reach(&self, binding_bytes: u64) -> u64 {
         (self.bytes() - self.offset).min(if self.windowed { binding_bytes } else { u64::MAX })
@@ -156,7 +163,7 @@ impl Buffer {
 
     /// The same part of `real`, which replaces this placeholder.
     pub fn moved_to(&self, real: &Self) -> Self {
-        real.starting_at(self.offset)
+        Self { cut: self.cut, ..real.starting_at(self.offset) }
     }
 
     pub(in crate::gpu) fn derived(&self) -> &Derived {
@@ -166,7 +173,7 @@ impl Buffer {
     /// Identifies the memory that a dispatch binds, if the pool owns it.
     pub(in crate::gpu) fn binding_key(&self) -> Option<[u64; 2]> {
         match &self.shared.backing {
-            Some((Backing::Pooled(allocation), _)) if !self.is_external() => {
+            Some((Backing::Pooled(allocation), _)) if !self.is_external() && self.cut.is_none() => {
                 Some([allocation.id, self.offset])
             }
             _ => None,
@@ -182,7 +189,9 @@ impl Buffer {
                 "the tensor stands for a value in a trace, and holds no data; return it from the traced function and run the program"
             ),
         };
-        let size = wgpu::BufferSize::new((bytes - self.offset).min(pool.context.caps.binding_bytes));
+        let size = wgpu::BufferSize::new(
+            self.cut.unwrap_or(bytes - self.offset).min(pool.context.caps.binding_bytes),
+        );
         Ok(wgpu::BufferBinding { buffer, offset: start + self.offset, size })
     }
 }

@@ -50,7 +50,10 @@ impl Compiler {
             _ => entry_point,
         };
         let module = match variant.kernel.code {
-            Code::Wgsl(files) => self.wgsl_module(&name, variant.wgsl(files, place))?,
+            Code::Wgsl(files) => match &variant.custom {
+                Some(custom) => self.custom_module(&name, &custom.source)?,
+                None => self.wgsl_module(&name, variant.wgsl(files, place))?,
+            },
             Code::Spirv(modules) => {
                 let words = variant.spirv(modules, pushed, std::mem::take(&mut constants))?;
                 #[cfg(feature = "__internals")]
@@ -72,8 +75,11 @@ impl Compiler {
         if self.context.adapter.backend != wgpu::Backend::Vulkan {
             constants.push(("FAST_MATH".to_owned(), 1));
         }
-        let overrides: Vec<(&str, f64)> =
-            constants.iter().map(|(name, value)| (&**name, f64::from(*value))).collect();
+        let overrides: Vec<(&str, f64)> = constants
+            .iter()
+            .filter(|_| variant.custom.is_none())
+            .map(|(name, value)| (&**name, f64::from(*value)))
+            .collect();
 
         let (raw, bindings) = self.context.faults.guarded(format_args!("compile {name}"), || {
             let bindings = self.bind_group_layout(variant, place);
@@ -89,8 +95,8 @@ impl Compiler {
                 entry_point: Some(entry_point),
                 compilation_options: wgpu::PipelineCompilationOptions {
                     constants: &overrides,
-                    // Every kernel writes its workgroup memory before it reads it.
-                    zero_initialize_workgroup_memory: false,
+                    // Each of our kernels writes its workgroup memory before it reads it.
+                    zero_initialize_workgroup_memory: variant.custom.is_some(),
                 },
                 cache: self.cache.as_ref().map(|cache| &cache.raw),
             });
@@ -127,6 +133,17 @@ impl Compiler {
         })
     }
 
+    /// A user's module keeps all of wgpu's checks.
+    fn custom_module(&self, name: &str, source: &str) -> Result<wgpu::ShaderModule> {
+        let descriptor = wgpu::ShaderModuleDescriptor {
+            label: Some(name),
+            source: wgpu::ShaderSource::Wgsl(source.into()),
+        };
+        self.context.faults.guarded(format_args!("translate {name}"), || {
+            self.context.device.create_shader_module(descriptor)
+        })
+    }
+
     fn spirv_module(&self, name: &str, words: Vec<u32>) -> Result<wgpu::ShaderModule> {
         // Only Metal reads the workgroup size from here; Vulkan takes it from the module.
         let entry_points =
@@ -151,7 +168,7 @@ impl Compiler {
             ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
             count: None,
         };
-        let storage = |(binding, access): (u32, &Access)| {
+        let storage = |(binding, access): (u32, Access)| {
             entry(binding, wgpu::BufferBindingType::Storage { read_only: !access.writes() })
         };
         let params = match place {
@@ -160,7 +177,7 @@ impl Compiler {
             Place::Storage => Some(wgpu::BufferBindingType::Storage { read_only: true }),
         };
         let params = params.map(|ty| entry(variant.kernel.params_binding(), ty));
-        let mut entries: Vec<_> = (0..).zip(variant.kernel.bindings).map(storage).chain(params).collect();
+        let mut entries: Vec<_> = (0..).zip(variant.bindings()).map(storage).chain(params).collect();
         if variant.textured {
             entries[0].ty = wgpu::BindingType::Texture {
                 sample_type: wgpu::TextureSampleType::Float { filterable: false },

@@ -22,8 +22,9 @@ use slot::{Key, Slot, Tiered};
 
 use super::device::Context;
 use crate::{
-    error::{ErrorKind, Result},
+    error::{Error, ErrorKind, Result},
     lru::LruCache,
+    op::custom::Module,
     platform::thread,
 };
 
@@ -83,6 +84,14 @@ impl Pipelines {
             }
         })?;
         Ok(Tiered { ready, coming })
+    }
+
+    /// Compiles a user's module.
+    pub fn check_custom(&self, module: &Arc<Module>) -> Result<()> {
+        self.get(&Key::custom(module)).map(drop).map_err(|error| match error.kind() {
+            ErrorKind::Driver => Error::new(ErrorKind::Shader, error.message()),
+            _ => error,
+        })
     }
 
     /// Compiles on all cores what [`get`](Self::get) would wait for. A failure shows in that call.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock, atomic::AtomicBool};
 
 use super::compile::{Compiler, Pipeline};
-use crate::{error::Result, gpu::shader::Variant};
+use crate::{error::Result, gpu::shader::Variant, op::custom::Module};
 
 /// Identifies a pipeline.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -14,6 +14,10 @@ pub(crate) struct Key {
 }
 
 impl Key {
+    pub fn custom(module: &Arc<Module>) -> Self {
+        Self { variant: Variant::custom(module), fixed: Vec::new() }
+    }
+
     pub(super) fn generic(&self) -> Self {
         Self { variant: self.variant.clone(), fixed: Vec::new() }
     }

@@ -18,7 +18,7 @@ pub(in crate::gpu) struct Bound {
     pub params: Arc<[u8]>,
     /// Holds `params`, unless they are pushed.
     pub params_buffer: Option<Buffer>,
-    pub grid: [u32; 2],
+    pub grid: [u32; 3],
     pub work: u64,
 }
 
@@ -72,11 +72,11 @@ pub(super) fn encode_pass(
         encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: Some("tensor8"), timestamp_writes });
     for Bound { pipeline, group, params, grid, .. } in dispatches {
         pass.set_pipeline(&pipeline.raw);
-        if pipeline.pushed {
+        if pipeline.pushed && !params.is_empty() {
             pass.set_immediates(0, params);
         }
         pass.set_bind_group(0, &**group, &[]);
-        pass.dispatch_workgroups(grid[0], grid[1], 1);
+        pass.dispatch_workgroups(grid[0], grid[1], grid[2]);
     }
 }
 

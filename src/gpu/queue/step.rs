@@ -8,7 +8,7 @@ use crate::gpu::{memory::buffer::Buffer, pipeline::slot::Key, shader::Access};
 pub(crate) struct Step {
     pub key: Key,
     pub(in crate::gpu) params: Arc<[u8]>,
-    pub(in crate::gpu) grid: [u32; 2],
+    pub(in crate::gpu) grid: [u32; 3],
     /// In the order of the kernel's bindings. A texture comes ahead of them, and is not listed.
     pub buffers: Vec<Buffer>,
     /// Multiplications and additions, if the kernel has announced them.
@@ -31,8 +31,8 @@ impl Step {
     }
 
     fn buffers_that(&self, test: fn(Access) -> bool) -> impl Iterator<Item = &Buffer> {
-        let modes = &self.key.variant.kernel.bindings[usize::from(self.key.variant.textured)..];
-        self.buffers.iter().zip(modes).filter(move |(_, access)| test(**access)).map(|(buffer, _)| buffer)
+        let modes = self.key.variant.bindings().skip(usize::from(self.key.variant.textured));
+        self.buffers.iter().zip(modes).filter(move |(_, access)| test(*access)).map(|(buffer, _)| buffer)
     }
 
     /// Puts the buffers of `real` in place of the placeholders with those ids.

@@ -6,10 +6,12 @@ pub(crate) mod spirv;
 use std::{
     fmt::{self, Write},
     hash::{Hash, Hasher},
+    iter,
+    sync::Arc,
 };
 
 use self::{params::Block, spirv::specialize};
-use crate::{dtype::DType, error::Result};
+use crate::{dtype::DType, error::Result, op::custom::Module};
 
 /// The [`File`] `wgsl/NAME.wgsl`.
 macro_rules! wgsl {
@@ -116,6 +118,7 @@ impl Kernel {
             elements: Vec::new(),
             constants: Vec::with_capacity(16),
             textured: false,
+            custom: None,
         }
     }
 }
@@ -148,9 +151,28 @@ pub(crate) struct Variant {
     elements: Vec<(&'static str, DType)>,
     constants: Vec<(&'static str, u32)>,
     pub(in crate::gpu) textured: bool,
+    /// A user's own module, which takes the place of the kernel's code and bindings.
+    pub(in crate::gpu) custom: Option<Arc<Module>>,
 }
 
 impl Variant {
+    pub(in crate::gpu) fn custom(module: &Arc<Module>) -> Self {
+        static CUSTOM: Kernel = Kernel {
+            name: "custom",
+            code: Code::Wgsl(&[]),
+            bindings: &[],
+            params: || Block { fields: Vec::new(), bytes: 0 },
+        };
+        Self { custom: Some(Arc::clone(module)), ..CUSTOM.variant() }
+    }
+
+    /// The access mode of each binding.
+    pub(in crate::gpu) fn bindings(&self) -> impl Iterator<Item = Access> {
+        let (inputs, outputs) = self.custom.as_ref().map_or((0, 0), |module| (module.inputs, module.outputs));
+        let custom = iter::repeat_n(Access::Read, inputs).chain(iter::repeat_n(Access::ReadWrite, outputs));
+        self.kernel.bindings.iter().copied().chain(custom)
+    }
+
     /// Adds a WGSL file that defines some of the functions that the kernel calls.
     pub fn with(mut self, file: File) -> Self {
         self.files.push(file);
@@ -246,7 +268,7 @@ impl Variant {
 /// For example `conv_dot x=i8 y=f32 tile_m=64`.
 impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.kernel.name)?;
+        f.write_str(self.custom.as_ref().map_or(self.kernel.name, |module| &module.name))?;
         self.files
             .iter()
             .try_for_each(|file| write!(f, " {}", file.name.rsplit('/').next().unwrap_or_default()))?;

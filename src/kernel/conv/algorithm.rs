@@ -98,7 +98,9 @@ impl Algorithm {
             _ if !bytes => Blocks::of_floats(shape),
             // Matrix units have products to spare, and 32 bytes are what a load from memory brings anyway.
             Self::Matrix(_) => Some(Blocks::of_bytes(shape, 32)),
-            Self::WgslMatrix(..) | Self::Dot(_) | Self::Tiled(_) | Self::Vector => Some(Blocks::of_bytes(shape, 16)),
+            Self::WgslMatrix(..) | Self::Dot(_) | Self::Tiled(_) | Self::Vector => {
+                Some(Blocks::of_bytes(shape, 16))
+            }
         }
     }
 
@@ -161,7 +163,9 @@ impl fmt::Display for Algorithm {
             Self::Matrix(MatrixTile { subgroups: [down, across, slices], .. }) => {
                 write!(f, "matrix {pixels}x{channels}x{chunks} on {down}x{across}x{slices}")
             }
-            Self::WgslMatrix(tile, _) => write!(f, "wgsl matrix {pixels}x{channels}x{chunks} on {}", tile.threads()),
+            Self::WgslMatrix(tile, _) => {
+                write!(f, "wgsl matrix {pixels}x{channels}x{chunks} on {}", tile.threads())
+            }
             Self::Dot(tile) => write!(f, "dot {pixels}x{channels}x{chunks} on {}", tile.threads()),
             Self::Tiled(tile) => write!(f, "tiled {pixels}x{channels}x{chunks} on {}", tile.threads()),
             Self::Vector => write!(f, "vector"),

@@ -54,7 +54,8 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
         Algorithm::WgslMatrix(..) if caps.software => (1, 0.0, steps * products),
         Algorithm::WgslMatrix(tile, _) => {
             let (terms, threads) = (f64::from(tile.step), f64::from(tile.threads()));
-            let resident = (SHARED_BYTES / (tile.bytes() as usize + RESERVED_BYTES)).min(512 / tile.threads() as usize);
+            let resident =
+                (SHARED_BYTES / (tile.bytes() as usize + RESERVED_BYTES)).min(512 / tile.threads() as usize);
             let step = terms * (0.02 * (pixels + channels) + 0.0004 * pixels * channels);
             (resident, 800.0 + 200.0 * steps + 30.0 * pixels * channels / threads, steps * step)
         }

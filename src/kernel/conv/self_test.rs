@@ -49,7 +49,8 @@ pub(super) fn is_usable(stream: &Stream, conv: &Convolution<'_>, algorithm: Algo
     let (kernel, dtype) = match algorithm {
         // Exact sums of bytes ask more of the units than `f16` does, so they decide for both.
         Algorithm::WgslMatrix(tile, _) => {
-            let on_bytes = || agrees(&stream.immediate(), Algorithm::WgslMatrix(tile, tile.step / 16), DType::I8);
+            let on_bytes =
+                || agrees(&stream.immediate(), Algorithm::WgslMatrix(tile, tile.step / 16), DType::I8);
             return stream.pipelines.self_tests.is_usable(WGSL_MATRIX.name, on_bytes);
         }
         Algorithm::Matrix(_) if conv.problem().bytes => (&MATRIX, DType::I8),

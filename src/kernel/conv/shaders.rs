@@ -60,7 +60,8 @@ macro_rules! with_common {
 pub(super) static MATRIX: Kernel = kernel("conv_matrix", spirv_code!("conv_matrix"));
 pub(super) static MATRIX_F16: Kernel = kernel("conv_matrix_f16", spirv_code!("conv_matrix_f16"));
 pub(super) static DOT: Kernel = kernel("conv_dot", spirv_code!("conv_dot"));
-pub(super) static WGSL_MATRIX: Kernel = kernel("conv_matrix_wgsl", with_common!("matrix/tile", "conv/matrix"));
+pub(super) static WGSL_MATRIX: Kernel =
+    kernel("conv_matrix_wgsl", with_common!("matrix/tile", "conv/matrix"));
 static TILED: Kernel = kernel("conv_tiled", with_common!("conv/tiled"));
 static VECTOR: Kernel = kernel("conv_vector", with_common!("reduce/team", "conv/vector"));
 static DIRECT: Kernel = kernel("conv_direct", with_common!("conv/direct"));
@@ -114,10 +115,12 @@ pub(super) fn main(algorithm: Algorithm, operands: Operands) -> Variant {
                 tile.constants().into_iter().fold(kernel, |all, (name, value)| all.constant(name, value));
             native(variant, tile.threads())
         }
-        Algorithm::WgslMatrix(tile, _) if x.is_byte() => chunked(tile.configure(WGSL_MATRIX.variant())).with(wgsl!("conv/widen_q8")),
-        Algorithm::WgslMatrix(tile, _) => {
-            typed(tile.configure(WGSL_MATRIX.variant())).constant("WINDOW_SUMS", false).with(wgsl!("conv/chunks_half"))
+        Algorithm::WgslMatrix(tile, _) if x.is_byte() => {
+            chunked(tile.configure(WGSL_MATRIX.variant())).with(wgsl!("conv/widen_q8"))
         }
+        Algorithm::WgslMatrix(tile, _) => typed(tile.configure(WGSL_MATRIX.variant()))
+            .constant("WINDOW_SUMS", false)
+            .with(wgsl!("conv/chunks_half")),
         Algorithm::Dot(tile) => native(tiled(&DOT).constant("ROWS", tile.rows), tile.threads()),
         Algorithm::Tiled(tile) => chunked(tiled(&TILED).constant("ROWS", tile.rows)),
         Algorithm::Vector => chunked(VECTOR.variant().constant("LANES", VECTOR_LANES as u32)),
@@ -167,7 +170,8 @@ pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
     for (y, post_op) in of_floats.into_iter().chain(of_bytes) {
         for (narrow, asymmetric) in [(false, false), (false, true), (true, false), (true, true)] {
             let operands = Operands { x: DType::I8, weights: DType::I8, y, narrow, asymmetric, post_op };
-            let algorithms = in_wgsl.iter().chain(&in_spirv).copied().chain(Algorithm::wgsl_matrices(caps, true));
+            let algorithms =
+                in_wgsl.iter().chain(&in_spirv).copied().chain(Algorithm::wgsl_matrices(caps, true));
             variants.extend(algorithms.map(|algorithm| main(algorithm, operands)));
             variants.push(finish(operands));
         }
@@ -178,7 +182,11 @@ pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
             variants.extend(in_wgsl.iter().map(|&algorithm| main(algorithm, operands)));
             if x == DType::F16 && weights != DType::F32 {
                 let on_matrices = MatrixTile::all(caps, caps.half_matrix).map(Algorithm::Matrix);
-                variants.extend(on_matrices.chain(Algorithm::wgsl_matrices(caps, false)).map(|algorithm| main(algorithm, operands)));
+                variants.extend(
+                    on_matrices
+                        .chain(Algorithm::wgsl_matrices(caps, false))
+                        .map(|algorithm| main(algorithm, operands)),
+                );
             }
             variants.push(finish(operands));
         }

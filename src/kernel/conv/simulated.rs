@@ -41,7 +41,9 @@ fn fits(algorithm: Algorithm, caps: &Caps) -> bool {
                 && tile.threads().is_multiple_of(tile.units.largest_subgroup)
                 && tile.scratch_bytes() <= caps.workgroup_bytes
         }
-        Algorithm::WgslMatrix(tile, _) => tile.threads() <= caps.workgroup_threads && tile.bytes() <= caps.workgroup_bytes,
+        Algorithm::WgslMatrix(tile, _) => {
+            tile.threads() <= caps.workgroup_threads && tile.bytes() <= caps.workgroup_bytes
+        }
         Algorithm::Dot(tile) => caps.path == ShaderPath::Native && tile.threads() <= caps.workgroup_threads,
         Algorithm::Tiled(tile) => tile.threads() <= caps.workgroup_threads,
         Algorithm::Vector | Algorithm::Direct { .. } => true,

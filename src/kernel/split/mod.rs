@@ -85,7 +85,10 @@ fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Resul
         | Op::ReadLength
         | Op::WriteLength { .. }
         | Op::TopK { .. }
+        | Op::Custom(_)
         | Op::Sample(_) => Ok(None),
+        #[cfg(feature = "onnx")]
+        Op::Reinterpret(_) | Op::Recurrent(_) | Op::Suppress | Op::Histograms { .. } => Ok(None),
         Op::PackedProduct(product) => splitter.packed(op, operands, product.output(1)?[1]),
         Op::PackedGather(gather) => splitter.packed(op, operands, gather.matrix.units() * UNIT),
         &Op::QuantizeDynamic(dtype) => {

@@ -1,4 +1,4 @@
-//! Attention and rotary embeddings, from matrix products and a softmax in `f32`.
+//! Attention and rotary embeddings, in `f32`.
 
 use super::{
     Kernel, Operator,
@@ -6,7 +6,7 @@ use super::{
     operator::{op, single},
 };
 use crate::{
-    Axes, DType, Padding, Pairing, Tensor,
+    Attention, Axes, DType, Padding, Pairing, Tensor,
     error::{Result, bail, ensure},
     onnx::{attributes::Attributes, port::ElementType, value::Value},
 };
@@ -28,7 +28,7 @@ pub(super) fn split_heads(x: &Value, heads: Option<usize>) -> Result<Tensor> {
 }
 
 /// Undoes [`split_heads`] for a result in the form of `like`.
-fn join_heads(y: Tensor, like: &Value) -> Result<Value> {
+pub(super) fn join_heads(y: Tensor, like: &Value) -> Result<Value> {
     match (like.shape(), y.shape()) {
         ([_, _, _], &[batch, heads, length, size]) => {
             like.like(y.transpose(1, 2)?.reshape([batch, length, heads * size])?)
@@ -51,7 +51,60 @@ fn mask_bias(mask: &Value, keys: usize) -> Result<Tensor> {
     bias.pad(amounts, Padding::Constant(f64::NEG_INFINITY))
 }
 
+/// Attention of `[batch, heads, length, size]`, with a bias that broadcasts to the scores.
+pub(super) fn attend(
+    [q, k, v]: [&Tensor; 3],
+    scale: Option<f32>,
+    cap: Option<f32>,
+    bias: Option<&Tensor>,
+) -> Result<Tensor> {
+    if cap.is_some() {
+        return Ok(spelled_out([q, k, v], scale, cap, bias)?.0);
+    }
+    let options =
+        bias.into_iter().fold(scale.into_iter().fold(Attention::new(), Attention::scale), Attention::mask);
+    q.dequantize()?.attention(k, v, &options)
+}
+
+/// As [`attend`], but stores the scores. It also returns them: scaled, capped, biased and normalized.
+fn spelled_out(
+    [q, k, v]: [&Tensor; 3],
+    scale: Option<f32>,
+    cap: Option<f32>,
+    bias: Option<&Tensor>,
+) -> Result<(Tensor, [Tensor; 4])> {
+    let ([batch, heads, queries, size], [groups, keys]) =
+        ([0, 1, 2, 3].map(|axis| q.shape()[axis]), [1, 2].map(|axis| k.shape()[axis]));
+    ensure!(
+        groups > 0
+            && heads.is_multiple_of(groups)
+            && k.shape() == [batch, groups, keys, size]
+            && v.shape()[..3] == k.shape()[..3],
+        "queries {:?}, keys {:?} and values {:?} do not fit each other",
+        q.shape(),
+        k.shape(),
+        v.shape()
+    );
+    // The query heads that share a key head are rows of one matrix, so the keys are never repeated.
+    let rows = heads / groups * queries;
+    let products =
+        q.dequantize()?.reshape([batch, groups, rows, size])?.matmul(&k.dequantize()?.transpose(2, 3)?)?;
+    let scaled = products
+        .reshape([batch, heads, queries, keys])?
+        .mul(scale.unwrap_or((size as f32).sqrt().recip()))?;
+    let capped = cap.map_or(Ok(scaled.clone()), |cap| scaled.div(cap)?.tanh()?.mul(cap))?;
+    let biased = bias.into_iter().try_fold(capped.clone(), |scores, bias| scores.add(bias))?;
+    let mut weights = biased.softmax(-1)?;
+    if let Some(bias) = bias.filter(|bias| !bias.shape().is_empty()) {
+        // A query that may attend to no key gives zeros.
+        weights = bias.max(Axes::from(-1).keep())?.equal(f32::NEG_INFINITY)?.select(0, &weights)?;
+    }
+    let y = weights.reshape([batch, groups, rows, keys])?.matmul(&v.dequantize()?)?;
+    Ok((y.reshape([batch, heads, queries, v.shape()[3]])?, [scaled, capped, biased, weights]))
+}
+
 fn attention(attributes: &mut Attributes) -> Result<Kernel> {
+    let gives_scores = attributes.outputs.get(3) == Some(&true);
     attributes.without_effect(&["softmax_precision"]);
     let (query_heads, key_heads) = (attributes.size("q_num_heads")?, attributes.size("kv_num_heads")?);
     let (scale, cap) = (attributes.float("scale"), attributes.float("softcap").filter(|&cap| cap > 0.0));
@@ -72,26 +125,7 @@ fn attention(attributes: &mut Attributes) -> Result<Kernel> {
                 .map_or(Ok(new.clone()), |past| Tensor::concat([&past.plain()?, &new], 2))
         };
         let (k, v) = (present(1)?, present(2)?);
-        let ([batch, heads, queries, size], [groups, keys]) =
-            ([0, 1, 2, 3].map(|axis| q.shape()[axis]), [1, 2].map(|axis| k.shape()[axis]));
-        ensure!(
-            groups > 0
-                && heads.is_multiple_of(groups)
-                && k.shape() == [batch, groups, keys, size]
-                && v.shape()[..3] == k.shape()[..3],
-            "queries {:?}, keys {:?} and values {:?} do not fit each other",
-            q.shape(),
-            k.shape(),
-            v.shape()
-        );
-        // The query heads that share a key head are rows of one matrix, so the keys are never repeated.
-        let rows = heads / groups * queries;
-        let products = q.reshape([batch, groups, rows, size])?.matmul(&k.dequantize()?.transpose(2, 3)?)?;
-        let scaled = products
-            .reshape([batch, heads, queries, keys])?
-            .mul(scale.unwrap_or((size as f32).sqrt().recip()))?;
-        let capped = cap.map_or(Ok(scaled.clone()), |cap| scaled.div(cap)?.tanh()?.mul(cap))?;
-
+        let (batch, queries, keys) = (q.shape()[0], q.shape()[2], k.shape()[2]);
         let valid = call
             .optional(6)
             .map(|lengths| lengths.reshape(&[batch, 1, 1, 1])?.tensor()?.cast(DType::I32))
@@ -115,16 +149,13 @@ fn attention(attributes: &mut Attributes) -> Result<Kernel> {
             }?);
         }
 
-        let biased = bias.iter().try_fold(capped.clone(), |scores, bias| scores.add(bias))?;
-        let mut weights = biased.softmax(-1)?;
-        if let Some(bias) = bias.filter(|bias| !bias.shape().is_empty()) {
-            // A query that may attend to no key gives zeros.
-            weights = bias.max(Axes::from(-1).keep())?.equal(f32::NEG_INFINITY)?.select(0, &weights)?;
-        }
-        let y = weights.reshape([batch, groups, rows, keys])?.matmul(&v.dequantize()?)?;
-        let y = join_heads(y.reshape([batch, heads, queries, v.shape()[3]])?, query)?;
-        let scores = [scaled, capped, biased, weights][exposed].clone();
-        Ok(vec![y, call.input(1)?.like(k)?, call.input(2)?.like(v)?, query.like(scores)?])
+        let (y, scores) = match gives_scores {
+            true => spelled_out([&q, &k, &v], scale, cap, bias.as_ref())
+                .map(|(y, all)| (y, Some(all[exposed].clone())))?,
+            false => (attend([&q, &k, &v], scale, cap, bias.as_ref())?, None),
+        };
+        let results = [join_heads(y, query), call.input(1)?.like(k), call.input(2)?.like(v)];
+        results.into_iter().chain(scores.map(|scores| query.like(scores))).collect()
     }))
 }
 

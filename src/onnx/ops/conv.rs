@@ -127,7 +127,7 @@ impl Layer {
     }
 }
 
-fn float(attributes: &mut Attributes, transposed: bool) -> Result<Kernel> {
+pub(super) fn float(attributes: &mut Attributes, transposed: bool) -> Result<Kernel> {
     let conv = Layer::read(attributes, transposed)?;
     single(move |call| {
         let weights = layer::operand(call.input(1)?, Some(transposed.into()))?;

@@ -55,6 +55,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("BitShift", bit_shift),
     op("Where", |_| single(select)),
     op("Cast", cast).since(6),
+    op("BitCast", bit_cast),
     op("CastLike", cast_like),
 ];
 
@@ -238,4 +239,23 @@ fn cast(attributes: &mut Attributes) -> Result<Kernel> {
 fn cast_like(attributes: &mut Attributes) -> Result<Kernel> {
     attributes.without_effect(&["saturate", "round_mode"]);
     single(|call| checked_cast(call, call.input(1)?.ty))
+}
+
+fn bit_cast(attributes: &mut Attributes) -> Result<Kernel> {
+    let Some(to) = attributes.element_type("to")? else { bail!(Unsupported, "no attribute to") };
+    single(move |call| {
+        let x = call.input(0)?;
+        match (x.ty, to) {
+            (from, to) if from == to => Ok(x.clone()),
+            (ElementType::F32, ElementType::I32) | (ElementType::I32, ElementType::F32) => {
+                Value::new(to, x.plain()?.reinterpret(to.dtype())?)
+            }
+            // A cast between bytes wraps, and so keeps their bits.
+            (
+                ElementType::I8 | ElementType::U8 | ElementType::Bool,
+                ElementType::I8 | ElementType::U8 | ElementType::Bool,
+            ) => Value::new(to, x.plain()?),
+            (from, to) => bail!(Unsupported, "the bits of {from} as {to}"),
+        }
+    })
 }

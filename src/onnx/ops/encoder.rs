@@ -2,19 +2,19 @@
 
 use super::{
     Kernel, Operator,
-    attention::split_heads,
+    attention::{attend, split_heads},
     call::counting,
-    operator::{op, single},
+    operator::op,
 };
 use crate::{
-    DType, Norm, Tensor,
+    DType, Device, Norm, Tensor,
     error::{Result, bail, ensure},
     onnx::{attributes::Attributes, port::ElementType, value::Value},
 };
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("EmbedLayerNormalization", embed).outputs(3).microsoft(),
-    op("Attention", attention).microsoft().note("without a past"),
+    op("Attention", attention).outputs(2).microsoft(),
 ];
 
 /// The results are the normalized sum of the embeddings, the length of each sequence, and the sum itself.
@@ -56,14 +56,14 @@ fn embed(attributes: &mut Attributes) -> Result<Kernel> {
 
 /// Whether each key is attended to, broadcast over heads and queries. A mask holds each sequence's length, or a flag
 /// for each key, or one for each query and key.
-fn attended(mask: &Value, batch: usize, length: usize) -> Result<Tensor> {
+pub(super) fn attended(mask: &Value, [batch, count, length]: [usize; 3]) -> Result<Tensor> {
     let listed = mask.tensor()?;
     match *mask.shape() {
         [rows] if rows == batch => {
             counting(mask.device(), length, 0)?.less(&listed.reshape([batch, 1, 1, 1])?)
         }
         [rows, keys] if keys == length => listed.reshape([rows, 1, 1, keys])?.greater(0),
-        [rows, queries, keys] if [queries, keys] == [length; 2] => {
+        [rows, queries, keys] if [queries, keys] == [count, length] => {
             listed.reshape([rows, 1, queries, keys])?.greater(0)
         }
         ref shape => bail!(Unsupported, "a mask of shape {shape:?} for {batch} sequences of {length}"),
@@ -72,20 +72,20 @@ fn attended(mask: &Value, batch: usize, length: usize) -> Result<Tensor> {
 
 /// Self-attention with its input projection.
 fn attention(attributes: &mut Attributes) -> Result<Kernel> {
-    for name in ["unidirectional", "do_rotary", "past_present_share_buffer"] {
+    for name in ["do_rotary", "past_present_share_buffer"] {
         attributes.only(name, 0)?;
     }
-    if let Some(position) =
-        [4, 6].into_iter().find(|&position| attributes.inputs.get(position) == Some(&true))
-    {
-        bail!(Unsupported, "input {position}");
+    if attributes.inputs.get(6) == Some(&true) {
+        bail!(Unsupported, "input 6");
     }
+    let (is_causal, gives_present) =
+        (attributes.flag("unidirectional", false), attributes.outputs.get(1) == Some(&true));
     let (heads, widths) = (attributes.size("num_heads")?, attributes.sizes("qkv_hidden_sizes")?);
     let (scale, penalty) = (
         attributes.float("scale").filter(|&scale| scale != 0.0),
         attributes.float("mask_filter_value").unwrap_or(-1e4),
     );
-    single(move |call| {
+    Ok(Box::new(move |call| {
         let (x, weights) = (call.input(0)?, call.input(1)?);
         let (&[batch, length, _], &[_, total]) = (x.shape(), weights.shape()) else {
             bail!(
@@ -110,15 +110,30 @@ fn attention(attributes: &mut Attributes) -> Result<Kernel> {
                 heads,
             )
         };
-        let (q, k, v) = (part(0)?, part(1)?, part(2)?);
-        let mut scores =
-            q.matmul(&k.transpose(2, 3)?)?.mul(scale.unwrap_or((q.shape()[3] as f32).sqrt().recip()))?;
-        if let Some(mask) = call.optional(3) {
-            scores = scores.add(&attended(mask, batch, length)?.select(0.0, penalty)?)?;
-        }
-        if let Some(bias) = call.optional(5) {
-            scores = scores.add(&bias.tensor()?)?;
-        }
-        x.like(scores.softmax(-1)?.matmul(&v)?.transpose(1, 2)?.reshape([batch, length, widths[2]])?)
-    })
+        // The past and the present hold the keys, and then the values.
+        let present = |index: isize| {
+            let new = part(1 + index as usize)?;
+            let Some(past) = call.optional(4) else { return Ok(new) };
+            let own = past.tensor()?.dequantize()?.slice(0, index..=index)?;
+            Tensor::concat([&own.reshape(&own.shape()[1..])?, &new], 2)
+        };
+        let (q, k, v) = (part(0)?, present(0)?, present(1)?);
+        let keys = k.shape()[2];
+        let mut terms = Vec::from_iter(call.optional(5).map(Value::tensor));
+        terms
+            .extend(call.optional(3).map(|mask| attended(mask, [batch, length, keys])?.select(0.0, penalty)));
+        terms.extend(is_causal.then(|| causal_bias(call.device, length, keys)));
+        let bias = terms.into_iter().reduce(|sum, term| sum?.add(&term?)).transpose()?;
+        let y = attend([&q, &k, &v], scale, None, bias.as_ref())?
+            .transpose(1, 2)?
+            .reshape([batch, length, widths[2]]);
+        let both = gives_present.then(|| Tensor::concat([&k, &v], 0)?.reshape([&[2], k.shape()].concat()));
+        [y].into_iter().chain(both).map(|result| x.like(result?)).collect()
+    }))
+}
+
+/// The term of the scores that hides later keys, where the queries are the last positions of the keys.
+pub(super) fn causal_bias(device: &Device, queries: usize, keys: usize) -> Result<Tensor> {
+    let own = counting(device, queries, 1)?.add(keys as i32 - queries as i32)?;
+    counting(device, keys, 0)?.less_or_equal(&own)?.select(0.0, f32::NEG_INFINITY)
 }

@@ -51,7 +51,7 @@ fn stride(shape: &[usize], axis: usize) -> usize {
 }
 
 /// The row-major position in `shape` of each element that `indices` pick along one axis.
-fn element_positions(shape: &[usize], indices: &Value, along: usize) -> Result<Tensor> {
+pub(super) fn element_positions(shape: &[usize], indices: &Value, along: usize) -> Result<Tensor> {
     let (listed, rank) = (indices.shape(), shape.len());
     ensure!(
         listed.len() == rank && (0..rank).all(|axis| axis == along || listed[axis] <= shape[axis]),

@@ -45,8 +45,11 @@ fn matmul(call: &Call<'_>) -> Result<Value> {
     if !a.ty.is_float() {
         return a.like(integer::matmul(&a.tensor()?, &b.tensor()?)?);
     }
-    let ((ty, options), b) =
-        (ending(call.output.as_ref(), a.ty), layer::operand(b, Some(b.shape().len() as isize - 1))?);
+    let (ty, options) = ending(call.output.as_ref(), a.ty);
+    if b.tensor()?.quant().is_some_and(|quant| quant.block_size().is_some() && quant.dtype() != DType::I32) {
+        return Value::new(ty, a.plain()?.matmul_with(&b.tensor()?, &options)?);
+    }
+    let b = layer::operand(b, Some(b.shape().len() as isize - 1))?;
     Value::new(ty, layer::input(layer::operand(a, None)?, &b, depth(a))?.matmul_with(&b, &options)?)
 }
 
@@ -178,7 +181,7 @@ impl Gemm {
     }
 }
 
-fn gemm(attributes: &mut Attributes) -> Result<Kernel> {
+pub(super) fn gemm(attributes: &mut Attributes) -> Result<Kernel> {
     let (gemm, beta) = (Gemm::read(attributes), attributes.float("beta").unwrap_or(1.0));
     single(move |call| {
         let (float, c) = (call.input(0)?.ty, call.optional(2).filter(|_| beta != 0.0));

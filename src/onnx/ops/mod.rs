@@ -7,16 +7,22 @@ mod blocks;
 mod call;
 mod control;
 mod conv;
+mod decoder;
+mod detection;
+mod determinant;
 mod einsum;
 mod elementwise;
 mod encoder;
+mod fused;
 mod index;
 mod integer;
 mod layer;
+mod loss;
 mod math;
 mod matmul;
 mod normalize;
 mod operator;
+mod packed;
 mod pointwise;
 mod pool;
 mod quant;
@@ -27,18 +33,25 @@ mod regions;
 mod resize;
 mod sample;
 mod select;
+mod sequence;
 mod shape;
 mod signal;
 mod taps;
+mod unique;
 mod window;
 
 pub(super) use call::{Call, Output, axis};
 pub(super) use control::{Control, Scanned};
 pub(super) use operator::{Kernel, Operator};
 
+/// Stands for every operator that the caller implements.
+pub(super) static CUSTOM: Operator = operator::op("custom", |_| unreachable!("the caller gives the kernel"));
+
 const FAMILIES: &[(&str, &[Operator])] = &[
     ("Convolution", conv::OPERATORS),
     ("Matrix products", matmul::OPERATORS),
+    ("Packed weights", packed::OPERATORS),
+    ("Layers with an activation", fused::OPERATORS),
     ("Quantization", quant::OPERATORS),
     ("Pooling", pool::OPERATORS),
     ("Reductions", reduce::OPERATORS),
@@ -51,11 +64,17 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Indexing", index::OPERATORS),
     ("Blocks and masks", blocks::OPERATORS),
     ("Scans and selection", select::OPERATORS),
+    ("Distinct values", unique::OPERATORS),
+    ("Detection", detection::OPERATORS),
     ("Resizing and sampling", resize::OPERATORS),
     ("Attention", attention::OPERATORS),
     ("Fused encoders", encoder::OPERATORS),
+    ("Fused decoders", decoder::OPERATORS),
+    ("Caches and experts", sequence::OPERATORS),
     ("Recurrent layers", recurrent::OPERATORS),
     ("Signals", signal::OPERATORS),
+    ("Linear algebra", determinant::OPERATORS),
+    ("Losses", loss::OPERATORS),
     ("Random numbers", random::OPERATORS),
     ("Control flow", control::OPERATORS),
 ];
@@ -77,7 +96,16 @@ pub(crate) fn table() -> String {
         )
     };
     let row = |(family, operators): &(&str, &[Operator])| {
-        format!("| {family} | {} |\n", operators.iter().map(entry).collect::<Vec<_>>().join(", "))
+        // Only the importer itself writes an operator whose name starts with `#`.
+        format!(
+            "| {family} | {} |\n",
+            operators
+                .iter()
+                .filter(|operator| !operator.name.starts_with('#'))
+                .map(entry)
+                .collect::<Vec<_>>()
+                .join(", ")
+        )
     };
     format!("| Family | Operators |\n|---|---|\n{}", FAMILIES.iter().map(row).collect::<String>())
 }

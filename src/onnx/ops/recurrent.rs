@@ -1,15 +1,14 @@
-//! Recurrent layers. One product applies the input weights to all steps, and the steps are unrolled in the trace.
+//! Recurrent layers. One product applies the input weights to all steps, and each step is then a dispatch or two.
 
-use super::{
-    Call, Kernel, Operator,
-    activation::{softplus, softsign},
-    blocks::sequence_lengths,
-    operator::op,
-};
+use super::{Call, Kernel, Operator, blocks::sequence_lengths, operator::op};
 use crate::{
-    DType, Tensor,
+    DType, Linear, Padding, Tensor,
     error::{Result, bail, ensure},
     onnx::{attributes::Attributes, value::Value},
+    op::{
+        Op,
+        recurrent::{Activation, Cell, Recurrent},
+    },
 };
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -26,23 +25,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 /// Every step adds its dispatches to the program.
 const MAX_STEPS: usize = 1 << 14;
 
-#[derive(Clone, Copy)]
-enum Cell {
-    Plain,
-    /// Whether the reset gate applies after the product with the state.
-    Gru {
-        resets_last: bool,
-    },
-    /// Whether the forget gate is one minus the input gate.
-    Lstm {
-        coupled: bool,
-    },
-}
-
-type Activation = Box<dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync>;
-
 /// Reads the activations of all directions. Each takes as many of the alphas and betas as it has parameters.
-fn activations(attributes: &mut Attributes, defaults: &[&str]) -> Result<Vec<Activation>> {
+fn activations(attributes: &mut Attributes, defaults: &[&str]) -> Result<Vec<(Activation, f32, f32)>> {
     let mut names =
         attributes.texts("activations").unwrap_or(defaults.iter().map(|&name| name.to_owned()).collect());
     // The default of an RNN's list has two entries whatever the direction, and exporters copy it.
@@ -54,82 +38,25 @@ fn activations(attributes: &mut Attributes, defaults: &[&str]) -> Result<Vec<Act
     }
     let [mut alphas, mut betas] = ["activation_alpha", "activation_beta"]
         .map(|name| attributes.floats(name).unwrap_or_default().into_iter());
-    let build = |name: &String| -> Result<Activation> {
+    let build = |name: &String| {
         let mut alpha = |default: f32| alphas.next().unwrap_or(default);
         let mut beta = |default: f32| betas.next().unwrap_or(default);
-        fn with(a: f32, b: f32, function: fn(&Tensor, f32, f32) -> Result<Tensor>) -> Activation {
-            Box::new(move |x| function(x, a, b))
-        }
         Ok(match name.to_lowercase().as_str() {
-            "sigmoid" => Box::new(Tensor::sigmoid),
-            "tanh" => Box::new(Tensor::tanh),
-            "relu" => Box::new(Tensor::relu),
-            "softsign" => Box::new(softsign),
-            "softplus" => Box::new(softplus),
-            "affine" => with(alpha(1.0), beta(0.0), |x, a, b| x.mul(a)?.add(b)),
-            "scaledtanh" => with(alpha(1.0), beta(1.0), |x, a, b| x.mul(b)?.tanh()?.mul(a)),
-            "hardsigmoid" => with(alpha(0.2), beta(0.5), Tensor::hard_sigmoid),
-            "leakyrelu" => with(alpha(0.01), 0.0, |x, a, _| x.leaky_relu(a)),
-            "thresholdedrelu" => with(alpha(1.0), 0.0, |x, a, _| x.greater(a)?.select(x, 0)),
-            "elu" => with(alpha(1.0), 0.0, |x, a, _| x.less(0)?.select(&x.expm1()?.mul(a)?, x)),
+            "sigmoid" => (Activation::Sigmoid, 0.0, 0.0),
+            "tanh" => (Activation::Tanh, 1.0, 1.0),
+            "relu" => (Activation::ThresholdedRelu, 0.0, 0.0),
+            "softsign" => (Activation::Softsign, 0.0, 0.0),
+            "softplus" => (Activation::Softplus, 0.0, 0.0),
+            "affine" => (Activation::Affine, alpha(1.0), beta(0.0)),
+            "scaledtanh" => (Activation::Tanh, alpha(1.0), beta(1.0)),
+            "hardsigmoid" => (Activation::HardSigmoid, alpha(0.2), beta(0.5)),
+            "leakyrelu" => (Activation::LeakyRelu, alpha(0.01), 0.0),
+            "thresholdedrelu" => (Activation::ThresholdedRelu, alpha(1.0), 0.0),
+            "elu" => (Activation::Elu, alpha(1.0), 0.0),
             _ => bail!(Unsupported, "activation {name:?}"),
         })
     };
     names.iter().map(build).collect()
-}
-
-/// One direction of a layer, in `f32`.
-struct Direction<'a> {
-    cell: Cell,
-    activations: &'a [Activation],
-    clip: Option<f32>,
-    /// The recurrent weights as `[hidden, gates * hidden]`, split where a GRU needs two products.
-    weights: Vec<Tensor>,
-    /// A GRU's recurrent bias of the candidate, or an LSTM's three peepholes.
-    vectors: Vec<Tensor>,
-}
-
-impl Direction<'_> {
-    fn activate(&self, which: usize, x: &Tensor) -> Result<Tensor> {
-        self.activations[which](&self.clip.map_or(Ok(x.clone()), |limit| x.clamp(-limit, limit))?)
-    }
-
-    /// The next state. `inputs` holds the step's product with the input weights, with the biases, for each of
-    /// `self.weights`. The state is the hidden one, and for an LSTM the cell's too.
-    fn step(&self, inputs: &[Tensor], state: &[Tensor]) -> Result<Vec<Tensor>> {
-        let (h, hidden) = (&state[0], state[0].shape()[1] as isize);
-        let sums = h.matmul(&self.weights[0])?.add(&inputs[0])?;
-        let gate = |index: isize| sums.slice(1, index * hidden..(index + 1) * hidden);
-        match self.cell {
-            Cell::Plain => Ok(vec![self.activate(0, &sums)?]),
-            Cell::Gru { resets_last } => {
-                let (update, reset) = (self.activate(0, &gate(0)?)?, self.activate(0, &gate(1)?)?);
-                let recurrent = match resets_last {
-                    true => h.matmul(&self.weights[1])?.add(&self.vectors[0])?.mul(&reset),
-                    false => h.mul(&reset)?.matmul(&self.weights[1])?.add(&self.vectors[0]),
-                }?;
-                let candidate = self.activate(1, &recurrent.add(&inputs[1])?)?;
-                Ok(vec![update.neg()?.add(1)?.mul(&candidate)?.add(&update.mul(h)?)?])
-            }
-            Cell::Lstm { coupled } => {
-                // The gates are in the order input, output, forget, candidate.
-                let opened = |index: usize, cell: &Tensor| {
-                    let sum = gate(index as isize)?;
-                    self.activate(
-                        0,
-                        &self
-                            .vectors
-                            .get(index)
-                            .map_or(Ok(sum.clone()), |peephole| cell.mul(peephole)?.add(&sum))?,
-                    )
-                };
-                let input = opened(0, &state[1])?;
-                let forget = if coupled { input.neg()?.add(1) } else { opened(2, &state[1]) }?;
-                let cell = forget.mul(&state[1])?.add(&input.mul(&self.activate(1, &gate(3)?)?)?)?;
-                Ok(vec![opened(1, &cell)?.mul(&self.activations[2](&cell)?)?, cell])
-            }
-        }
-    }
 }
 
 fn lstm(attributes: &mut Attributes) -> Result<Kernel> {
@@ -141,13 +68,16 @@ fn layer(attributes: &mut Attributes, cell: Cell) -> Result<Kernel> {
     let directions: [(&str, &[bool]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let backwards = attributes.choice("direction", &directions)?;
-    let (gates, defaults): (usize, &[&str]) = match cell {
-        Cell::Plain => (1, &["Tanh"]),
-        Cell::Gru { .. } => (3, &["Sigmoid", "Tanh"]),
-        Cell::Lstm { .. } => (4, &["Sigmoid", "Tanh", "Tanh"]),
+    let defaults: &[&str] = match cell {
+        Cell::Plain => &["Tanh"],
+        Cell::Gru { .. } => &["Sigmoid", "Tanh"],
+        Cell::Lstm { .. } => &["Sigmoid", "Tanh", "Tanh"],
     };
     let activations = activations(attributes, &defaults.repeat(backwards.len()))?;
-    let (stated, clip) = (attributes.size("hidden_size")?, attributes.float("clip"));
+    let (stated, clip) = (attributes.size("hidden_size")?, attributes.float("clip").unwrap_or(f32::INFINITY));
+    if clip.is_nan() || clip < 0.0 {
+        bail!(Unsupported, "attribute clip = {clip}");
+    }
     let batch_first = attributes.flag("layout", false);
 
     Ok(Box::new(move |call| {
@@ -168,98 +98,71 @@ fn layer(attributes: &mut Attributes, cell: Cell) -> Result<Kernel> {
         if steps > MAX_STEPS {
             bail!(Limit, "{steps} steps exceed the limit of {MAX_STEPS}");
         }
-        let lengths = call
-            .optional(4)
-            .map(|lengths| sequence_lengths(call, lengths, steps, batch)?.reshape([batch, 1]))
-            .transpose()?;
-        let zeros = |shape: &[usize]| Tensor::from_slice(call.device, &[0f32], [])?.broadcast_to(shape);
+        let (directions, rows) = (backwards.len(), cell.gates() * hidden);
+        // An operand with an axis for the directions, which is zeros if it is optional and absent.
+        let operand = |position: usize, shape: &[usize]| {
+            let wanted = [&[directions], shape].concat();
+            if position > 2 && call.optional(position).is_none() {
+                return Tensor::zeros(call.device, DType::F32, wanted);
+            }
+            let all = call.input(position)?.tensor()?.dequantize()?;
+            let all = if matches!(position, 5 | 6) { swapped(all)? } else { all };
+            ensure!(
+                all.shape() == wanted,
+                "input {position} has shape {:?}, and must be {wanted:?}",
+                all.shape()
+            );
+            Ok(all)
+        };
+        let (w, r, biases) =
+            (operand(1, &[rows, width])?, operand(2, &[rows, hidden])?, operand(3, &[2 * rows])?);
+        let (input_bias, recurrent_bias) =
+            (biases.slice(1, ..rows as isize)?, biases.slice(1, rows as isize..)?);
+        let padded = |x: Tensor, count: usize| x.pad([(0, 0), (0, count * hidden)], Padding::Constant(0.0));
+        // The recurrent bias of a GRU's candidate may be multiplied by its reset gate, and so stays apart.
+        let (recurrent_bias, vectors) = match cell {
+            Cell::Gru { .. } => {
+                let end = 2 * hidden as isize;
+                (padded(recurrent_bias.slice(1, ..end)?, 1)?, padded(recurrent_bias.slice(1, end..)?, 2)?)
+            }
+            Cell::Plain | Cell::Lstm { .. } => (recurrent_bias, operand(7, &[3 * hidden])?),
+        };
+        let lengths = match call.optional(4) {
+            Some(lengths) => sequence_lengths(call, lengths, steps, batch)?,
+            None => Tensor::from_slice(call.device, &[steps as i32], [])?.broadcast_to([batch])?,
+        };
+        let (h, c) = (operand(5, &[batch, hidden])?, operand(6, &[batch, hidden])?);
+        let units = directions * batch * hidden;
+        let mut state = Tensor::concat([&h, &c, &c], 0)?.reshape([3, units])?;
 
-        let mut results = vec![Vec::new(); if gates == 4 { 3 } else { 2 }];
-        for (index, &is_backward) in backwards.iter().enumerate() {
-            // This direction's part of an operand, which is zeros if it is optional and absent.
-            let part = |position: usize, shape: &[usize]| {
-                if position > 2 && call.optional(position).is_none() {
-                    return zeros(shape);
-                }
-                let all = call.input(position)?.tensor()?.dequantize()?;
-                let (all, wanted) = (
-                    if matches!(position, 5 | 6) { swapped(all)? } else { all },
-                    [&[backwards.len()], shape].concat(),
-                );
-                ensure!(
-                    all.shape() == wanted,
-                    "input {position} has shape {:?}, and must be {wanted:?}",
-                    all.shape()
-                );
-                all.slice(0, index as isize..=index as isize)?.reshape(shape)
+        let sequence = if steps * units == 0 {
+            Tensor::zeros(call.device, DType::F32, [steps, units])?
+        } else {
+            let bias = input_bias.add(&recurrent_bias)?.reshape([directions * rows])?;
+            let inputs = x
+                .reshape([steps * batch, width])?
+                .linear(&w.reshape([directions * rows, width])?, &Linear::new().bias(&bias))?;
+            let op = Recurrent {
+                cell,
+                backwards: backwards.to_vec(),
+                activations: activations.clone(),
+                clip,
+                steps,
+                batch,
+                hidden,
             };
-            let (rows, size) = (gates * hidden, hidden as isize);
-            let (w, r, bias) = (part(1, &[rows, width])?, part(2, &[rows, hidden])?, part(3, &[2 * rows])?);
-            let (input_bias, recurrent_bias) =
-                (bias.slice(0, ..rows as isize)?, bias.slice(0, rows as isize..)?);
-            let flat = x.reshape([steps * batch, width])?;
-            let (mut inputs, mut weights) = (Vec::new(), Vec::new());
-            let first = if gates == 3 { 2 * size } else { rows as isize };
-            for range in std::iter::once(0..first).chain((gates == 3).then_some(first..3 * size)) {
-                let of = |x: &Tensor| x.slice(0, range.clone());
-                let bias = if range.start == 0 {
-                    of(&input_bias)?.add(&of(&recurrent_bias)?)
-                } else {
-                    of(&input_bias)
-                }?;
-                inputs.push(flat.matmul(&of(&w)?.transpose(0, 1)?)?.add(&bias)?);
-                weights.push(of(&r)?.transpose(0, 1)?);
-            }
-            let vectors = match cell {
-                Cell::Gru { .. } => vec![recurrent_bias.slice(0, first..)?],
-                Cell::Lstm { .. } if call.optional(7).is_some() => {
-                    let all = part(7, &[3 * hidden])?;
-                    (0..3).map(|gate| all.slice(0, gate * size..(gate + 1) * size)).collect::<Result<_>>()?
-                }
-                _ => Vec::new(),
-            };
-            let activations = &activations[index * defaults.len()..][..defaults.len()];
-            let direction = Direction { cell, activations, clip, weights, vectors };
-
-            let mut state = (1..results.len())
-                .map(|which| part(4 + which, &[batch, hidden]))
-                .collect::<Result<Vec<_>>>()?;
-            let mut outputs = Vec::new();
-            for time in (0..steps).map(|step| if is_backward { steps - 1 - step } else { step }) {
-                let own = |all: &Tensor| all.slice(0, (time * batch) as isize..((time + 1) * batch) as isize);
-                let next = direction.step(&inputs.iter().map(own).collect::<Result<Vec<_>>>()?, &state)?;
-                // Beyond its length a sequence keeps its state, and gives zeros.
-                let Some(is_live) =
-                    lengths.as_ref().map(|lengths| lengths.greater(time as i32)).transpose()?
-                else {
-                    outputs.push(next[0].clone());
-                    state = next;
-                    continue;
-                };
-                outputs.push(is_live.select(&next[0], 0)?);
-                state = next
-                    .iter()
-                    .zip(&state)
-                    .map(|(new, old)| is_live.select(new, old))
-                    .collect::<Result<_>>()?;
-            }
-            if is_backward {
-                outputs.reverse();
-            }
-            let sequence = if steps == 0 { zeros(&[0]) } else { Tensor::concat(&outputs, 0) }?;
-            results[0].push(sequence.reshape([steps, 1, batch, hidden])?);
-            for (parts, last) in results[1..].iter_mut().zip(state) {
-                // An empty sequence ends in zeros, as in ONNX Runtime.
-                let last = lengths
-                    .as_ref()
-                    .map_or(Ok(last.clone()), |lengths| lengths.greater(0)?.select(&last, 0))?;
-                parts.push(last.reshape([1, batch, hidden])?);
-            }
-        }
-        let sequence = Tensor::concat(&results[0], 1)?;
+            let operands = [&inputs, &r.reshape([directions * rows, hidden])?, &vectors, &lengths, &state];
+            let mut results = Tensor::apply_all(Op::Recurrent(op), &operands.map(Some))?;
+            state = results.remove(1);
+            results.remove(0)
+        };
+        let sequence = sequence.reshape([steps, directions, batch, hidden])?;
         let sequence = if batch_first { sequence.permute([2, 0, 1, 3]) } else { Ok(sequence) };
-        let states = results[1..].iter().map(|parts| swapped(Tensor::concat(parts, 0)?));
-        [sequence].into_iter().chain(states).map(|y| call.input(0)?.like(y?)).collect()
+        // An empty sequence ends in zeros, as in ONNX Runtime.
+        let is_filled = lengths.reshape([batch, 1])?.greater(0)?;
+        let last =
+            |plane: isize| swapped(is_filled.select(&state.slice(0, plane..=plane)?.reshape(h.shape())?, 0)?);
+        [sequence, last(0), last(1)].into_iter().map(|y| call.input(0)?.like(y?)).collect()
     }))
 }
 

@@ -15,6 +15,7 @@ use crate::{
 pub(super) const OPERATORS: &[Operator] = &[
     op("CumSum", |attributes| cumulative(attributes, |a, b| a.add(b), 0.0)).host(&[1]),
     op("CumProd", |attributes| cumulative(attributes, |a, b| a.mul(b), 1.0)).host(&[1]),
+    op("LogCumSumExp", log_cumulative),
     op("TopK", top_k).host(&[1]).outputs(2).since(1),
     // The last input of these two is the number of selected elements, which `lower` adds.
     op("NonZero", |_| single(non_zero)).host(&[1]),
@@ -33,6 +34,17 @@ fn cumulative(attributes: &mut Attributes, combine: Combine, identity: f64) -> R
             y = y.pad(amounts, Padding::Constant(identity))?.slice(along as isize, ..-1)?;
         }
         x.like(flip(y.scan(along, None, combine)?)?)
+    })
+}
+
+fn log_cumulative(attributes: &mut Attributes) -> Result<Kernel> {
+    let along = attributes.int("axis").unwrap_or(0);
+    // Equal values are taken apart, since two equal infinities have no difference.
+    let add: Combine =
+        |a, b| a.maximum(b)?.add(&a.equal(b)?.select(0, &a.sub(b)?.abs()?.neg()?)?.exp()?.log1p()?);
+    single(move |call| {
+        let x = call.input(0)?;
+        x.like(x.tensor()?.dequantize()?.scan(axis(along, x.shape().len())?, None, add)?)
     })
 }
 
@@ -57,7 +69,7 @@ fn top_k(attributes: &mut Attributes) -> Result<Kernel> {
 }
 
 /// The row-major positions of the elements that are not zero, of which there are `count`.
-fn positions_of(mask: &Value, count: &Value) -> Result<Tensor> {
+pub(super) fn positions_of(mask: &Value, count: &Value) -> Result<Tensor> {
     let flags = mask.plain()?.cast(DType::Bool)?.cast(DType::I32)?.reshape([mask.elements()])?;
     flags.cumsum(0)?.count_up_to(sizes(&[count.scalar()? as i64])?[0])
 }

@@ -50,7 +50,7 @@ pub struct Weights {
 #[derive(Clone)]
 pub(super) struct Part {
     pub matrix: Matrix,
-    /// Both are vectors of bytes.
+    /// In the matrices that users hold, both are vectors of bytes.
     pub codes: Tensor,
     pub scales: Tensor,
 }
@@ -110,7 +110,7 @@ impl Weights {
     }
 
     /// `fill` writes one row's codes and scales into zeroed memory, and returns whether the scales are finite.
-    pub(crate) fn upload(
+    fn upload(
         device: &Device,
         matrix: Matrix,
         fill: impl Fn(usize, &mut [u8], &mut [u8]) -> bool + Sync,
@@ -144,6 +144,27 @@ impl Weights {
         let step = most_rows(device, &matrix).max(1);
         let parts = (0..matrix.rows).step_by(step).map(|first| part(first..matrix.rows.min(first + step)));
         Ok(Self { parts: parts.collect::<Result<_>>()? })
+    }
+
+    /// A matrix that is on the device already. Each plane has a row for each of its rows.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn from_planes(matrix: Matrix, codes: &Tensor, scales: &Tensor) -> Result<Self> {
+        for (plane, bytes) in [codes, scales].into_iter().zip(matrix.row_bytes()) {
+            let fits = plane.shape() == [matrix.rows, bytes / plane.dtype().size_in_bytes()];
+            ensure!(
+                fits && bytes.is_multiple_of(plane.dtype().size_in_bytes()),
+                "{plane:?} is not {} rows of {bytes} bytes",
+                matrix.rows
+            );
+        }
+        let step = most_rows(codes.device(), &matrix).max(1);
+        let part = |first: usize| {
+            let rows = step.min(matrix.rows - first);
+            let [codes, scales] =
+                [codes, scales].map(|plane| plane.slice(0, first as isize..(first + rows) as isize));
+            Ok(Part { matrix: Matrix { rows, ..matrix }, codes: codes?, scales: scales? })
+        };
+        Ok(Self { parts: (0..matrix.rows).step_by(step).map(part).collect::<Result<_>>()? })
     }
 
     /// Stacks matrices with the same number of inputs, so that one product gives all of their outputs. Neighbours of
