@@ -254,11 +254,8 @@ fn quantize_writes_a_model_or_names_the_bad_sample() {
     };
     says(1, &["samples", "empty"]);
     sample("a.npy", "<f4", "(1, 3)", &[1.0, 2.0, 3.0]);
-    let bad = [
-        ("<f4", "(1, 3)", f32::NAN, "NaN"),
-        ("<f4", "(3, 1)", 0.0, "[3, 1]"),
-        ("<i4", "(1, 3)", 0.0, "int32"),
-    ];
+    let bad =
+        [("<f4", "(1, 3)", f32::NAN, "NaN"), ("<f4", "(3, 1)", 0.0, "[3, 1]"), ("<i4", "(1, 3)", 0.0, "i32")];
     for (descr, shape, value, cause) in bad {
         sample("b.npy", descr, shape, &[value; 3]);
         says(1, &["b.npy", cause]);

@@ -109,7 +109,10 @@ pub fn bind_groups_made(device: &Device) -> u64 {
 pub fn unlisted_variants(device: &Device) -> Vec<String> {
     let listed: HashSet<_> = kernel::variants::all(&device.gpu.caps).into_iter().collect();
     let compiled = device.gpu.pipelines.contents().into_iter().map(|(key, _)| key.variant);
-    compiled.filter(|variant| !listed.contains(variant)).map(|variant| variant.to_string()).collect()
+    compiled
+        .filter(|variant| !listed.contains(variant) && variant.kernel.name != "custom")
+        .map(|variant| variant.to_string())
+        .collect()
 }
 
 /// The largest buffer that the device can bind.

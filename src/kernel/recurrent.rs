@@ -56,7 +56,8 @@ pushed zero: u32,
 const LANES: usize = 32;
 
 fn variant(subgroups: bool) -> Variant {
-    RECURRENT.variant().with(team_file(subgroups))
+    // Nothing here calls `divide`, which is all that reads this constant.
+    RECURRENT.variant().with(team_file(subgroups)).constant("SOFTWARE", false)
 }
 
 pub(super) fn variants() -> Vec<Variant> {

@@ -57,15 +57,10 @@ fn stash(thread: u32) {
     }
 }
 
-// Adds the fragments to `totals`, and clears them.
-fn flush(thread: u32, subgroup: u32) {
-    for (var fragment = 0u; fragment < FRAGMENTS; fragment++) {
-        stage(fragment, subgroup);
-        fragments[fragment] = Fragment();
-        for (var turn = 0u; turn < TURNS; turn++) {
-            let at = 4 * (turn * THREADS + thread) % STAGED;
-            totals[fragment * TURNS + turn] += Sums(vec4f(staged[at], staged[at + 1], staged[at + 2], staged[at + 3]));
-        }
+fn take_staged(fragment: u32, thread: u32) {
+    for (var turn = 0u; turn < TURNS; turn++) {
+        let at = 4 * (turn * THREADS + thread) % STAGED;
+        totals[fragment * TURNS + turn] += Sums(vec4f(staged[at], staged[at + 1], staged[at + 2], staged[at + 3]));
     }
 }
 
@@ -96,7 +91,7 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32, @builtin(subgr
             multiply_step(subgroup);
             workgroupBarrier();
         }
-        flush(thread, subgroup);
+        drain(thread, subgroup);
     }
 
     let end_quad = min((block + 1) * g.block_quads, out_quads());

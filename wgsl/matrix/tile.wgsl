@@ -35,31 +35,55 @@ fn put_floats(row: u32, column: u32, low: vec4f, high: vec4f) {
 // naga has no bitcast to f16. Drivers cancel the two conversions.
 fn put_halves(row: u32, column: u32, eight: vec4u) { put_floats(row, column, decode_f16(eight.xy), decode_f16(eight.zw)); }
 
+// The loops over fragments, of at most four each way, are written out. NVIDIA's compiler does not unroll them for a large
+// tile, and then keeps the fragments in memory, which is four times slower.
+fn multiply_row(row: u32, left: u32, right: array<RightMatrix, 4>) {
+    let rows = coopLoadT<LeftMatrix>(&operands[left + row * SIDE * PITCH], PITCH);
+    let at = row * FRAGMENTS_N;
+    fragments[at] = coopMultiplyAdd(rows, right[0], fragments[at]);
+    if FRAGMENTS_N > 1 { fragments[at + 1] = coopMultiplyAdd(rows, right[1], fragments[at + 1]); }
+    if FRAGMENTS_N > 2 { fragments[at + 2] = coopMultiplyAdd(rows, right[2], fragments[at + 2]); }
+    if FRAGMENTS_N > 3 { fragments[at + 3] = coopMultiplyAdd(rows, right[3], fragments[at + 3]); }
+}
+
 fn multiply_step(subgroup: u32) {
-    let left = subgroup / SUBGROUPS_N % SUBGROUPS_M * FRAGMENTS_M * SIDE * PITCH;
-    let right = (TILE_M + subgroup % SUBGROUPS_N * FRAGMENTS_N * SIDE) * PITCH;
     for (var k = 0u; k < STEP / CELL_HALVES; k += SIDE / CELL_HALVES) {
-        var columns: array<RightMatrix, FRAGMENTS_N>;
-        for (var j = 0u; j < FRAGMENTS_N; j++) {
-            columns[j] = coopLoad<RightMatrix>(&operands[right + j * SIDE * PITCH + k], PITCH);
-        }
-        for (var i = 0u; i < FRAGMENTS_M; i++) {
-            let rows = coopLoadT<LeftMatrix>(&operands[left + i * SIDE * PITCH + k], PITCH);
-            for (var j = 0u; j < FRAGMENTS_N; j++) {
-                fragments[i * FRAGMENTS_N + j] = coopMultiplyAdd(rows, columns[j], fragments[i * FRAGMENTS_N + j]);
-            }
-        }
+        let left = subgroup / SUBGROUPS_N % SUBGROUPS_M * FRAGMENTS_M * SIDE * PITCH + k;
+        let at = (TILE_M + subgroup % SUBGROUPS_N * FRAGMENTS_N * SIDE) * PITCH + k;
+        var right: array<RightMatrix, 4>;
+        right[0] = coopLoad<RightMatrix>(&operands[at], PITCH);
+        if FRAGMENTS_N > 1 { right[1] = coopLoad<RightMatrix>(&operands[at + SIDE * PITCH], PITCH); }
+        if FRAGMENTS_N > 2 { right[2] = coopLoad<RightMatrix>(&operands[at + 2 * SIDE * PITCH], PITCH); }
+        if FRAGMENTS_N > 3 { right[3] = coopLoad<RightMatrix>(&operands[at + 3 * SIDE * PITCH], PITCH); }
+        multiply_row(0, left, right);
+        if FRAGMENTS_M > 1 { multiply_row(1, left, right); }
+        if FRAGMENTS_M > 2 { multiply_row(2, left, right); }
+        if FRAGMENTS_M > 3 { multiply_row(3, left, right); }
     }
 }
 
-// Copies one fragment of every subgroup to `staged`, since the layout of a fragment among invocations is unspecified.
-fn stage(fragment: u32, subgroup: u32) {
+// The layout of a fragment among invocations is unspecified, so each passes through `staged`.
+fn drain_one(fragment: u32, thread: u32, subgroup: u32) {
     workgroupBarrier();
-    // A constant index keeps the fragments in registers, even where the driver does not unroll the caller's loop.
-    for (var own = 0u; own < FRAGMENTS; own++) {
-        if own == fragment { coopStoreT(fragments[own], &staged[subgroup % SUBGROUPS * SIDE * SIDE], SIDE); }
-    }
+    coopStoreT(fragments[fragment], &staged[subgroup % SUBGROUPS * SIDE * SIDE], SIDE);
+    fragments[fragment] = Fragment();
     workgroupBarrier();
+    take_staged(fragment, thread);
+}
+
+fn drain_row(row: u32, thread: u32, subgroup: u32) {
+    drain_one(row * FRAGMENTS_N, thread, subgroup);
+    if FRAGMENTS_N > 1 { drain_one(row * FRAGMENTS_N + 1, thread, subgroup); }
+    if FRAGMENTS_N > 2 { drain_one(row * FRAGMENTS_N + 2, thread, subgroup); }
+    if FRAGMENTS_N > 3 { drain_one(row * FRAGMENTS_N + 3, thread, subgroup); }
+}
+
+// Hands every fragment to the kernel's `take_staged`, and clears it.
+fn drain(thread: u32, subgroup: u32) {
+    drain_row(0, thread, subgroup);
+    if FRAGMENTS_M > 1 { drain_row(1, thread, subgroup); }
+    if FRAGMENTS_M > 2 { drain_row(2, thread, subgroup); }
+    if FRAGMENTS_M > 3 { drain_row(3, thread, subgroup); }
 }
 
 // The row and the column in the tile of `staged[at]`.

@@ -10,20 +10,22 @@ const LOAD_STRIDE = THREADS / STEP_UNITS;
 const INPUT_LOADS = (TILE_M + LOAD_STRIDE - 1) / LOAD_STRIDE;
 const WEIGHT_LOADS = (TILE_N + LOAD_STRIDE - 1) / LOAD_STRIDE;
 
+// The first row and the first slot of the tile.
+var<private> corner: vec2u;
 // The prefetched units of the next step.
 var<private> next_inputs: array<vec4u, 2 * INPUT_LOADS>;
 var<private> next_weights: array<Unit, WEIGHT_LOADS>;
 
 // Rows and units past the end load the last one again.
-fn fetch(first_row: u32, first_slot: u32, step: u32, thread: u32) {
+fn fetch(step: u32, thread: u32) {
     let unit = min(step * STEP_UNITS + thread % STEP_UNITS, row_units() - 1);
     for (var i = 0u; i < INPUT_LOADS; i++) {
-        let at = 2 * (min(first_row + i * LOAD_STRIDE + thread / STEP_UNITS, params.count - 1) * row_units() + unit);
+        let at = 2 * (min(corner.x + i * LOAD_STRIDE + thread / STEP_UNITS, params.count - 1) * row_units() + unit);
         next_inputs[2 * i] = x[at];
         next_inputs[2 * i + 1] = x[at + 1];
     }
     for (var i = 0u; i < WEIGHT_LOADS; i++) {
-        next_weights[i] = load_unit(weight_row(first_slot + i * LOAD_STRIDE + thread / STEP_UNITS), unit);
+        next_weights[i] = load_unit(weight_row(corner.y + i * LOAD_STRIDE + thread / STEP_UNITS), unit);
     }
 }
 
@@ -47,29 +49,26 @@ fn stash(step: u32, thread: u32) {
     }
 }
 
+fn take_staged(fragment: u32, thread: u32) {
+    for (var at = 2 * thread; at < STAGED; at += 2 * THREADS) {
+        let place = corner + staged_place(fragment, at);
+        let sums = vec2f(staged[at], staged[at + 1]) * factors[min(place.x, params.count - 1)];
+        store_pair(sums, load_addends(place.x, place.y / 2), place.x, place.y / 2);
+    }
+}
+
 @compute @workgroup_size(THREADS)
 fn main(grid: Grid, @builtin(local_invocation_index) thread: u32, @builtin(subgroup_id) subgroup: u32) {
     let row_tiles = div_ceil(params.count, TILE_M);
-    let first_row = workgroup_index(grid) % row_tiles * TILE_M;
-    let first_slot = workgroup_index(grid) / row_tiles * TILE_N;
+    corner = vec2u(workgroup_index(grid) % row_tiles * TILE_M, workgroup_index(grid) / row_tiles * TILE_N);
 
-    fetch(first_row, first_slot, 0, thread);
+    fetch(0, thread);
     for (var step = 0u; step < div_ceil(row_units(), STEP_UNITS); step++) {
         stash(step, thread);
-        fetch(first_row, first_slot, step + 1, thread);
+        fetch(step + 1, thread);
         workgroupBarrier();
         multiply_step(subgroup);
         workgroupBarrier();
     }
-
-    for (var fragment = 0u; fragment < FRAGMENTS; fragment++) {
-        stage(fragment, subgroup);
-        for (var at = 2 * thread; at < STAGED; at += 2 * THREADS) {
-            let place = staged_place(fragment, at);
-            let row = first_row + place.x;
-            let pair = (first_slot + place.y) / 2;
-            let sums = vec2f(staged[at], staged[at + 1]) * factors[min(row, params.count - 1)];
-            store_pair(sums, load_addends(row, pair), row, pair);
-        }
-    }
+    drain(thread, subgroup);
 }

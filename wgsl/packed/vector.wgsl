@@ -2,9 +2,20 @@
 //
 // A team of `lanes` invocations owns four slots of one input row. Its members stride along the row unit by unit, and
 // then merge. For an RMS norm each team also sums the squares of the input, and scales its results last.
+//
+// Neighbouring lanes read inputs that lie 64 bytes apart, which costs the cache more than all the weights do. So where a
+// workgroup has many teams, it stages the inputs in workgroup memory, in an order that they can read side by side.
 
 @group(0) @binding(0) var<storage, read> x: array<vec4f>;
 @group(0) @binding(3) var<storage, read> norm_weight: array<vec4f>;
+
+const STAGED_UNITS = 128u;
+const MOST_STAGING_LANES = 32u;
+// [quad of the unit][unit]: the inputs times the norm's weight. The padding avoids bank conflicts.
+const PLANE = STAGED_UNITS + 2;
+var<workgroup> staged: array<vec4f, 4 * PLANE>;
+// [unit][quad]: the sums of their squares before that.
+var<workgroup> staged_squares: array<f32, 4 * STAGED_UNITS>;
 
 alias State = vec4f;
 
@@ -19,35 +30,76 @@ fn multiply(unit: Unit, inputs: mat4x4f, total: f32) -> f32 {
     return select(product, product + s.offset * total, SCALES == HALF_PAIR);
 }
 
+// A quad of the input times the norm's weight, and the sum of its squares.
+struct Quad {
+    weighted: vec4f,
+    squares: f32,
+}
+
+fn load_quad(row: u32, quad: u32) -> Quad {
+    let four = x[4 * row * row_units() + quad];
+    if has_flag(HAS_NORM_WEIGHT) { return Quad(four * norm_weight[quad], dot(four, four)); }
+    return Quad(four, dot(four, four));
+}
+
+fn stage(row: u32, first_unit: u32, thread: u32) {
+    for (var quad = thread; quad < 4 * min(STAGED_UNITS, row_units() - first_unit); quad += WORKGROUP) {
+        let loaded = load_quad(row, 4 * first_unit + quad);
+        staged[quad % 4 * PLANE + quad / 4] = loaded.weighted;
+        if has_flag(NORMALIZES) { staged_squares[quad] = loaded.squares; }
+    }
+}
+
+fn input_quad(row: u32, unit: u32, quad: u32, is_staged: bool) -> Quad {
+    let own = unit % STAGED_UNITS;
+    if is_staged { return Quad(staged[quad * PLANE + own], staged_squares[4 * own + quad]); }
+    return load_quad(row, 4 * unit + quad);
+}
+
+// A unit past the end loads the last one again.
+fn load_slots(slot: u32, unit: u32) -> array<Unit, 4> {
+    let own = min(unit, row_units() - 1);
+    return array(
+        load_unit(weight_row(slot), own), load_unit(weight_row(slot + 1), own),
+        load_unit(weight_row(slot + 2), own), load_unit(weight_row(slot + 3), own),
+    );
+}
+
 fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
     let lanes = known(LANES, params.lanes);
     let lane = thread % lanes;
-    let team = workgroup * (WORKGROUP / lanes) + thread / lanes;
-    // The teams that read the same weights are neighbours, so that they share the cache.
-    let row = team % params.count;
-    let slot = team / params.count * 4;
+    // The workgroups that read the same weights are neighbours, so that they share the cache.
+    let row = workgroup % params.count;
+    let slot = (workgroup / params.count * (WORKGROUP / lanes) + thread / lanes) * 4;
     // The first two lanes each store a pair. They load its addends now, along with the weights.
     let pair = slot / 2 + lane % 2;
     let addends = load_addends(row, pair);
+    let is_staged = lanes <= MOST_STAGING_LANES;
+    let stretch = select(row_units(), STAGED_UNITS, is_staged);
 
     var sums = vec4f(0);
     var squares = 0.0;
-    for (var unit = lane; unit < row_units(); unit += lanes) {
-        let w0 = load_unit(weight_row(slot), unit);
-        let w1 = load_unit(weight_row(slot + 1), unit);
-        let w2 = load_unit(weight_row(slot + 2), unit);
-        let w3 = load_unit(weight_row(slot + 3), unit);
-        let at = (row * row_units() + unit) * 4;
-        var inputs = mat4x4f(x[at], x[at + 1], x[at + 2], x[at + 3]);
-        if has_flag(NORMALIZES) { squares += dot16(inputs, inputs); }
-        if has_flag(HAS_NORM_WEIGHT) {
-            inputs = mat4x4f(
-                inputs[0] * norm_weight[4 * unit], inputs[1] * norm_weight[4 * unit + 1],
-                inputs[2] * norm_weight[4 * unit + 2], inputs[3] * norm_weight[4 * unit + 3],
+    var next = load_slots(slot, lane);
+    for (var first = 0u; first < row_units(); first += stretch) {
+        if is_staged {
+            if first > 0 { workgroupBarrier(); }
+            stage(row, first, thread);
+            workgroupBarrier();
+        }
+        for (var unit = first + lane; unit < min(first + stretch, row_units()); unit += lanes) {
+            let w = next;
+            if unit + lanes < row_units() { next = load_slots(slot, unit + lanes); }
+            let a = input_quad(row, unit, 0, is_staged);
+            let b = input_quad(row, unit, 1, is_staged);
+            let c = input_quad(row, unit, 2, is_staged);
+            let d = input_quad(row, unit, 3, is_staged);
+            let inputs = mat4x4f(a.weighted, b.weighted, c.weighted, d.weighted);
+            if has_flag(NORMALIZES) { squares += a.squares + b.squares + c.squares + d.squares; }
+            let total = dot(inputs[0] + inputs[1] + inputs[2] + inputs[3], vec4f(1));
+            sums += vec4f(
+                multiply(w[0], inputs, total), multiply(w[1], inputs, total), multiply(w[2], inputs, total), multiply(w[3], inputs, total),
             );
         }
-        let total = dot(inputs[0] + inputs[1] + inputs[2] + inputs[3], vec4f(1));
-        sums += vec4f(multiply(w0, inputs, total), multiply(w1, inputs, total), multiply(w2, inputs, total), multiply(w3, inputs, total));
     }
 
     sums = merge_team(sums, thread, subgroup_size, 1, lanes);

@@ -44,7 +44,13 @@ def write(file: Path, sizes: tuple[int, ...], types: tuple[Type, Type, Type]) ->
     for layer in range(layers):
         is_wide = not layers // 8 <= layer < 7 * layers // 8 or (layer - layers // 8) % 3 == 2
         keys = width // heads * key_heads
-        for name, rows in {"attn_q": width, "attn_k": keys, "attn_output": width, "ffn_gate": hidden, "ffn_up": hidden}.items():
+        for name, rows in {
+            "attn_q": width,
+            "attn_k": keys,
+            "attn_output": width,
+            "ffn_gate": hidden,
+            "ffn_up": hidden,
+        }.items():
             matrix(f"blk.{layer}.{name}", usual, rows, width)
         matrix(f"blk.{layer}.attn_v", wider if is_wide else usual, keys, width)
         matrix(f"blk.{layer}.ffn_down", wider if is_wide else usual, width, hidden)

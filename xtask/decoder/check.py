@@ -37,7 +37,9 @@ def chat(*arguments: str | Path, path: str = "native") -> str:
 def check_numbers(file: Path, prompt: list[int], paths: list[str]) -> None:
     decoder, worst = Decoder(file), 0.0
     for path in paths:
-        found = json.loads(chat(file, "--tokens", ",".join(map(str, prompt)), "--max-tokens", "6", "--json", path=path))
+        found = json.loads(
+            chat(file, "--tokens", ",".join(map(str, prompt)), "--max-tokens", "6", "--json", path=path)
+        )
         rows = decoder.logprobs(prompt + found["tokens"][:-1])[len(prompt) - 1 :]
         expected = rows[range(6), found["tokens"]]
         worst = max(worst, np.abs(expected - found["logprobs"]).max(), (rows.max(1) - expected).max())
@@ -46,14 +48,23 @@ def check_numbers(file: Path, prompt: list[int], paths: list[str]) -> None:
 
 
 def check_tokenizer(file: Path, settings: dict[str, Any]) -> None:
-    """Gives a random model these tokenizer settings. Its embeddings need not cover them, since nothing is generated."""
+    """Gives a random model these tokenizer settings. Its embeddings need not cover them."""
     writer = random_models.start_model(file, "llama", [Type.Q8_0], 32, 0)
     for name, value in settings.items():
         writer.add_key_value(f"tokenizer.ggml.{name}", value, gguf.GGUFValueType.get_type(value))
     writer.add_bos_token_id(1)
     random_models.finish(writer)
     for text in TEXTS:
-        command = [f"{sys.argv[2]}/llama-tokenize", "-m", str(file), "--ids", "--log-disable", "--no-escape", "-p", text]
+        command = [
+            f"{sys.argv[2]}/llama-tokenize",
+            "-m",
+            str(file),
+            "--ids",
+            "--log-disable",
+            "--no-escape",
+            "-p",
+            text,
+        ]
         expected = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
         found = json.loads(chat(file, "--prompt", text, "--raw", "--max-tokens", "0", "--json"))["prompt"]
         assert found == expected, f"{file.name} splits {text!r} as {found}, and llama.cpp as {expected}"
@@ -61,28 +72,46 @@ def check_tokenizer(file: Path, settings: dict[str, Any]) -> None:
 
 
 def sentence_piece(words: list[str]) -> dict[str, Any]:
-    pieces = [word.replace("Ġ", "▁") for word in words if word.replace("Ġ", "").isascii() and "<|" not in word]
+    pieces = [
+        word.replace("Ġ", "▁") for word in words if word.replace("Ġ", "").isascii() and "<|" not in word
+    ]
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *pieces]
     types = [2, 3, 3] + [6] * 256 + [1] * len(pieces)
-    return {"model": "llama", "tokens": tokens, "token_type": types, "scores": [-float(rank) for rank in range(len(tokens))]}
+    return {
+        "model": "llama",
+        "tokens": tokens,
+        "token_type": types,
+        "scores": [-float(rank) for rank in range(len(tokens))],
+    }
 
 
 def main(folder: Path) -> None:
-    for seed, (architecture, kind) in enumerate((a, k) for a in random_models.ARCHITECTURES for k in random_models.TYPES):
+    for seed, (architecture, kind) in enumerate(
+        (a, k) for a in random_models.ARCHITECTURES for k in random_models.TYPES
+    ):
         file = folder / f"{architecture}_{kind.name}.gguf"
         random_models.finish(random_models.start_model(file, architecture, [kind], 256, seed))
-        check_numbers(file, np.random.default_rng(seed).integers(random_models.VOCABULARY, size=33).tolist(), PATHS)
+        check_numbers(
+            file, np.random.default_rng(seed).integers(random_models.VOCABULARY, size=33).tolist(), PATHS
+        )
 
     whole, small = folder / "smollm2_F16.gguf", folder / "smollm2_Q4_K_M.gguf"
     subprocess.run([sys.executable, "smollm2.py", whole], check=True)
     subprocess.run([f"{sys.argv[2]}/llama-quantize", whole, small, "Q4_K_M"], check=True, capture_output=True)
     fields = gguf.GGUFReader(small).fields
-    vocabulary = {name: fields[f"tokenizer.ggml.{name}"].contents() for name in ("model", "tokens", "token_type", "merges")}
+    vocabulary = {
+        name: fields[f"tokenizer.ggml.{name}"].contents()
+        for name in ("model", "tokens", "token_type", "merges")
+    }
     for split in ("smollm", "llama-bpe", "qwen2"):
         check_tokenizer(folder / f"{split}.gguf", vocabulary | {"pre": split})
     check_tokenizer(folder / "sentence_piece.gguf", sentence_piece(vocabulary["tokens"][17:8000]))
 
-    check_numbers(small, json.loads(chat(small, "--prompt", QUESTION, "--max-tokens", "0", "--json"))["prompt"], PATHS[-1:])
+    check_numbers(
+        small,
+        json.loads(chat(small, "--prompt", QUESTION, "--max-tokens", "0", "--json"))["prompt"],
+        PATHS[-1:],
+    )
     for model in ([small], []):
         reply = chat(*model, "--prompt", QUESTION, "--max-tokens", "12")
         assert "Paris" in reply, f"{model} replies {reply!r}"

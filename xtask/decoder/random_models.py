@@ -1,7 +1,8 @@
 """Writes small GGUF files with random weights.
 
 Usage: random_models.py
-Rewrites the committed fixtures: one tensor of each type, and a model of each architecture with its reference values.
+Rewrites the committed fixtures: one tensor of each type, and a model of each architecture with its
+reference values.
 """
 
 import itertools
@@ -18,7 +19,7 @@ from reference import Decoder
 ROOT = Path(__file__).parents[2]
 ARCHITECTURES = ("llama", "qwen2", "qwen3")
 TYPES = [Type[name] for name in "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q4_K Q5_K Q6_K".split()]
-# Python cannot quantize to these. Where each block has its f16 factors, and their size relative to the weights.
+# Python cannot quantize to these. Where each block has its f16 factors, and their relative size.
 K_FACTORS = {Type.Q4_K: {0: 4e-3, 2: 3e-2}, Type.Q5_K: {0: 2e-3, 2: 3e-2}, Type.Q6_K: {208: 7e-4}}
 VOCABULARY = 101
 
@@ -41,9 +42,15 @@ def finish(writer: gguf.GGUFWriter) -> None:
     writer.close()
 
 
-def start_model(file: Path, architecture: str, types: Iterable[Type], width: int, seed: int) -> gguf.GGUFWriter:
+def start_model(
+    file: Path, architecture: str, types: Iterable[Type], width: int, seed: int
+) -> gguf.GGUFWriter:
     """A model of two layers. Each matrix gets the next of `types` that its rows allow."""
-    rng, kinds, writer = np.random.default_rng(seed), itertools.cycle(types), gguf.GGUFWriter(file, architecture)
+    rng, kinds, writer = (
+        np.random.default_rng(seed),
+        itertools.cycle(types),
+        gguf.GGUFWriter(file, architecture),
+    )
     heads, key_heads, hidden = 4, 2, 256
     head = width // (2 if architecture == "qwen3" else heads)
     writer.add_block_count(2)
@@ -59,7 +66,9 @@ def start_model(file: Path, architecture: str, types: Iterable[Type], width: int
 
     def matrix(name: str, rows: int, columns: int, gain: float = 1.0) -> None:
         kind = next(kind for kind in kinds if columns % gguf.GGML_QUANT_SIZES[kind][0] == 0)
-        writer.add_tensor(f"{name}.weight", random_tensor(rng, kind, rows, columns, gain / columns**0.5), raw_dtype=kind)
+        writer.add_tensor(
+            f"{name}.weight", random_tensor(rng, kind, rows, columns, gain / columns**0.5), raw_dtype=kind
+        )
 
     def vector(name: str, size: int, low: float = 0.5) -> None:
         writer.add_tensor(name, rng.uniform(low, 1.5, size).astype(np.float32))
@@ -109,7 +118,11 @@ def main() -> None:
     for seed, (architecture, types) in enumerate(zip(ARCHITECTURES, mixes, strict=True)):
         file = folder / f"{architecture}.gguf"
         finish(start_model(file, architecture, types, 64, seed))
-        decoder, tokens, steps = Decoder(file), np.random.default_rng(seed).integers(VOCABULARY, size=19).tolist(), []
+        decoder, tokens, steps = (
+            Decoder(file),
+            np.random.default_rng(seed).integers(VOCABULARY, size=19).tolist(),
+            [],
+        )
         for _ in range(8):
             steps.append(decoder.logprobs(tokens)[-1])
             tokens.append(int(steps[-1].argmax()))

@@ -1,4 +1,4 @@
-"""Puts MiniLM in a folder, with what ONNX Runtime makes of the word "hello": the first token's first values."""
+"""Puts MiniLM in a folder, with what ONNX Runtime makes of the word "hello"."""
 
 import json
 import shutil
@@ -9,7 +9,13 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 
-FILES = ["onnx/model.onnx", "tokenizer.json", "config.json", "special_tokens_map.json", "tokenizer_config.json"]
+FILES = [
+    "onnx/model.onnx",
+    "tokenizer.json",
+    "config.json",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
+]
 
 folder = Path(sys.argv[1])
 folder.mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""Holds the files of `tensor8 quantize` to ONNX's checker, to ONNX Runtime, and to ONNX Runtime's own quantizer."""
+"""Holds the files of `tensor8 quantize` to ONNX's checker, to ONNX Runtime, and to its quantizer."""
 
 import argparse
 import logging
@@ -49,7 +49,7 @@ def classifier(binary: str, out: Path, arch: str, methods: list[str], labelled: 
         ours = out / f"{arch}_{method}.onnx"
         found = logits(quantize(binary, source, ours, "--calibration", samples, "--ranges", method), photos)
         errors = [distance(one, exact) for one in (found, peer)]
-        # Other methods saturate on purpose, which costs more than it gains on the few photos that they calibrated on.
+        # Other methods saturate on purpose, which is all loss on the photos that they calibrated on.
         slack = SLACK if method == "minmax" else 2 * SLACK
         require(errors[0] <= slack * errors[1], f"{ours.stem}: error {errors[0]:.4f}, theirs {errors[1]:.4f}")
         if labelled:
@@ -61,13 +61,16 @@ def classifier(binary: str, out: Path, arch: str, methods: list[str], labelled: 
 def encoder(binary: str, out: Path) -> None:
     """MiniLM is in opset 11, so this tests the upgrade too."""
     source, theirs = (
-        Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{stem}.onnx")) for stem in ("model", "model_quantized")
+        Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{stem}.onnx"))
+        for stem in ("model", "model_quantized")
     )
     inputs = sentences(3, 24)
     exact = reference(source, inputs)
     peer = distance(reference(theirs, inputs), exact)
     for option, most in (("--dynamic", SLACK * peer), ("--four-bit", 0.4)):
-        error = distance(reference(quantize(binary, source, out / f"minilm{option}.onnx", option), inputs), exact)
+        error = distance(
+            reference(quantize(binary, source, out / f"minilm{option}.onnx", option), inputs), exact
+        )
         require(error <= most, f"minilm {option}: error {error:.4f}, their int8 {peer:.4f}")
 
 

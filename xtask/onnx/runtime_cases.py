@@ -162,13 +162,22 @@ def packed() -> Iterator[Case]:
         values |= {"s": floats(7, blocks) / 2**bits, "packed": codes("uint8", 7, -(-blocks * bits // 8))}
         sizes = f"K = {depth}, N = 7, bits = {bits}, block_size = 32"
         if zeros != "floats" or bits == 4:
-            yield "y", f"y = com.microsoft.MatMulNBits<{sizes}>(x, w, s, {zeros}, , b)", values | {"floats": floats(7, blocks) + 8}
+            yield (
+                "y",
+                f"y = com.microsoft.MatMulNBits<{sizes}>(x, w, s, {zeros}, , b)",
+                values | {"floats": floats(7, blocks) + 8},
+            )
     for kind, zeros in product([ml_dtypes.int4, ml_dtypes.uint4], ["", ", z"]):
-        values = {"w": codes("uint8", 70, 5).astype(kind), "s": floats(3, 5) / 8, "z": codes("uint8", 3, 5).astype(kind)}
+        values = {
+            "w": codes("uint8", 70, 5).astype(kind),
+            "s": floats(3, 5) / 8,
+            "z": codes("uint8", 3, 5).astype(kind),
+        }
         weights = f"f = DequantizeLinear<axis = 0, block_size = 32>(w, s{zeros})"
         yield "y", f"{weights}; y = MatMul(x, f)", values | {"x": floats(2, 3, 70)}
         for along in (0, 1):
-            gather = f"com.microsoft.GatherBlockQuantized<gather_axis = {along}, quantize_axis = 0, block_size = 32>"
+            axes = f"gather_axis = {along}, quantize_axis = 0"
+            gather = f"com.microsoft.GatherBlockQuantized<{axes}, block_size = 32>"
             yield "y", f"y = {gather}(w, x, s{zeros})", values | {"x": of("int64", [[4, -1], [0, 2]])}
     for bits, zeros in product([4, 8], ["", ", z"]):
         values = {"w": codes("uint8", 9, 8 * bits), "s": floats(9, 4) / 64, "z": codes("uint8", 9, bits // 2)}
@@ -178,23 +187,51 @@ def packed() -> Iterator[Case]:
 
 def decoder() -> Iterator[Case]:
     tables = {"cos": floats(12, 8), "sin": floats(12, 8)}
-    extras = ["", ", do_rotary = 1", ", do_rotary = 1, rotary_interleaved = 1, softcap = 0.5", ", local_window_size = 3"]
+    extras = [
+        "",
+        ", do_rotary = 1",
+        ", do_rotary = 1, rotary_interleaved = 1, softcap = 0.5",
+        ", local_window_size = 3",
+    ]
     # The new tokens, the room in the past, and each sequence's whole length.
-    for extra, (tokens, room, lengths) in product(extras, [(5, 0, [5, 5]), (1, 6, [7, 4]), (3, 4, [7]), (1, 9, [6])]):
+    for extra, (tokens, room, lengths) in product(
+        extras, [(5, 0, [5, 5]), (1, 6, [7, 4]), (3, 4, [7]), (1, 9, [6])]
+    ):
         batch, rotary = len(lengths), ", cos, sin" if "rotary" in extra else ""
-        values = {"xq": floats(batch, tokens, 64), "xk": floats(batch, tokens, 32), "xv": floats(batch, tokens, 32)}
+        values = {
+            "xq": floats(batch, tokens, 64),
+            "xk": floats(batch, tokens, 32),
+            "xv": floats(batch, tokens, 32),
+        }
         is_filled = np.arange(room)[:, None] < np.reshape(lengths, (-1, 1, 1, 1)) - tokens
         values |= {name: floats(batch, 2, room, 16) * is_filled for name in ("xpk", "xpv")} | tables
-        values |= {"xn": of("int32", lengths) - 1, "total": of("int32", max(lengths)), "xall": floats(batch, tokens, 128)}
+        values |= {
+            "xn": of("int32", lengths) - 1,
+            "total": of("int32", max(lengths)),
+            "xall": floats(batch, tokens, 128),
+        }
         layer = f"com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2{extra}>"
         operands = "xall, , " if tokens == 3 else "xq, xk, xv"
         yield "y, k, v", f"y, k, v = {layer}({operands}, xpk, xpv, xn, total{rotary})", values
-    values = {"xq": floats(2, 3, 8), "xk": floats(2, 3, 8), "xv": floats(2, 3, 8), "b": floats(24), "c": floats(1, 2, 3, 5)}
-    values |= {"xm": of("int32", [[1, 1, 0, 1, 1], [1, 0, 1, 1, 1]]), "xpk": floats(2, 2, 2, 4), "xpv": floats(2, 2, 2, 4)}
+    values = {
+        "xq": floats(2, 3, 8),
+        "xk": floats(2, 3, 8),
+        "xv": floats(2, 3, 8),
+        "b": floats(24),
+        "c": floats(1, 2, 3, 5),
+    }
+    values |= {
+        "xm": of("int32", [[1, 1, 0, 1, 1], [1, 0, 1, 1, 1]]),
+        "xpk": floats(2, 2, 2, 4),
+        "xpv": floats(2, 2, 2, 4),
+    }
     for causal in (0, 1):
         layer = f"com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = {causal}>"
         yield "y, k, v", f"y, k, v = {layer}(xq, xk, xv, b, xm, c, xpk, xpv)", values
-    layer, past = "com.microsoft.Attention<num_heads = 2, unidirectional = 1>", {"w": floats(8, 24), "xp": floats(2, 2, 2, 2, 4)}
+    layer, past = (
+        "com.microsoft.Attention<num_heads = 2, unidirectional = 1>",
+        {"w": floats(8, 24), "xp": floats(2, 2, 2, 2, 4)},
+    )
     yield "y, p", f"y, p = {layer}(xq, w, b, xm, xp)", values | past
     for ids, interleaved in product([of("int64", [4]), of("int64", [[3, 0, 11], [1, 2, 5]])], [0, 1]):
         layer = f"com.microsoft.RotaryEmbedding<interleaved = {interleaved}>"
@@ -207,7 +244,11 @@ def detection() -> Iterator[Case]:
         values |= {"xo": of("float32", [0.3]), "least": of("float32", [-0.9])}
         yield "y", f"y = NonMaxSuppression<center_point_box = {centered}>(x, xs, most, xo, least)", values
     values = {"x": floats(1, 4, 5, 5), "w": floats(4, 4, 1, 1), "b": floats(4), "xz": floats(1, 4, 5, 5)}
-    for activation in ['"Relu"', '"Clip", activation_params = [-0.5, 0.25]', '"HardSigmoid", activation_params = [0.3, 0.4]']:
+    for activation in [
+        '"Relu"',
+        '"Clip", activation_params = [-0.5, 0.25]',
+        '"HardSigmoid", activation_params = [0.3, 0.4]',
+    ]:
         yield "y", f"y = com.microsoft.FusedConv<activation = {activation}>(x, w, b, xz)", values
     layer = 'com.microsoft.FusedGemm<transB = 1, activation = "LeakyRelu", activation_alpha = 0.2>'
     yield "y", f"y = {layer}(x, w, b)", {"x": floats(3, 5), "w": floats(4, 5), "b": floats(4)}

@@ -64,7 +64,10 @@ impl Product<'_> {
                 let teams = self.tiles([1, 4]);
                 let lanes = team_size(&stream.caps, teams, op.matrix.units());
                 params.lanes = lanes as u32;
-                ([x.clone(), self.or_input(self.norm_weight).clone()], workgroups_for(teams * lanes))
+                (
+                    [x.clone(), self.or_input(self.norm_weight).clone()],
+                    self.rows() * workgroups_for(op.matrix.rows.div_ceil(4) * lanes),
+                )
             }
         };
         let inputs =
