@@ -12,7 +12,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         tokenizer_config_file: read("tokenizer_config.json")?,
     };
     let model = UserDefinedEmbeddingModel::new(read("model.onnx")?, files).with_pooling(Pooling::Cls);
-    let embeddings = TextEmbedding::try_new_from_user_defined(model, Default::default())?.embed(["hello"], None)?;
+    let embeddings =
+        TextEmbedding::try_new_from_user_defined(model, Default::default())?.embed(["hello"], None)?;
     println!("{:?}", &embeddings[0][..8]);
     Ok(())
 }

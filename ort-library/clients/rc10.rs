@@ -16,7 +16,8 @@ fn main() -> ort::Result<()> {
     assert_eq!(**shape, [1, 3, 384]);
     println!("{:?}", &values[..8]);
 
-    let profiled = Session::builder()?.with_profiling("profile").and_then(|builder| builder.commit_from_file(&path));
+    let profiled =
+        Session::builder()?.with_profiling("profile").and_then(|builder| builder.commit_from_file(&path));
     assert!(profiled.is_err(), "tensor8 has no profiler behind this API");
     Ok(())
 }

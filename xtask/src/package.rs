@@ -14,6 +14,7 @@ use anyhow::{Context as _, Result, ensure};
 use crate::{
     driver::ensure_adapter,
     process::{self, cargo, output, root},
+tools,
 };
 
 const MOST_ADDED_CRATES: usize = 25;
@@ -67,7 +68,11 @@ pub fn run(args: &Args) -> Result<()> {
         let mut install = outside("install", &user);
         install.args(source).args((name == "git").then_some("tensor8"));
         process::run(install.args(["--features", "cli", "--root"]).arg(&user))?;
-        process::run(Command::new(user.join(format!("bin/tensor8{EXE_SUFFIX}"))).arg("info"))?;
+        let command = user.join(format!("bin/tensor8{EXE_SUFFIX}"));
+        process::run(Command::new(&command).arg("info"))?;
+        if name == "git" {
+            follow_guide(&command, &new_crate(&scratch.path().join("guide"), &dependency, &rust_block("docs/guide.md")?)?)?;
+        }
         eprintln!(
             "From the {name}: the quickstart runs, and has {bytes} bytes; the command installs and runs."
         );
@@ -77,15 +82,32 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// The README's Rust, which must be `examples/quickstart.rs`.
 fn readme_example() -> Result<String> {
-    let read = |file: &str| fs::read_to_string(root().join(file)).map(|text| text.replace('\r', ""));
-    let readme = read("README.md")?;
-    let block = readme.split_once("```rust\n").and_then(|(_, rest)| rest.split_once("```"));
-    let example = block.context("the README has no example")?.0;
+    let example = rust_block("README.md")?;
     ensure!(
-        read("examples/quickstart.rs")?.ends_with(example),
+        read("examples/quickstart.rs")?.ends_with(&example),
         "examples/quickstart.rs is not the README's example"
     );
-    Ok(example.to_owned())
+    Ok(example)
+}
+
+fn read(file: &str) -> Result<String> {
+    Ok(fs::read_to_string(root().join(file))?.replace('\r', ""))
+}
+
+/// The first block of a page that is a whole program.
+fn rust_block(page: &str) -> Result<String> {
+    let text = read(page)?;
+    let block = text.split_once("```rust\n").and_then(|(_, rest)| rest.split_once("```"));
+    Ok(block.with_context(|| format!("{page} has no example"))?.0.to_owned())
+}
+
+/// Runs the guide's own `quantize` line in the crate `user`, and then the guide's program and its test.
+fn follow_guide(command: &Path, user: &Path) -> Result<()> {
+    process::run(Command::new(tools::python()?).arg("-B").arg(root().join("xtask/onnx/guide_files.py")).arg(user))?;
+    let guide = read("docs/guide.md")?;
+    let line = guide.lines().find(|line| line.starts_with("tensor8 quantize")).context("the guide quantizes nothing")?;
+    process::run(Command::new(command).args(line.split(' ').skip(1)).current_dir(user))?;
+    ["run", "test"].iter().try_for_each(|step| process::run(outside(step, user).arg("--release")))
 }
 
 fn count_dependencies() -> Result<()> {

@@ -30,7 +30,7 @@ def writing(height: int, width: int) -> Array:
     """A line of black text on white, from -1 to 1."""
     image = Image.new("RGB", (width, height), "white")
     ImageDraw.Draw(image).text((width / 2, height / 2), "Tensor 8", "black", anchor="mm", font_size=32)
-    return 2 * planes(image) - 1
+    return np.asarray(2 * planes(image) - 1)
 
 
 def voice(samples: int, rate: int = 16000) -> Array:
