@@ -14,7 +14,7 @@ use anyhow::{Context as _, Result, ensure};
 use crate::{
     driver::ensure_adapter,
     process::{self, cargo, output, root},
-tools,
+    tools,
 };
 
 const MOST_ADDED_CRATES: usize = 25;
@@ -71,7 +71,10 @@ pub fn run(args: &Args) -> Result<()> {
         let command = user.join(format!("bin/tensor8{EXE_SUFFIX}"));
         process::run(Command::new(&command).arg("info"))?;
         if name == "git" {
-            follow_guide(&command, &new_crate(&scratch.path().join("guide"), &dependency, &rust_block("docs/guide.md")?)?)?;
+            follow_guide(
+                &command,
+                &new_crate(&scratch.path().join("guide"), &dependency, &rust_block("docs/guide.md")?)?,
+            )?;
         }
         eprintln!(
             "From the {name}: the quickstart runs, and has {bytes} bytes; the command installs and runs."
@@ -103,9 +106,14 @@ fn rust_block(page: &str) -> Result<String> {
 
 /// Runs the guide's own `quantize` line in the crate `user`, and then the guide's program and its test.
 fn follow_guide(command: &Path, user: &Path) -> Result<()> {
-    process::run(Command::new(tools::python()?).arg("-B").arg(root().join("xtask/onnx/guide_files.py")).arg(user))?;
+    process::run(
+        Command::new(tools::python()?).arg("-B").arg(root().join("xtask/onnx/guide_files.py")).arg(user),
+    )?;
     let guide = read("docs/guide.md")?;
-    let line = guide.lines().find(|line| line.starts_with("tensor8 quantize")).context("the guide quantizes nothing")?;
+    let line = guide
+        .lines()
+        .find(|line| line.starts_with("tensor8 quantize"))
+        .context("the guide quantizes nothing")?;
     process::run(Command::new(command).args(line.split(' ').skip(1)).current_dir(user))?;
     ["run", "test"].iter().try_for_each(|step| process::run(outside(step, user).arg("--release")))
 }

@@ -19,6 +19,7 @@ pub const VALIDATION_LAYER: &[&str] = &["vulkan-validation-layers=1.4.341.0"];
 /// A Rust with the standard libraries of other platforms, which leaves the user's own toolchain as it is.
 pub const CROSS_RUST: &[&str] = &[
     "rust=1.93.1",
+    "rust-src",
     "rust-std-aarch64-apple-darwin",
     "rust-std-aarch64-linux-android",
     "rust-std-wasm32-unknown-unknown",

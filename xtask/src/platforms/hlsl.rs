@@ -32,7 +32,7 @@ pub fn check(compiler: &Compiler, quick: bool) -> Result<String> {
 }
 
 /// Dawn ships them for Windows, in the package that also holds Tint.
-fn copy_compilers(folder: &Path) -> Result<()> {
+pub fn copy_compilers(folder: &Path) -> Result<()> {
     let shipped = tools::tint(&tools::shader_path()?)?.join("node_modules/webgpu/dist/win32-x64");
     for name in ["d3dcompiler_47.dll", "dxcompiler.dll"] {
         fs::copy(shipped.join(name), folder.join(name)).with_context(|| format!("cannot copy {name}"))?;

@@ -8,6 +8,7 @@ mod radv;
 mod sample;
 mod swiftshader;
 mod types;
+mod windows_suite;
 mod wine;
 
 use std::{ffi::OsString, time::Instant};
@@ -45,6 +46,10 @@ enum Check {
     Radv,
     /// The test suite on Chromium's Vulkan driver
     Swiftshader,
+    /// A Windows build of the test suite under Wine, on Vulkan
+    WineVulkan,
+    /// The same on DirectX 12
+    WineDx12,
     /// Each family of kernels, ONNX models and the web example in headless Chromium
     Browser,
 }
@@ -59,6 +64,8 @@ impl Check {
             Self::Dxc => hlsl::check(&hlsl::DXC, args.quick),
             Self::Radv => radv::check(),
             Self::Swiftshader => swiftshader::check(&args.harness),
+            Self::WineVulkan => windows_suite::check("vulkan", &args.harness),
+            Self::WineDx12 => windows_suite::check("dx12", &args.harness),
             Self::Browser => browser::check(args.quick),
         }
     }
@@ -67,7 +74,7 @@ impl Check {
 pub fn run(args: &Args) -> Result<()> {
     let (mut summary, mut passed, mut failed) = (Vec::new(), 0, 0);
     for check in Check::value_variants() {
-        let name = format!("{check:?}").to_lowercase();
+        let name = check.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
         if args.skip.contains(check) || !(args.only.is_empty() || args.only.contains(check)) {
             summary.push(format!("{name:<12} SKIPPED"));
             continue;

@@ -8,7 +8,7 @@ use crate::{process, tools};
 const TARGETS: [&str; 4] =
     ["aarch64-apple-darwin", "x86_64-pc-windows-msvc", "aarch64-linux-android", "wasm32-unknown-unknown"];
 /// All but `cli`, which has a dependency that needs each target's C compiler.
-const FEATURES: &str = "onnx,ort,ndarray,image";
+const FEATURES: &str = "onnx,gguf,ort,ndarray,image";
 
 pub fn check(quick: bool) -> Result<String> {
     let targets = if quick { &TARGETS[..1] } else { &TARGETS };
