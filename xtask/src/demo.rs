@@ -4,7 +4,7 @@ use std::{ffi::OsString, process::Command};
 
 use anyhow::Result;
 
-use crate::{driver::ensure_adapter, process};
+use crate::{driver::ensure_adapter_with, process};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,8 +14,23 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    ensure_adapter()?;
-    let mut classify = Command::new(process::build("classify")?);
+    eprintln!("Building the classifier, which takes a few minutes the first time.");
+    let build = |name: &str| {
+        let mut cargo = process::cargo("build");
+        cargo.args([
+            "--profile",
+            "demo",
+            "--package",
+            "tensor8",
+            "--package",
+            "xtask",
+            "--no-default-features",
+        ]);
+        cargo.args(["--features", "xtask/gpu", "--example", "classify", "--bin", "adapter"]);
+        process::executable(&mut cargo, name)
+    };
+    ensure_adapter_with(&build("adapter")?)?;
+    let mut classify = Command::new(build("classify")?);
     if args.classify.is_empty() {
         classify.current_dir(process::root()).arg("examples/classify/samples/chelsea.png");
     }

@@ -1,6 +1,6 @@
 //! Makes sure that there is an adapter, by installing lavapipe where there is none.
 
-use std::{env, process::Command};
+use std::{env, path::Path, process::Command};
 
 use anyhow::{Context as _, Result, bail};
 
@@ -11,12 +11,13 @@ const PACKAGES: [&str; 2] = ["mesa-vulkan-drivers", "libvulkan1"];
 const SELECTORS: [&str; 4] = ["WGPU_BACKEND", "WGPU_ADAPTER_NAME", "VK_ICD_FILENAMES", "VK_DRIVER_FILES"];
 
 pub fn ensure_adapter() -> Result<()> {
-    let probe = build("adapter")?;
-    let missing = || {
-        Ok::<_, anyhow::Error>(
-            output(&mut Command::new(&probe))?.trim().strip_prefix("none: ").map(str::to_owned),
-        )
-    };
+    ensure_adapter_with(&build("adapter")?)
+}
+
+/// `probe` is a build of `bin/adapter.rs`.
+pub fn ensure_adapter_with(probe: &Path) -> Result<()> {
+    let missing =
+        || anyhow::Ok(output(&mut Command::new(probe))?.trim().strip_prefix("none: ").map(str::to_owned));
     let Some(reason) = missing()? else { return Ok(()) };
     if let Some(variable) =
         SELECTORS.iter().find(|name| env::var_os(name).is_some_and(|value| !value.is_empty()))

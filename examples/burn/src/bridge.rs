@@ -38,9 +38,11 @@ impl Bridge {
         // The two libraries share a queue, which orders their work once it is submitted.
         x.client.flush()?;
         let slice = held.resource().buffer.slice(held.resource().offset..);
-        let y = function(&wgpu30::from_buffer(&self.tensor8, slice, tensor8::DType::F32, shape)?)?.dequantize()?;
+        let y = function(&wgpu30::from_buffer(&self.tensor8, slice, tensor8::DType::F32, shape)?)?
+            .dequantize()?;
 
-        let shape: [usize; OUT] = y.shape().try_into().map_err(|_| anyhow!("the result {:?} has not {OUT} axes", y.shape()))?;
+        let shape: [usize; OUT] =
+            y.shape().try_into().map_err(|_| anyhow!("the result {:?} has not {OUT} axes", y.shape()))?;
         let elements = shape.iter().product::<usize>();
         let result = flat(Tensor::<1>::empty([elements], (&self.burn, DType::F32)))?;
         let target = result.client.get_resource::<Server>(result.handle.clone())?;
