@@ -403,3 +403,20 @@ fn random_numbers_follow_their_distribution_and_their_seed() {
         assert_close(&moments, &[mean, 1.0, 0.0, 0.0], |_| 0.02, operator);
     }
 }
+
+#[test]
+fn multinomial_draws_each_class_as_often_as_its_probability() {
+    const SAMPLES: usize = 1 << 14;
+    let chances = [[0.5, 0.0, 0.375, 0.125], [0.0, 0.0, 0.0, 1.0f32]];
+    let logits = Vec::from_iter(chances.as_flattened().iter().map(|chance| chance.ln() + 3.0));
+    let graph = from_to(FLOAT, INT32)
+        .node("y = Multinomial x", &[real("seed", 1.0), int("sample_size", SAMPLES as i64)]);
+    let drawn = output(graph, 21, &logits, &[2, 4]).unwrap().to_vec::<i32>().unwrap();
+    assert_eq!(drawn.len(), 2 * SAMPLES);
+    for (row, chances) in drawn.chunks(SAMPLES).zip(chances) {
+        for (class, chance) in (0..).zip(chances) {
+            let share = row.iter().filter(|&&sample| sample == class).count() as f32 / SAMPLES as f32;
+            assert!((share - chance).abs() <= 0.1 * chance, "class {class}: {share}, not {chance}");
+        }
+    }
+}

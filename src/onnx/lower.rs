@@ -31,7 +31,7 @@ fn lower_nodes(graph: &mut Graph) -> Result<bool> {
             "NonZero" => added.extend(count_selected(node, 0)),
             "Compress" => added.extend(count_selected(node, 1)),
             name @ ("RandomUniform" | "RandomNormal" | "RandomUniformLike" | "RandomNormalLike"
-            | "Bernoulli") => {
+            | "Bernoulli" | "Multinomial") => {
                 node.input
                     .resize(usize::from(!matches!(name, "RandomUniform" | "RandomNormal")), String::new());
                 node.input.push(RUN_COUNT.to_owned());
@@ -42,6 +42,7 @@ fn lower_nodes(graph: &mut Graph) -> Result<bool> {
                 added.push(measure(node, operands));
                 added.extend(count_selected(node, operands));
             }
+            "MaxRoiPool" => added.push(measure(node, 2)),
             "RoiAlign" => added.extend(measure_regions(node)),
             "Loop" | "Scan" => record_operands(node)?,
             _ => {}

@@ -65,6 +65,8 @@ fn result_type(node: &Node, output: usize, types: &Types<'_>) -> Option<i32> {
             stated("dtype").or(input(0))
         }
         ("RandomUniform" | "RandomNormal", _) => stated("dtype").or(Some(Tensor::FLOAT)),
+        ("Multinomial", _) => stated("dtype").or(Some(Tensor::INT32)),
+        ("LinearAttention", 1..) => input(3).or(input(0)),
         ("HannWindow" | "HammingWindow" | "BlackmanWindow" | "MelWeightMatrix", _) => {
             stated("output_datatype").or(Some(Tensor::FLOAT))
         }

@@ -18,8 +18,7 @@ from cases import Array, write_case
 
 #: Operators that tensor8 does not have.
 MISSING = frozenset(
-    """DeformConv DequantizePacked ImageDecoder LinearAttention OptionalGetElement OptionalHasElement Pack
-    TfIdfVectorizer Unpack""".split()
+    "DequantizePacked ImageDecoder OptionalGetElement OptionalHasElement Pack TfIdfVectorizer Unpack".split()
 )
 DTYPES = frozenset(
     {

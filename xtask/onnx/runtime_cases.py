@@ -142,6 +142,10 @@ def regions() -> Iterator[Case]:
         options = f'mode = "{mode}", sampling_ratio = {ratio}, coordinate_transformation_mode = "{origin}"'
         sizes = "output_height = 2, output_width = 3, spatial_scale = 0.5"
         yield "y", f"y = RoiAlign<{options}, {sizes}>(x, xr, xb)", values
+    listed = np.hstack([of("float32", [[1], [0], [0], [1]]), boxes])
+    for scale in [0.5, 1.0]:
+        layer = f"MaxRoiPool<pooled_shape = [2, 4], spatial_scale = {scale}>"
+        yield "y", f"y = {layer}(x, xr)", {"x": values["x"], "xr": listed}
 
 
 def encoder() -> Iterator[Case]:

@@ -124,9 +124,42 @@ fn gather_nd(attributes: &mut Attributes) -> Result<Kernel> {
     })
 }
 
+/// What a scatter makes of an element and its updates.
+#[derive(Clone, Copy)]
+enum Reduction {
+    Replace,
+    Fold(Combine),
+    Mean,
+}
+
 /// Writes row `i` of `updates` to row `positions[i]` of `rows`.
-fn scatter(rows: &Tensor, positions: &Tensor, updates: &Tensor, combine: Option<Combine>) -> Result<Tensor> {
-    rows.scatter_along(0, &positions.reshape([updates.shape()[0]])?, updates, combine)
+fn scatter(rows: &Tensor, positions: &Tensor, updates: &Tensor, reduction: Reduction) -> Result<Tensor> {
+    let positions = positions.reshape([updates.shape()[0]])?;
+    let total =
+        |rows: &Tensor, updates: &Tensor| rows.scatter_along(0, &positions, updates, Some(|a, b| a.add(b)));
+    match reduction {
+        Reduction::Replace => rows.scatter_along(0, &positions, updates, None),
+        Reduction::Fold(combine) => rows.scatter_along(0, &positions, updates, Some(combine)),
+        Reduction::Mean => {
+            let ones = |x: &Tensor| Tensor::from_slice(x.device(), &[1], [])?.broadcast_to([x.shape()[0], 1]);
+            let counts = total(&ones(rows)?, &ones(updates)?)?;
+            // Each term is divided before the sum, which so cannot overflow.
+            let shares = counts.gather(0, &positions)?;
+            if rows.dtype() == DType::F32 {
+                return total(
+                    &rows.div(&counts.cast(DType::F32)?)?,
+                    &updates.div(&shares.cast(DType::F32)?)?,
+                );
+            }
+            let (rows, updates) = (rows.cast(DType::I32)?, updates.cast(DType::I32)?);
+            let (whole, rest) = (
+                total(&rows.div(&counts)?, &updates.div(&shares)?)?,
+                total(&rows.rem(&counts)?, &updates.rem(&shares)?)?,
+            );
+            // Division truncates, and the mean of integers rounds down.
+            whole.add(&rest.div(&counts)?)?.sub(&rest.rem(&counts)?.less(0)?.cast(DType::I32)?)
+        }
+    }
 }
 
 /// A clamped index would overwrite an element that the model did not name, so those of a scatter are checked.
@@ -136,13 +169,14 @@ fn check_range(call: &Call<'_>, indices: &Value, sizes: &[usize]) -> Result<()> 
     call.checks.forbid(&outside, &format!("an index is beyond the range of axes of sizes {sizes:?}"))
 }
 
-fn reduction(attributes: &mut Attributes) -> Result<Option<Combine>> {
-    let reductions: [(&str, Option<Combine>); 5] = [
-        ("none", None),
-        ("add", Some(|a, b| a.add(b))),
-        ("mul", Some(|a, b| a.mul(b))),
-        ("min", Some(|a, b| a.minimum(b))),
-        ("max", Some(|a, b| a.maximum(b))),
+fn reduction(attributes: &mut Attributes) -> Result<Reduction> {
+    let reductions = [
+        ("none", Reduction::Replace),
+        ("add", Reduction::Fold(|a, b| a.add(b))),
+        ("mul", Reduction::Fold(|a, b| a.mul(b))),
+        ("min", Reduction::Fold(|a, b| a.minimum(b))),
+        ("max", Reduction::Fold(|a, b| a.maximum(b))),
+        ("mean", Reduction::Mean),
     ];
     attributes.choice("reduction", &reductions)
 }
@@ -153,7 +187,7 @@ fn matrix(x: &Value, shape: [usize; 2]) -> Result<Tensor> {
 }
 
 fn scatter_elements(attributes: &mut Attributes) -> Result<Kernel> {
-    let (along, combine) = (attributes.int("axis").unwrap_or(0), reduction(attributes)?);
+    let (along, reduction) = (attributes.int("axis").unwrap_or(0), reduction(attributes)?);
     single(move |call| {
         let ((x, indices), updates) = (operands(call)?, call.input(2)?);
         let along = axis(along, x.shape().len())?;
@@ -166,7 +200,7 @@ fn scatter_elements(attributes: &mut Attributes) -> Result<Kernel> {
         let positions = element_positions(x.shape(), indices, along)?;
         check_range(call, indices, &[x.shape()[along]])?;
         let column = |x: &Value| matrix(x, [x.elements(), 1]);
-        x.like(scatter(&column(x)?, &positions, &column(updates)?, combine)?.reshape(x.shape())?)
+        x.like(scatter(&column(x)?, &positions, &column(updates)?, reduction)?.reshape(x.shape())?)
     })
 }
 
@@ -203,12 +237,15 @@ fn max_unpool(attributes: &mut Attributes) -> Result<Kernel> {
         check_range(call, indices, &[shape.elements()])?;
         let zeros = Tensor::from_slice(call.device, &[0f32], [])?.broadcast_to([shape.elements(), 1])?;
         let positions = resolve(indices, &[shape.elements()])?;
-        x.like(scatter(&zeros, &positions, &matrix(x, [x.elements(), 1])?, None)?.reshape(&*shape)?)
+        x.like(
+            scatter(&zeros, &positions, &matrix(x, [x.elements(), 1])?, Reduction::Replace)?
+                .reshape(&*shape)?,
+        )
     })
 }
 
 fn scatter_nd(attributes: &mut Attributes) -> Result<Kernel> {
-    let combine = reduction(attributes)?;
+    let reduction = reduction(attributes)?;
     single(move |call| {
         let ((x, indices), updates) = (operands(call)?, call.input(2)?);
         let Slices { count, shape, picked } = Slices::new(x.shape(), indices, 0)?;
@@ -221,7 +258,7 @@ fn scatter_nd(attributes: &mut Attributes) -> Result<Kernel> {
         check_range(call, indices, &x.shape()[..x.shape().len() - shape.len()])?;
         let (width, tuples) = (shape.iter().product(), picked.shape().iter().product());
         x.like(
-            scatter(&matrix(x, [count, width])?, &picked, &matrix(updates, [tuples, width])?, combine)?
+            scatter(&matrix(x, [count, width])?, &picked, &matrix(updates, [tuples, width])?, reduction)?
                 .reshape(x.shape())?,
         )
     })

@@ -8,6 +8,7 @@ mod call;
 mod control;
 mod conv;
 mod decoder;
+mod deform;
 mod detection;
 mod determinant;
 mod einsum;
@@ -17,6 +18,7 @@ mod fused;
 mod index;
 mod integer;
 mod layer;
+mod linear_attention;
 mod loss;
 mod math;
 mod matmul;
@@ -68,6 +70,7 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Detection", detection::OPERATORS),
     ("Resizing and sampling", resize::OPERATORS),
     ("Attention", attention::OPERATORS),
+    ("Linear attention", linear_attention::OPERATORS),
     ("Fused encoders", encoder::OPERATORS),
     ("Fused decoders", decoder::OPERATORS),
     ("Caches and experts", sequence::OPERATORS),

@@ -23,7 +23,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// Every step adds its dispatches to the program.
-const MAX_STEPS: usize = 1 << 14;
+pub(super) const MAX_STEPS: usize = 1 << 14;
 
 /// Reads the activations of all directions. Each takes as many of the alphas and betas as it has parameters.
 fn activations(attributes: &mut Attributes, defaults: &[&str]) -> Result<Vec<(Activation, f32, f32)>> {

@@ -1,6 +1,6 @@
-//! RoiAlign, as a gather of the four pixels around each sample.
+//! Pooling over regions of interest, as a gather of each bin's pixels and a reduction.
 
-use super::{Kernel, call::counting, operator::single};
+use super::{Call, Kernel, call::counting, operator::single};
 use crate::{
     DType, Tensor,
     error::{Result, bail, ensure},
@@ -97,8 +97,7 @@ pub(super) fn roi_align(attributes: &mut Attributes) -> Result<Kernel> {
             bins[1].samples(1, counts[1], most(1)?, width)?,
         );
         let images = images.tensor()?.reshape([count, 1, 1, 1, 1])?;
-        let outside = images.less(0)?.or(&images.greater_or_equal(batch as i32)?)?;
-        call.checks.forbid(&outside, &format!("a batch index is beyond the range of {batch} images"))?;
+        check_images(call, &images, batch)?;
 
         let pixels =
             x.tensor()?.dequantize()?.permute([0, 2, 3, 1])?.reshape([batch * height * width, channels])?;
@@ -121,4 +120,68 @@ pub(super) fn roi_align(attributes: &mut Attributes) -> Result<Kernel> {
         }?;
         x.like(pooled.permute([0, 3, 1, 2])?)
     })
+}
+
+/// The size of a bin depends on the regions, so `lower` adds a node that measures the largest, as for [`roi_align`].
+pub(super) fn max_roi_pool(attributes: &mut Attributes) -> Result<Kernel> {
+    let (scale, measures) =
+        (attributes.float("spatial_scale").unwrap_or(1.0), attributes.flag(MEASURES, false));
+    let counts = match attributes.sizes("pooled_shape")?.as_deref() {
+        Some(&[rows @ 1..=0xffff, columns @ 1..=0xffff]) => [rows as i32, columns as i32],
+        other => bail!(Unsupported, "attribute pooled_shape = {:?}", other.unwrap_or_default()),
+    };
+    single(move |call| {
+        let (x, regions) = (call.input(0)?, call.input(1)?);
+        let (&[batch, channels, height, width], &[count, 5]) = (x.shape(), regions.shape()) else {
+            bail!(
+                InvalidArgument,
+                "shapes {:?} and {:?} are not images and regions",
+                x.shape(),
+                regions.shape()
+            );
+        };
+        // A region is listed as its image, x1, y1, x2, y2.
+        let regions = regions.tensor()?.dequantize()?;
+        let column = |at: usize| regions.slice(1, at as isize..=at as isize)?.reshape([count, 1, 1, 1, 1]);
+        // The first pixel of each bin along an axis, and the one after its last.
+        let bins = |axis: usize| -> Result<(Tensor, Tensor)> {
+            let (bins, length) = (counts[axis], [height, width][axis] as i32);
+            let edge = |at: usize| {
+                let (exact, limit) = (column(at)?.mul(scale)?, (1 << 29) / bins);
+                let is_far = exact.abs()?.less(limit)?.not()?;
+                call.checks
+                    .forbid(&is_far, &format!("a region's corner is over {limit} pixels from the image"))?;
+                // Halves round away from zero.
+                exact.abs()?.add(0.5)?.floor()?.mul(&exact.sign()?)?.cast(DType::I32)
+            };
+            let start = edge(2 - axis)?;
+            let extent = edge(4 - axis)?.sub(&start)?.add(1)?.maximum(1)?;
+            let before = counting(call.device, bins as usize, 3 - axis)?.mul(&extent)?;
+            let pixel = |scaled: &Tensor| scaled.div(bins)?.add(&start)?.maximum(0)?.minimum(length);
+            Ok((pixel(&before)?, pixel(&before.add(&extent)?.add(bins - 1)?)?))
+        };
+        let bins = [bins(0)?, bins(1)?];
+        if measures {
+            let most = |(first, end): &(Tensor, Tensor)| end.sub(first)?.max(..)?.maximum(1)?.reshape([1]);
+            return Value::new(ElementType::I32, Tensor::concat(&[most(&bins[0])?, most(&bins[1])?], 0)?);
+        }
+        let (most, images) = (call.input(2)?.integers()?, column(0)?.cast(DType::I32)?);
+        check_images(call, &images, batch)?;
+        // A bin that is smaller than the largest repeats its last pixel.
+        let taps = |axis: usize| {
+            let ((first, end), tap) = (&bins[axis], counting(call.device, most[axis] as usize, 1 - axis)?);
+            first.add(&tap)?.minimum(&end.sub(1)?)?.maximum(0)
+        };
+        let positions = images.mul(height as i32)?.add(&taps(0)?)?.mul(width as i32)?.add(&taps(1)?)?;
+        let pixels =
+            x.tensor()?.dequantize()?.permute([0, 2, 3, 1])?.reshape([batch * height * width, channels])?;
+        let has_pixels = bins[0].0.less(&bins[0].1)?.and(&bins[1].0.less(&bins[1].1)?)?;
+        let has_pixels = has_pixels.reshape([&has_pixels.shape()[..3], &[1]].concat())?;
+        x.like(has_pixels.select(&pixels.gather(0, &positions)?.max(vec![3, 4])?, 0)?.permute([0, 3, 1, 2])?)
+    })
+}
+
+fn check_images(call: &Call<'_>, images: &Tensor, batch: usize) -> Result<()> {
+    let outside = images.less(0)?.or(&images.greater_or_equal(batch as i32)?)?;
+    call.checks.forbid(&outside, &format!("a batch index is beyond the range of {batch} images"))
 }

@@ -3,7 +3,7 @@
 use super::{
     Call, Kernel, Operator,
     call::{axis, sizes},
-    integer,
+    deform, integer,
     operator::{op, single},
     regions, sample,
 };
@@ -19,6 +19,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("GridSample", sample::grid_sample),
     op("AffineGrid", sample::affine_grid).host(&[1]),
     op("RoiAlign", regions::roi_align).host(&[3]),
+    op("MaxRoiPool", regions::max_roi_pool).host(&[2]).since(1),
+    op("DeformConv", deform::deform_conv),
 ];
 
 /// Picks one scale for all axes, where the aspect ratio is kept.

@@ -59,6 +59,47 @@ fn reflect(position: &Tensor, size: i32, corners: bool) -> Result<Tensor> {
     phase.minimum(&phase.neg()?.add(period - gap)?)
 }
 
+/// Interpolates `f32` images `[batch, channels, ..]` into `[batch, samples, channels]`. For each spatial axis, `at` holds
+/// the samples' positions in pixels, as `[batch, samples, 1]`. `corners` is as in [`reflect`].
+fn interpolate(x: &Tensor, at: &[Tensor], filter: Filter, outside: Outside, corners: bool) -> Result<Tensor> {
+    let (batch, channels, spatial) = (x.shape()[0], x.shape()[1], &x.shape()[2..]);
+    let (pixels, samples) = (spatial.iter().product::<usize>(), at[0].shape()[1]);
+    let rows = x.reshape([batch, channels, pixels])?.transpose(1, 2)?.reshape([batch * pixels, channels])?;
+
+    // Each tap is a row of `rows`, a weight, and whether it lies within the image.
+    let (one, always) =
+        (Tensor::from_slice(x.device(), &[1f32], [])?, Tensor::from_slice(x.device(), &[true], [])?);
+    let mut taps = vec![(counting(x.device(), batch, 2)?, one, always)];
+    for (at, &size) in at.iter().zip(spatial) {
+        let (mut joined, size) = (Vec::new(), size as i32);
+        for (position, weight) in filter.taps(at)? {
+            let within = match outside {
+                Outside::Reflection => reflect(&position, size, corners),
+                Outside::Zeros | Outside::Border => position.minimum(size - 1)?.maximum(0),
+            }?;
+            for (row, product, inside) in &taps {
+                let inside = if outside == Outside::Zeros {
+                    inside.and(&within.equal(&position)?)?
+                } else {
+                    inside.clone()
+                };
+                joined.push((row.mul(size)?.add(&within)?, product.mul(&weight)?, inside));
+            }
+        }
+        taps = joined;
+    }
+    let mut terms = taps.iter().map(|(row, weight, inside)| {
+        inside.select(&rows.gather(0, &row.reshape([batch, samples])?)?, 0)?.mul(weight)
+    });
+    let first = terms.next().expect("a filter has a tap")?;
+    terms.try_fold(first, |sum, term| sum.add(&term?))
+}
+
+/// [`interpolate`] with a linear filter, and zeros around the images.
+pub(super) fn linear_samples(x: &Tensor, at: &[Tensor]) -> Result<Tensor> {
+    interpolate(x, at, Filter::Linear, Outside::Zeros, false)
+}
+
 pub(super) fn grid_sample(attributes: &mut Attributes) -> Result<Kernel> {
     let filters = [
         ("linear", Filter::Linear),
@@ -87,42 +128,16 @@ pub(super) fn grid_sample(attributes: &mut Attributes) -> Result<Kernel> {
                 "a grid of shape {grid:?} does not fit 1-D to 3-D images of shape {x:?}"
             ),
         };
-        let (pixels, samples) = (spatial.iter().product::<usize>(), outputs.iter().product::<usize>());
-        let rows = x.tensor()?.dequantize()?.reshape([batch, channels, pixels])?.transpose(1, 2)?;
-        let rows = rows.reshape([batch * pixels, channels])?;
+        let samples = outputs.iter().product::<usize>();
         let grid = grid.tensor()?.dequantize()?.reshape([batch, samples, spatial.len()])?;
-
-        // Each tap is a row of `rows`, a weight, and whether it lies within the image.
-        let (one, always) =
-            (Tensor::from_slice(call.device, &[1f32], [])?, Tensor::from_slice(call.device, &[true], [])?);
-        let mut taps = vec![(counting(call.device, batch, 2)?, one, always)];
-        for (axis, &size) in spatial.iter().enumerate() {
+        let in_pixels = |(axis, &size): (usize, &usize)| {
             // The grid lists the innermost axis first.
             let (column, size) = ((spatial.len() - 1 - axis) as isize, size as i32);
             let unit = grid.slice(2, column..=column)?.add(1)?;
-            let at = if corners { unit.mul(0.5)?.mul(size - 1) } else { unit.mul(size)?.sub(1)?.mul(0.5) }?;
-            let mut joined = Vec::new();
-            for (position, weight) in filter.taps(&at)? {
-                let within = match outside {
-                    Outside::Reflection => reflect(&position, size, corners),
-                    Outside::Zeros | Outside::Border => position.minimum(size - 1)?.maximum(0),
-                }?;
-                for (row, product, inside) in &taps {
-                    let inside = if outside == Outside::Zeros {
-                        inside.and(&within.equal(&position)?)?
-                    } else {
-                        inside.clone()
-                    };
-                    joined.push((row.mul(size)?.add(&within)?, product.mul(&weight)?, inside));
-                }
-            }
-            taps = joined;
-        }
-        let mut terms = taps.iter().map(|(row, weight, inside)| {
-            inside.select(&rows.gather(0, &row.reshape([batch, samples])?)?, 0)?.mul(weight)
-        });
-        let first = terms.next().expect("a filter has a tap")?;
-        let sum = terms.try_fold(first, |sum, term| sum.add(&term?))?;
+            if corners { unit.mul(0.5)?.mul(size - 1) } else { unit.mul(size)?.sub(1)?.mul(0.5) }
+        };
+        let at = spatial.iter().enumerate().map(in_pixels).collect::<Result<Vec<_>>>()?;
+        let sum = interpolate(&x.tensor()?.dequantize()?, &at, filter, outside, corners)?;
         x.like(sum.transpose(1, 2)?.reshape([&[batch, channels], outputs].concat())?)
     })
 }
