@@ -21,7 +21,7 @@ struct Heads {
 fn per_head(call: &Call<'_>, position: usize, heads: usize, wanted: usize) -> Result<Tensor> {
     let (x, query) = (call.input(position)?, call.input(0)?.shape());
     let (batch, length, size) = match *x.shape() {
-        [batch, length, width @ 1..]
+        [batch, length, width @ (1..)]
             if query.starts_with(&[batch, length]) && width.is_multiple_of(heads) =>
         {
             (batch, length, width / heads)
@@ -45,8 +45,8 @@ fn linear_attention(attributes: &mut Attributes) -> Result<Kernel> {
     let (is_gated, is_delta) = attributes.choice("update_rule", &rules)?;
     let mut count = |name: &str| attributes.size(name).map(Option::unwrap_or_default);
     let heads = match [count("q_num_heads")?, count("kv_num_heads")?, count("v_num_heads")?] {
-        [query @ 1.., key @ 1.., 0] if query.is_multiple_of(key) => Heads { query, key, state: key },
-        [query, key @ 1.., state @ 1..] if query == key && state.is_multiple_of(key) => {
+        [query @ (1..), key @ (1..), 0] if query.is_multiple_of(key) => Heads { query, key, state: key },
+        [query, key @ (1..), state @ (1..)] if query == key && state.is_multiple_of(key) => {
             Heads { query, key, state }
         }
         [query, key, value] => bail!(Unsupported, "{query} query, {key} key and {value} value heads"),

@@ -94,7 +94,7 @@ fn multinomial(attributes: &mut Attributes) -> Result<Kernel> {
     let ty = attributes.element_type("dtype")?.unwrap_or(ElementType::I32);
     single(move |call| {
         let logits = call.input(0)?;
-        let &[batch, classes @ 1..] = logits.shape() else {
+        let &[batch, classes @ (1..)] = logits.shape() else {
             bail!(InvalidArgument, "logits of shape {:?} are not rows of classes", logits.shape());
         };
         let uniform = draw(&Shape::new([batch, samples, classes])?, seed, call.input(1)?, 0)?;

@@ -152,7 +152,8 @@ pub(super) fn max_roi_pool(attributes: &mut Attributes) -> Result<Kernel> {
                 call.checks
                     .forbid(&is_far, &format!("a region's corner is over {limit} pixels from the image"))?;
                 // Halves round away from zero.
-                exact.abs()?.add(0.5)?.floor()?.mul(&exact.sign()?)?.cast(DType::I32)
+                let distance = exact.abs()?.add(0.5)?.floor()?;
+                exact.less(0)?.select(&distance.neg()?, &distance)?.cast(DType::I32)
             };
             let start = edge(2 - axis)?;
             let extent = edge(4 - axis)?.sub(&start)?.add(1)?.maximum(1)?;
