@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             assert_eq!(tensor.shape(), stored.shape);
         }
         if let Ok(weights) = file.weights(&DEVICE, name) {
-            assert_eq!(weights.shape().iter().product::<usize>(), stored.shape.iter().product());
+            assert_eq!(weights.shape().iter().product::<usize>(), stored.shape.iter().product::<usize>());
         }
     }
 });
