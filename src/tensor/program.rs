@@ -1,6 +1,11 @@
 //! A function over tensors that is traced once and run many times.
 
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{
+    fmt,
+    marker::PhantomData,
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
+};
 
 use super::{Tensor, device::Device, length::Usage, spec::Spec, trace::Tape};
 use crate::{
@@ -231,6 +236,10 @@ pub struct ProgramBuilder {
     /// Other programs' buffers for activations.
     shared: Vec<Buffer>,
 }
+
+// The builder only holds its buffers, so a panic cannot leave it half changed.
+impl UnwindSafe for ProgramBuilder {}
+impl RefUnwindSafe for ProgramBuilder {}
 
 impl fmt::Debug for ProgramBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -30,7 +30,6 @@ pub const CROSS_TARGET_FOLDER: &str = "target/platforms";
 const NODE: &[&str] = &["nodejs"];
 /// Dawn's bindings, which carry Tint.
 const WEBGPU: &str = "webgpu@0.6.2";
-const SEMVER_CHECKS: &str = "cargo-semver-checks@0.51.0";
 
 /// The prefix that holds these packages.
 pub fn conda(packages: &[&str]) -> Result<PathBuf> {
@@ -73,17 +72,6 @@ pub fn tint(path: &std::ffi::OsStr) -> Result<PathBuf> {
         let mut npm = Command::new(which::which_in("npm", Some(path), ".")?);
         run(npm.env("PATH", path).args(["install", "--silent", "--prefix"]).arg(folder).arg(WEBGPU))
     })
-}
-
-/// The program `cargo-semver-checks`. It is built without optimization, which takes a third of the time.
-pub fn semver_checks() -> Result<PathBuf> {
-    let folder = installed(SEMVER_CHECKS, |folder| {
-        let mut install = crate::process::cargo("install");
-        install.current_dir(std::env::temp_dir()).env_remove("CARGO_TARGET_DIR");
-        install.env("CARGO_PROFILE_DEV_DEBUG", "false");
-        run(install.args([SEMVER_CHECKS, "--locked", "--debug", "--root"]).arg(folder))
-    })?;
-    Ok(folder.join("bin/cargo-semver-checks"))
 }
 
 /// The interpreter of a virtual environment that has `xtask/onnx/requirements.txt`.
