@@ -255,6 +255,25 @@ fn a_qdq_block_stays_in_integers() {
 }
 
 #[test]
+fn a_bias_of_zeros_with_a_large_scale_stays_in_its_layer() {
+    for (bias, last, is_fused) in [([3i8; 4], 12.0, true), ([3, 3, 3, 4], 112.0, false)] {
+        let graph = x_to_y(INT8, &["1", "4"])
+            .scalar("s", 0.01)
+            .scalar("one", 1.0)
+            .constant("z", INT8, &[], &[0i8])
+            .constant("three", INT8, &[], &[3i8])
+            .constant("w", INT8, &[4, 4], &[1i8; 16])
+            .constant("b", INT8, &[4], &bias)
+            .nodes(&["xf = DequantizeLinear x s z", "wf = DequantizeLinear w one z", "p = MatMul xf wf"])
+            .nodes(&["q = QuantizeLinear p s z", "qf = DequantizeLinear q s z"])
+            .nodes(&["bf = DequantizeLinear b one three", "a = Add bf qf", "y = QuantizeLinear a s z"]);
+        let (y, dispatches) = run(&graph, 13, &tensor(device(), &[3i8; 4], [1, 4]));
+        assert_eq!(y, [12.0, 12.0, 12.0, last]);
+        assert_eq!(dispatches.iter().all(|name| name.contains("matmul")), is_fused, "{dispatches:?}");
+    }
+}
+
+#[test]
 fn a_dynamically_quantized_layer_is_one_kernel_with_the_same_bits() {
     let weights = Vec::from_iter((0..16).map(|index| (index * 37) as u8));
     let values = Vec::from_iter((0..16).map(|index| (index * 5 % 13) as f32 / 3.0 - 1.0));

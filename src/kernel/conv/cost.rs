@@ -52,6 +52,7 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
         }
         // A CPU multiplies bytes faster than it emulates matrices of floats.
         Algorithm::WgslMatrix(..) if caps.software => (1, 0.0, steps * products),
+        // These weights are estimates, checked against `xtask/bench/conv_cases.csv` but not fitted.
         Algorithm::WgslMatrix(tile, _) => {
             let (terms, threads) = (f64::from(tile.step), f64::from(tile.threads()));
             let resident =

@@ -27,7 +27,8 @@ pub(super) fn choose(stream: &Stream, product: &Product<'_>) -> Result<Reader> {
         HalfTile::all(caps).filter(|_| product.op.may_narrow && suits_matrix_units(matrix.form.codes)),
     );
     let fills_device = |tile: &&HalfTile| {
-        2 * product.rows() > tile.size()[0] && product.tiles(tile.size()) >= caps.multiprocessors as usize
+        let nearly_all = 9 * caps.multiprocessors as usize / 10;
+        2 * product.rows() > tile.size()[0] && product.tiles(tile.size()) >= nearly_all
     };
     let Some(&tile) = tiles.iter().find(fills_device).or(tiles.last()) else { return Ok(Reader::Tiled) };
     let is_usable =

@@ -121,7 +121,7 @@ impl Product<'_> {
 fn team_size(caps: &Caps, teams: usize, units: usize) -> usize {
     /// Fewer invocations would read less than a cache line of a row at once.
     const FEWEST: usize = 8;
-    const INVOCATIONS_PER_MULTIPROCESSOR: usize = 768;
+    const INVOCATIONS_PER_MULTIPROCESSOR: usize = 384;
     // Mesa 22 ends an invocation's loops after 65,535 iterations.
     let wanted = match caps.software {
         true => units >> 14,

@@ -60,10 +60,13 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn add(call: &Call<'_>) -> Result<Value> {
-    match &call.output {
-        Some(output) => output.add(&call.input(0)?.tensor()?, &call.input(1)?.tensor()?),
-        None => fold(call, |a, b| a.add(b), |a, b| a + b),
-    }
+    let Some(output) = &call.output else { return fold(call, |a, b| a.add(b), |a, b| a + b) };
+    // Quantizers give a constant of zeros the scale 1, which may be too far from the result's for a sum in integers.
+    let addend = |x: &Value| match x.tensor()? {
+        zeros if x.magnitude() == 0.0 && zeros.quant().is_some() => zeros.quantize(output.quant.clone()),
+        other => Ok(other),
+    };
+    output.add(&addend(call.input(0)?)?, &addend(call.input(1)?)?)
 }
 
 /// An `f16` on the device that goes on as `f32`. Any other value stays as it is.

@@ -76,7 +76,15 @@ fn dequantize(attributes: &mut Attributes) -> Result<Kernel> {
     let (granularity, stated) = (Granularity::read(attributes)?, attributes.element_type("output_dtype")?);
     single(move |call| {
         let x = call.input(0)?;
-        Value::new(stated.unwrap_or(call.input(1)?.ty), declare(x, granularity.quant(call, x.ty)?)?)
+        let mut y =
+            Value::new(stated.unwrap_or(call.input(1)?.ty), declare(x, granularity.quant(call, x.ty)?)?)?;
+        if let (Some(codes), Some(&[zero_point])) =
+            (x.known(), call.optional(2).map_or(Some(&[0.0][..]), Value::known))
+            && codes.iter().all(|&code| code == zero_point)
+        {
+            y.limit(0.0);
+        }
+        Ok(y)
     })
 }
 
