@@ -11,11 +11,14 @@ use anyhow::{Context as _, Result, ensure};
 
 use crate::{process, tools};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
     /// Fail if a committed .spv file is stale, instead of rewriting it
     #[arg(long)]
-    check: bool,
+    pub check: bool,
+    /// Check only enough variants to cover each type, constant and optional file of each kernel
+    #[arg(long)]
+    quick: bool,
     /// Only compile the GLSL
     #[arg(long, conflicts_with = "dump")]
     compile_only: bool,
@@ -38,6 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let mut check = Command::new(process::build("check-shaders")?);
     check.env("PATH", &path).args(["variants", "--tint"]).arg(tools::tint(&path)?);
+    check.args(args.quick.then_some("--quick"));
     check.args(args.dump.iter().flat_map(|folder| [OsStr::new("--dump"), folder.as_os_str()]));
     process::run(check.args(args.only.iter().flat_map(|part| ["--only", part])))
 }

@@ -1,6 +1,7 @@
 //! Checks the shaders without a GPU. `cargo xtask shaders` and `cargo xtask platforms` install the tools and run this.
 
 mod contract;
+mod cover;
 mod export;
 mod planted;
 mod planted_portability;

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use rayon::prelude::*;
 use tensor8::internals::{Shader, Source, shaders};
 
-use crate::{planted, planted_portability, spirv, tint, translate, wgsl};
+use crate::{cover, planted, planted_portability, spirv, tint, translate, wgsl};
 
 /// Failures that are printed in full. One fault usually shows in many variants.
 const SHOWN: usize = 5;
@@ -20,13 +20,16 @@ pub struct Args {
     dump: Option<PathBuf>,
     #[arg(long, default_value = "")]
     only: String,
+    #[arg(long)]
+    quick: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut shaders = shaders()?;
+    let all = shaders()?;
+    let mut shaders = if args.quick { cover::sample(&all, usize::MAX) } else { Vec::from_iter(&all) };
     shaders.retain(|shader| shader.name.contains(&args.only));
     ensure!(!shaders.is_empty(), "no variant's name contains {:?}", args.only);
-    let texts: Vec<(&str, &str)> = shaders.iter().filter_map(wgsl_text).collect();
+    let texts: Vec<(&str, &str)> = shaders.iter().copied().filter_map(wgsl_text).collect();
     if let Some(folder) = &args.dump {
         let write = |&(name, text): &(&str, &str)| fs::write(folder.join(format!("{name}.wgsl")), text);
         let written = fs::create_dir_all(folder).and_then(|()| texts.iter().try_for_each(write));
@@ -47,7 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
         Vec::from_iter(texts.iter().copied().filter(|(_, text)| !translate::uses_matrix_units(text)));
     let (from_tint, mut failures): (_, Vec<_>) = rayon::join(
         || tint::errors(&args.tint, &for_tint),
-        || shaders.par_iter().filter_map(check).collect(),
+        || shaders.par_iter().copied().filter_map(check).collect(),
     );
     failures.extend(from_tint?);
     for (name, error) in failures.iter().take(SHOWN) {
@@ -63,7 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn wgsl_text(shader: &Shader) -> Option<(&str, &str)> {
+pub fn wgsl_text(shader: &Shader) -> Option<(&str, &str)> {
     match &shader.source {
         Source::Wgsl(text) => Some((&shader.name, text)),
         Source::Spirv(_) => None,
