@@ -17,6 +17,8 @@ fn tensor8(folder: &Path, arguments: &str) -> (i32, String) {
         .args(arguments.split(' '))
         .current_dir(folder)
         .env("TENSOR8_CACHE", "off")
+        // The validation layer would print among the results.
+        .env_remove("VK_INSTANCE_LAYERS")
         .output()
         .unwrap();
     (
@@ -208,10 +210,9 @@ fn info_gives_a_verdict_and_json() {
     assert_says(folder, "info model.onnx", 0, &["supports every operator"]);
     assert_says(folder, "info odd.onnx", 0, &["will not run"]);
     let (_, text) = tensor8(folder, "info odd.onnx --json");
-    // The validation layer prints ahead of the object, and a driver may print behind it.
-    let text = &text[text.find("\n{").filter(|_| !text.starts_with('{')).unwrap_or(0)..];
+    // A driver may print to stderr, which follows the object.
     let json: serde_json::Value =
-        serde_json::Deserializer::from_str(text).into_iter().next().unwrap().unwrap();
+        serde_json::Deserializer::from_str(&text).into_iter().next().unwrap().unwrap();
     assert_eq!(json["model"]["supported"], false);
     assert_eq!(json["model"]["unsupported"][0], "operator Frobnicate");
     assert_eq!(

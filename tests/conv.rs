@@ -124,6 +124,10 @@ fn sizes_around_each_tile_edge() {
 #[test]
 fn halves_in_whole_chunks() {
     on_every_path(|device| {
+        let (name, shader) = match device.path() {
+            ShaderPath::Native => ("matrix", "conv_matrix_f16"),
+            _ => ("wgsl matrix", "conv_matrix_wgsl"),
+        };
         for seed in seeds(6).filter(|_| device.has_matrix_units()) {
             let rng = &mut Rng::with_seed(seed);
             let geometry = Geometry {
@@ -133,13 +137,13 @@ fn halves_in_whole_chunks() {
             };
             let types = [F16, [F16, U8][seed as usize % 2], [F16, F32, I8][seed as usize % 3]];
             let on_matrices = |mut plans: Vec<ConvPlan>| {
-                plans.retain(|plan| plan.to_string().starts_with("matrix"));
+                plans.retain(|plan| plan.to_string().starts_with(name));
                 vec![plans[2 * seed as usize % plans.len()].split(1 + seed as usize / 5 % 2)]
             };
             let kernel = ConvCase::new(seed, geometry, types, true)
                 .check(device, &Kernels::Forced(&on_matrices))
                 .remove(0);
-            assert!(kernel.starts_with("conv_matrix_f16"), "{kernel}");
+            assert!(kernel.starts_with(shader), "{kernel}");
         }
     });
 }

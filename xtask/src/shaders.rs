@@ -15,7 +15,7 @@ use crate::{process, tools};
 pub struct Args {
     /// Fail if a committed .spv file is stale, instead of rewriting it
     #[arg(long)]
-    pub check: bool,
+    check: bool,
     /// Check only enough variants to cover each type, constant and optional file of each kernel
     #[arg(long)]
     quick: bool,
@@ -28,6 +28,13 @@ pub struct Args {
     /// Check only the variants whose name contains this
     #[arg(long, value_name = "PART")]
     only: Option<String>,
+}
+
+impl Args {
+    /// Checks every variant, and writes no file.
+    pub fn checking() -> Self {
+        Self { check: true, ..Self::default() }
+    }
 }
 
 /// The suffix of each module of a kernel, and the macro that selects it.

@@ -8,11 +8,11 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 
-use crate::{decoder, driver::ensure_adapter, ort_library, package, process, tools, zoo};
+use crate::{decoder, driver::ensure_adapter, ort_library, package, process, shaders, tools, zoo};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run every kernel variant, ten times the seeds and the largest shapes, and then `cargo xtask decoder`, `zoo --full`, `ort-library --test` and `package`
+    /// Run every kernel variant, ten times the seeds and the largest shapes, and then the other checks that docs/testing.md lists
     #[arg(long)]
     full: bool,
     /// Run on conda-forge's lavapipe, which has int8 matrices, and install it if need be
@@ -81,10 +81,20 @@ pub fn run(args: &Args) -> Result<()> {
         process::run(&mut test)?;
     }
     if args.full && args.harness.is_empty() {
+        shaders::run(&shaders::Args::checking())?;
         decoder::run()?;
         zoo::run(&zoo::Args { full: true, models: Vec::new() })?;
         ort_library::run(&ort_library::Args { test: true })?;
         package::run(&package::Args { quick: false })?;
+        let mut desktop = process::cargo("test");
+        desktop.args([
+            "--locked",
+            "--manifest-path",
+            "examples/desktop/Cargo.toml",
+            "--target-dir",
+            "target",
+        ]);
+        process::run(&mut desktop)?;
     }
     Ok(())
 }

@@ -8,6 +8,8 @@ const MODELS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/models");
 
 fn chat(model: &str, arguments: &str) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chat"));
+    // The validation layer would print among the results.
+    command.env_remove("VK_INSTANCE_LAYERS");
     command.current_dir(MODELS).arg(model).args(arguments.split_whitespace()).output().unwrap()
 }
 

@@ -26,7 +26,7 @@ pub(in crate::gpu) struct Pipeline {
 pub(super) struct Compiler {
     pub cache: Option<DiskCache>,
     avoids_uniforms: bool,
-    context: Arc<Context>,
+    pub context: Arc<Context>,
 }
 
 impl Compiler {
