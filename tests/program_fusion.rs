@@ -40,6 +40,21 @@ fn kernels(x: &Tensor, weights: &Tensor, conv: &Conv2d, turn: usize) -> Vec<Conv
 }
 
 #[test]
+fn a_cast_to_f16_inside_a_chain_rounds() {
+    let test = |device: &Device| {
+        let x = tensor(device, &[2049.0f32, 2051.0, 1.0001, -0.3], [4]);
+        let program = Program::trace([x.spec()], |[x]| x.cast(DType::F16)?.cast(F32)?.add(1.0)).unwrap();
+        assert_eq!(tensor8::internals::operations(&program).len(), 1);
+        assert_eq!(
+            program.run([&x]).unwrap().to_vec::<f32>().unwrap(),
+            [2049.0, 2053.0, 2.0, 1.0 - 1229.0 / 4096.0]
+        );
+    };
+    on_every_path(test);
+    specialized_on_every_path(test);
+}
+
+#[test]
 fn a_q8_residual_rounds_the_convolution_first() {
     on_every_path(|device| {
         let (x, weights) = (

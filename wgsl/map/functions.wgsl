@@ -1,4 +1,4 @@
-// The functions of a formula, on the bits of four f32 or i32. The kernel defines `table` and `lanes`.
+// The functions of a formula, on the bits of four f32 or i32. The kernel defines `params`, `table` and `lanes`.
 
 // A type code beyond the stored types. A formula computes on a u8's value, not on the i8 that stores it.
 const U8 = 4u;
@@ -52,10 +52,10 @@ const LOG1P = 45u;
 const EXPM1 = 46u;
 const ATAN = 47u;
 
-// Rounds or wraps as storing would.
+// Rounds or wraps as storing would. Without the XOR, NVIDIA's compiler cancels the conversions to f16 and back.
 fn narrow(bits: vec4u, kind: u32) -> vec4u {
     switch kind {
-        case F16 { return bitcast<vec4u>(decode_f16(encode_f16(bitcast<vec4f>(bits)))); }
+        case F16 { return bitcast<vec4u>(decode_f16(encode_f16(bitcast<vec4f>(bits)) ^ vec2u(params.zero))); }
         case I8 { return bitcast<vec4u>(bitcast<vec4i>(bits << vec4u(24)) >> vec4u(24)); }
         case U8 { return bits & vec4u(0xff); }
         default { return bits; }

@@ -15,7 +15,8 @@ fn head_quad(at: u32) -> vec4f { return vec4f(heads[at], heads[at + 1], heads[at
 
 fn new_chunk(operand: u32, chunk: u32) -> vec4u {
     let at = operand * WORKGROUP + 8 * chunk;
-    return encode_chunk(head_quad(at), head_quad(at + 4));
+    // There is one token, so the XOR changes no bit. It keeps the compiler from cancelling this rounding against a decode.
+    return encode_chunk(head_quad(at), head_quad(at + 4)) ^ vec4u(params.tokens - 1);
 }
 
 fn dot_query(key: vec4u, chunk: u32) -> f32 {
