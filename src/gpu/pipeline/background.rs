@@ -61,10 +61,6 @@ impl Background {
             let (compiler, counts) = (Arc::clone(&self.compiler), Arc::clone(&self.counts));
             move || run_job(&slot, &compiler, &counts)
         }));
-        // OpenGL has one context for all threads, and wgpu gives the device up if a thread waits six seconds for it.
-        if self.compiler.context.adapter.backend == wgpu::Backend::Gl {
-            self.wait();
-        }
     }
 
     /// Waits for the compiles that have been started.

@@ -26,7 +26,7 @@ pub(in crate::gpu) struct Pipeline {
 pub(super) struct Compiler {
     pub cache: Option<DiskCache>,
     avoids_uniforms: bool,
-    pub context: Arc<Context>,
+    context: Arc<Context>,
 }
 
 impl Compiler {
@@ -82,6 +82,7 @@ impl Compiler {
             .collect();
 
         let (raw, bindings) = self.context.faults.guarded(format_args!("compile {name}"), || {
+            let _turn = self.context.take_turn();
             let bindings = self.bind_group_layout(variant, place);
             let layout = self.context.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
                 label: Some(&name),
