@@ -58,7 +58,7 @@ pub(super) fn nanoseconds(caps: &Caps, problem: Problem<'_>, Plan { algorithm, s
             let resident =
                 (SHARED_BYTES / (tile.bytes() as usize + RESERVED_BYTES)).min(512 / tile.threads() as usize);
             let step = terms * (0.02 * (pixels + channels) + 0.0004 * pixels * channels);
-            (resident, 800.0 + 200.0 * steps + 30.0 * pixels * channels / threads, steps * step)
+            (resident, 800.0 + 200.0 * steps + 45.0 * pixels * channels / threads, steps * step)
         }
         // This weight comes from the tile's speed on lavapipe, relative to the other tiles.
         Algorithm::Dot(DotTile::FOR_CPUS) | Algorithm::Tiled(DotTile::FOR_CPUS) => {
