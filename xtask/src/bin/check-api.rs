@@ -26,7 +26,11 @@ fn api(file: &Path) -> Result<BTreeSet<String>> {
     let mut lines = BTreeSet::new();
     // Blanket implementations follow from the others, and from the versions of dependencies.
     for item in public_api::Builder::from_rustdoc_json(file).omit_blanket_impls(true).build()?.items() {
-        let line = item.to_string();
+        let mut line = item.to_string();
+        // A tuple struct whose one field is private is as opaque as any other.
+        if line.contains("pub struct ") && line.ends_with("(_)") {
+            line.truncate(line.len() - "(_)".len());
+        }
         if let Some(members) = closed_members(&by_id(&item.id().0.into())["inner"])
             && !line.contains("#[non_exhaustive]")
         {
@@ -122,6 +126,7 @@ mod tests {
             ("pub fn call(argument", "pub fn added() {} pub fn call(renamed"),
             ("hidden: u8", "hidden: u8, pub added: u8"),
             ("Three", "Three, Added"),
+            ("Opaque { hidden: u8 }", "Opaque(u8);"),
             ("fn needed();", "fn needed(); fn added() {}"),
         ] {
             assert_eq!(breaks_after(from, to), [""; 0], "after {to:?}");
