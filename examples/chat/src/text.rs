@@ -57,7 +57,7 @@ impl Text {
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<i32>> {
-        let bos = if self.adds_bos && !text.starts_with(&self.bos) { &self.bos } else { "" };
+        let bos = if self.adds_bos { &self.bos } else { "" };
         let encoding =
             self.tokenizer.encode(format!("{bos}{text}"), false).map_err(|error| anyhow!(error))?;
         Ok(encoding.get_ids().iter().map(|&id| id as i32).collect())
@@ -81,7 +81,9 @@ impl Text {
             messages.iter().map(|(role, content)| context! { role => *role, content => content.as_str() }),
         );
         let values = context! { messages, add_generation_prompt => true, bos_token => self.bos.as_str(), eos_token => self.eos.as_str() };
-        jinja.render_str(template, values).context("the model's chat template fails")
+        let prompt = jinja.render_str(template, values).context("the model's chat template fails")?;
+        // Some templates begin with the token that `encode` adds.
+        Ok(prompt.strip_prefix(&self.bos).filter(|_| self.adds_bos).unwrap_or(&prompt).to_owned())
     }
 
     pub fn ends_turn(&self, token: i32) -> bool {
