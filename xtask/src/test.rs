@@ -86,17 +86,24 @@ pub fn run(args: &Args) -> Result<()> {
         zoo::run(&zoo::Args { full: true, models: Vec::new() })?;
         ort_library::run(&ort_library::Args { test: true })?;
         package::run(&package::Args { quick: false })?;
-        let mut desktop = process::cargo("test");
-        desktop.args([
-            "--locked",
-            "--manifest-path",
-            "examples/desktop/Cargo.toml",
-            "--target-dir",
-            "target",
-        ]);
-        process::run(&mut desktop)?;
+        process::run(&mut example("test", "desktop"))?;
+        process::run(example("clippy", "burn").args(["--", "--deny", "warnings"]))?;
+        process::run(&mut example("run", "burn"))?;
     }
     Ok(())
+}
+
+/// Cargo on an example that is a workspace of its own.
+fn example(subcommand: &str, name: &str) -> Command {
+    let mut cargo = process::cargo(subcommand);
+    cargo.args([
+        "--locked",
+        "--target-dir",
+        "target",
+        "--manifest-path",
+        &format!("examples/{name}/Cargo.toml"),
+    ]);
+    cargo
 }
 
 /// The layer reports on standard output and fails nothing, so this reads along.
