@@ -29,9 +29,22 @@ pub(super) fn host() -> *const OrtMemoryInfo {
     ptr::from_ref(&HOST).cast()
 }
 
-/// `ort` only hands an allocator back to these entries, so its pointer need not lead anywhere.
+/// Some versions of `ort` call an allocator's own functions, and others hand it to the entries below. None writes to it.
 fn allocator() -> *mut OrtAllocator {
-    ptr::dangling_mut()
+    extern "system" fn alloc(_: *mut OrtAllocator, size: usize) -> *mut c_void {
+        allocate::<u8>(size).map_or(ptr::null_mut(), <*mut u8>::cast)
+    }
+    extern "system" fn info(_: *const OrtAllocator) -> *const OrtMemoryInfo {
+        host()
+    }
+    static ALLOCATOR: OrtAllocator = OrtAllocator {
+        Alloc: Some(alloc),
+        Free: Some(free),
+        Info: Some(info),
+        // SAFETY: the functions that callers rely on are set above.
+        ..unsafe { OrtAllocator::default() }
+    };
+    ptr::from_ref(&ALLOCATOR).cast_mut()
 }
 
 /// A block starts with its size, since freeing one is not told that. Also the alignment.
@@ -50,6 +63,18 @@ pub(super) fn allocate<T>(count: usize) -> Result<*mut T> {
     unsafe {
         block.cast::<usize>().write(size);
         Ok(block.add(HEADER).cast())
+    }
+}
+
+/// # Safety
+/// `data` is null, or comes from [`allocate`] and has not been freed.
+unsafe extern "system" fn free(_: *mut OrtAllocator, data: *mut c_void) {
+    if !data.is_null() {
+        // SAFETY: `allocate` put a header with the block's size ahead of `data`.
+        unsafe {
+            let block = data.cast::<u8>().sub(HEADER);
+            dealloc(block, Layout::from_size_align_unchecked(block.cast::<usize>().read(), HEADER));
+        }
     }
 }
 
@@ -80,11 +105,8 @@ entries! {
         *out = allocate::<u8>(size)?.cast();
     }
 
-    fn AllocatorFree(_allocator: *mut OrtAllocator, data: *mut c_void) {
-        if !data.is_null() {
-            let block = data.cast::<u8>().sub(HEADER);
-            dealloc(block, Layout::from_size_align_unchecked(block.cast::<usize>().read(), HEADER));
-        }
+    fn AllocatorFree(allocator: *mut OrtAllocator, data: *mut c_void) {
+        free(allocator, data);
     }
 
     fn CreateMemoryInfo(
