@@ -2,6 +2,7 @@
 
 mod api;
 mod bench;
+mod checklist;
 mod conformance;
 mod decoder;
 mod demo;
@@ -13,6 +14,7 @@ mod platforms;
 mod process;
 mod ratios;
 mod shaders;
+mod suite;
 mod test;
 mod tools;
 mod web;

@@ -1,96 +1,66 @@
 //! `cargo xtask test`
 
-use std::{
-    ffi::OsString,
-    io::{BufRead as _, BufReader},
-    process::{Command, Stdio},
-};
+use std::process::Command;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::Result;
 
-use crate::{decoder, driver::ensure_adapter, ort_library, package, process, shaders, tools, zoo};
+use crate::{checklist::Selection, decoder, ort_library, package, platforms, process, shaders, suite, zoo};
 
 #[derive(clap::Args)]
+#[group(id = "test")]
+#[command(mut_arg("only", |only| only.requires("full")), mut_arg("skip", |skip| skip.requires("full")))]
 pub struct Args {
-    /// Run every kernel variant, ten times the seeds and the largest shapes, and then the other checks that docs/testing.md lists
-    #[arg(long)]
-    full: bool,
-    /// Run on conda-forge's lavapipe, which has int8 matrices, and install it if need be
-    #[arg(long)]
-    mesa_26: bool,
-    /// Run on wgpu's OpenGL backend, which has only the portable path
-    #[arg(long, conflicts_with_all = ["mesa_26", "validate"])]
-    gl: bool,
-    /// Run the kernel tests on these paths only, lowest first
-    #[arg(long, value_delimiter = ',', value_parser = ["portable", "wgsl", "native"])]
-    paths: Vec<String>,
-    /// Leave out the examples in the docs
-    #[arg(long)]
-    no_doc: bool,
-    /// Run under the Vulkan validation layer, and fail on any error that it reports
-    #[arg(long)]
-    validate: bool,
-    /// The same, with the layer checking each access of the shaders
-    #[arg(long, conflicts_with_all = ["gl", "mesa_26", "validate", "naga_checks"])]
-    gpu_assisted: bool,
-    /// Keep naga's run-time checks in the WGSL kernels
-    #[arg(long)]
-    naga_checks: bool,
-    /// Fail instead of skipping where the adapter lacks one of these
-    #[arg(long, value_delimiter = ',', value_parser = ["wgsl", "native", "matrix"])]
-    require: Vec<String>,
-    /// Name filters and options for the test harness
-    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-    harness: Vec<OsString>,
+    #[command(flatten)]
+    selection: Selection<Check>,
+    #[command(flatten)]
+    suite: suite::Args,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    ensure_adapter()?;
-    let mut test = process::cargo("test");
-    test.args(process::EVERYTHING).args(args.no_doc.then_some("--tests"));
-    test.args(["--no-fail-fast", "--"]).args(&args.harness);
-    if args.gl {
-        test.env("WGPU_BACKEND", "gl").env("TENSOR8_TEST_PATHS", "portable");
-    } else if !args.paths.is_empty() {
-        test.env("TENSOR8_TEST_PATHS", args.paths.join(","));
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Check {
+    /// The test suite, with every variant and ten times the seeds
+    Suite,
+    /// The test suite on conda-forge's lavapipe, which has matrix units
+    #[value(name = "mesa-26")]
+    Mesa26,
+    /// The test suite on OpenGL
+    Gl,
+    Shaders,
+    Decoder,
+    Zoo,
+    OrtLibrary,
+    Package,
+    /// The desktop app's test
+    Desktop,
+    /// The Burn example
+    Burn,
+    Platforms,
+}
+
+pub fn run(Args { selection, suite }: &Args) -> Result<()> {
+    if !suite.full || !suite.harness.is_empty() {
+        return suite::run(suite);
     }
-    if args.full {
-        test.env("TENSOR8_TEST_FULL", "1");
+    selection.run(|check| run_check(check, suite).map(|()| String::new()))
+}
+
+fn run_check(check: Check, own: &suite::Args) -> Result<()> {
+    match check {
+        Check::Suite => suite::run(own),
+        Check::Mesa26 => suite::run(&suite::Args::on_mesa_26()),
+        Check::Gl => suite::run(&suite::Args::on_gl()),
+        Check::Shaders => shaders::run(&shaders::Args::checking()),
+        Check::Decoder => decoder::run(),
+        Check::Zoo => zoo::run(&zoo::Args { full: true, models: Vec::new() }),
+        Check::OrtLibrary => ort_library::run(&ort_library::Args { test: true }),
+        Check::Package => package::run(&package::Args { quick: false }),
+        Check::Desktop => process::run(&mut example("test", "desktop")),
+        Check::Burn => {
+            process::run(example("clippy", "burn").args(["--", "--deny", "warnings"]))?;
+            process::run(&mut example("run", "burn"))
+        }
+        Check::Platforms => platforms::run(&platforms::Args::default()),
     }
-    if args.naga_checks {
-        test.env("TENSOR8_TEST_NAGA_CHECKS", "1");
-    }
-    if !args.require.is_empty() {
-        test.env("TENSOR8_TEST_REQUIRE", args.require.join(","));
-    }
-    if args.mesa_26 {
-        let manifest = format!("share/vulkan/icd.d/lvp_icd.{}.json", std::env::consts::ARCH);
-        let driver = tools::conda(tools::MESA)?.join(manifest);
-        test.env("WGPU_BACKEND", "vulkan").env("VK_DRIVER_FILES", &driver).env("VK_ICD_FILENAMES", &driver);
-    }
-    if args.gpu_assisted {
-        test.env("TENSOR8_TEST_UNGUARDED", "1");
-        // That pass is for arrays of descriptors, which no shader has.
-        test.env("VK_KHRONOS_VALIDATION_GPUAV_POST_PROCESS_DESCRIPTOR_INDEXING", "0");
-        // A system's driver may bring in an older one first, and the layer would then not load.
-        test.env("LD_PRELOAD", tools::conda(tools::VALIDATION_LAYER)?.join("lib/libstdc++.so.6"));
-        validated(test.env("VK_KHRONOS_VALIDATION_GPUAV_ENABLE", "1"))?;
-    } else if args.validate {
-        validated(test.env("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "1"))?;
-    } else {
-        process::run(&mut test)?;
-    }
-    if args.full && args.harness.is_empty() {
-        shaders::run(&shaders::Args::checking())?;
-        decoder::run()?;
-        zoo::run(&zoo::Args { full: true, models: Vec::new() })?;
-        ort_library::run(&ort_library::Args { test: true })?;
-        package::run(&package::Args { quick: false })?;
-        process::run(&mut example("test", "desktop"))?;
-        process::run(example("clippy", "burn").args(["--", "--deny", "warnings"]))?;
-        process::run(&mut example("run", "burn"))?;
-    }
-    Ok(())
 }
 
 /// Cargo on an example that is a workspace of its own.
@@ -104,43 +74,4 @@ fn example(subcommand: &str, name: &str) -> Command {
         &format!("examples/{name}/Cargo.toml"),
     ]);
     cargo
-}
-
-/// The layer reports on standard output and fails nothing, so this reads along.
-fn validated(test: &mut Command) -> Result<()> {
-    let prefix = tools::conda(tools::VALIDATION_LAYER)?;
-    // The manifest names its library without a folder. Giving it one keeps the prefix's other libraries out of the way.
-    let (library, layers) = ("libVkLayer_khronos_validation.so", tempfile::tempdir()?);
-    let manifest = std::fs::read_to_string(
-        prefix.join("share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json"),
-    )?;
-    std::fs::write(
-        layers.path().join("validation.json"),
-        manifest.replace(library, &prefix.join("lib").join(library).to_string_lossy()),
-    )?;
-    test.env("VK_LAYER_PATH", layers.path()).env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
-    test.env("VK_KHRONOS_VALIDATION_REPORT_FLAGS", "error,info");
-
-    // naga gives local structs and arrays the layout decorations of buffers, which drivers ignore and which wgpu's
-    // own messenger hides. Our SPIR-V is still held to this rule, by spirv-val.
-    test.env("VK_KHRONOS_VALIDATION_MESSAGE_ID_FILTER", "VUID-StandaloneSpirv-None-10684");
-
-    let mut child = test.stdout(Stdio::piped()).spawn().context("cannot start cargo")?;
-    let (mut instances, mut errors, mut in_notice) = (0, 0, false);
-    for line in BufReader::new(child.stdout.take().context("cargo has no output")?).split(b'\n') {
-        let line = String::from_utf8_lossy(&line?).into_owned();
-        instances += usize::from(line.contains("Validation Layer Active"));
-        errors += usize::from(line.contains("Validation Error"));
-        // Each instance announces itself in a paragraph, which only needs counting.
-        in_notice = line.contains("Validation Information")
-            || (in_notice && !line.starts_with("test ") && !line.contains("Validation Error"));
-        if !in_notice {
-            println!("{line}");
-        }
-    }
-    ensure!(child.wait()?.success(), "tests failed");
-    ensure!(errors == 0, "the validation layer reported {errors} error(s)");
-    ensure!(instances > 0, "the validation layer never loaded");
-    eprintln!("The validation layer watched {instances} Vulkan instance(s), and found no error.");
-    Ok(())
 }

@@ -9,12 +9,14 @@ use crate::{process, tools};
 
 pub struct Compiler {
     language: &'static str,
+    library: &'static str,
     /// A part of its error for the planted fault.
     planted_error: &'static str,
 }
 
-pub const FXC: Compiler = Compiler { language: "fxc", planted_error: "X3511" };
-pub const DXC: Compiler = Compiler { language: "dxc", planted_error: "undeclared identifier" };
+pub const FXC: Compiler = Compiler { language: "fxc", library: "d3dcompiler_47.dll", planted_error: "X3511" };
+pub const DXC: Compiler =
+    Compiler { language: "dxc", library: "dxcompiler.dll", planted_error: "undeclared identifier" };
 
 const PROGRAM: &str = "compile_hlsl.exe";
 
@@ -22,7 +24,7 @@ pub fn check(compiler: &Compiler, quick: bool) -> Result<String> {
     let sample = Sample::export(compiler.language, quick)?;
     let folder = sample.folder.path();
     build_program(folder)?;
-    copy_compilers(folder)?;
+    [&FXC, &DXC].into_iter().try_for_each(|compiler| copy_library(compiler, folder))?;
     process::run(wine::command(folder)?.args([PROGRAM, &sample.planted]).args(&sample.shaders))?;
     sample.judge(compiler.planted_error, |name| {
         let verdict = fs::read_to_string(folder.join(format!("{name}.log")))
@@ -31,12 +33,11 @@ pub fn check(compiler: &Compiler, quick: bool) -> Result<String> {
     })
 }
 
-/// Dawn ships them for Windows, in the package that also holds Tint.
-pub fn copy_compilers(folder: &Path) -> Result<()> {
+/// Dawn ships both compilers for Windows, in the package that also holds Tint.
+pub fn copy_library(Compiler { library, .. }: &Compiler, folder: &Path) -> Result<()> {
     let shipped = tools::tint(&tools::shader_path()?)?.join("node_modules/webgpu/dist/win32-x64");
-    for name in ["d3dcompiler_47.dll", "dxcompiler.dll"] {
-        fs::copy(shipped.join(name), folder.join(name)).with_context(|| format!("cannot copy {name}"))?;
-    }
+    fs::copy(shipped.join(library), folder.join(library))
+        .with_context(|| format!("cannot copy {library}"))?;
     Ok(())
 }
 

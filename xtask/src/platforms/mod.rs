@@ -11,20 +11,18 @@ mod types;
 mod windows_suite;
 mod wine;
 
-use std::{ffi::OsString, time::Instant};
+use std::ffi::OsString;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 
-#[derive(clap::Args)]
+use crate::checklist::Selection;
+
+#[derive(clap::Args, Default)]
 pub struct Args {
-    /// Run only these checks
-    #[arg(long, value_delimiter = ',', value_name = "CHECKS")]
-    only: Vec<Check>,
-    /// Leave out these checks
-    #[arg(long, value_delimiter = ',', value_name = "CHECKS")]
-    skip: Vec<Check>,
-    /// Compile one variant of each kernel, type-check for macOS alone, and leave the web example out
+    #[command(flatten)]
+    selection: Selection<Check>,
+    /// Compile one variant of each kernel, and leave the web example out
     #[arg(long)]
     quick: bool,
     /// Name filters and options for the test harness
@@ -58,7 +56,7 @@ impl Check {
     /// Says what passed.
     fn run(self, args: &Args) -> Result<String> {
         match self {
-            Self::Types => types::check(args.quick),
+            Self::Types => types::check(),
             Self::Metal => metal::check(args.quick),
             Self::Fxc => hlsl::check(&hlsl::FXC, args.quick),
             Self::Dxc => hlsl::check(&hlsl::DXC, args.quick),
@@ -72,24 +70,5 @@ impl Check {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (mut summary, mut passed, mut failed) = (Vec::new(), 0, 0);
-    for check in Check::value_variants() {
-        let name = check.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-        if args.skip.contains(check) || !(args.only.is_empty() || args.only.contains(check)) {
-            summary.push(format!("{name:<12} SKIPPED"));
-            continue;
-        }
-        eprintln!("::: {name}");
-        let start = Instant::now();
-        let (count, verdict) = match check.run(args) {
-            Ok(what) => (&mut passed, format!("passed: {what}")),
-            Err(error) => (&mut failed, format!("FAILED: {error:#}")),
-        };
-        *count += 1;
-        summary.push(format!("{name:<12} {verdict} ({} s)", start.elapsed().as_secs()));
-    }
-    eprintln!("\n{}", summary.join("\n"));
-    ensure!(failed == 0, "{failed} check(s) failed");
-    ensure!(passed > 0, "the flags leave no check to run");
-    Ok(())
+    args.selection.run(|check| check.run(args))
 }

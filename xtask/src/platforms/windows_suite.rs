@@ -38,12 +38,15 @@ ort = []
 approx = "0.7"
 bytemuck = "1"
 fastrand = "2"
+image = { version = "0.25", default-features = false }
 log = "0.4"
 pollster = "1"
+prost = { version = "0.14", default-features = false }
 safetensors = "0.8"
 serde_json = "1"
 tempfile = "3"
 tensor8 = { path = "ROOT", features = ["__internals", "gguf"] }
+wgpu = { version = "30", default-features = false }
 
 [profile.dev]
 debug = false
@@ -56,7 +59,8 @@ opt-level = 1
 pub fn check(backend: &str, harness: &[OsString]) -> Result<String> {
     let folder = tempfile::tempdir()?;
     fs::copy(build()?, folder.path().join(PROGRAM))?;
-    hlsl::copy_compilers(folder.path())?;
+    // vkd3d has only Shader Model 5.1, and wgpu would hide its adapter if it found DXC.
+    hlsl::copy_library(&hlsl::FXC, folder.path())?;
     let suite = || {
         let mut suite = wine::command(folder.path())?;
         suite.arg(PROGRAM).args(harness).env("WGPU_BACKEND", backend).env("TENSOR8_TEST_REQUIRE", "wgsl");
