@@ -40,6 +40,8 @@ pub(crate) enum Scales {
     HalfPair,
     /// An `f32` scale and an `i32` zero point, as in a tensor's quantization: `(q - zero) * scale`.
     Table,
+    /// For a block of one unit of nibbles: an `f16` scale, and then a fifth bit for each code. `(q - 16) * scale`.
+    HalfAndBits,
 }
 
 impl Scales {
@@ -47,7 +49,7 @@ impl Scales {
         match self {
             Self::None => 0,
             Self::Half => 2,
-            Self::HalfPair => 4,
+            Self::HalfPair | Self::HalfAndBits => 4,
             Self::Table => 8,
         }
     }

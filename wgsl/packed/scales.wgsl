@@ -28,6 +28,7 @@ override LANES = GENERIC;
 const NO_SCALES = 0u;
 const HALF = 1u;
 const HALF_PAIR = 2u;
+const HALF_AND_BITS = 4u;
 
 @group(0) @binding(2) var<storage, read> scales: array<u32>;
 
@@ -45,7 +46,7 @@ fn load_unit(row: u32, unit: u32) -> Unit {
     let codes = load_codes(row * row_units() + unit);
     if SCALES == NO_SCALES { return Unit(codes, vec2u(0)); }
     if SCALES == HALF { return Unit(codes, vec2u(scales[at / 2], at)); }
-    if SCALES == HALF_PAIR { return Unit(codes, vec2u(scales[at], 0)); }
+    if SCALES == HALF_PAIR || SCALES == HALF_AND_BITS { return Unit(codes, vec2u(scales[at], 0)); }
     return Unit(codes, vec2u(scales[2 * at], scales[2 * at + 1]));
 }
 
@@ -59,6 +60,7 @@ struct Scale {
 fn scale_of(unit: Unit) -> Scale {
     if SCALES == NO_SCALES { return Scale(1, 0, 0); }
     if SCALES == HALF { return Scale(pick_f16(unit.entry.x, unit.entry.y), MIDDLE_CODE, 0); }
+    if SCALES == HALF_AND_BITS { return Scale(pick_f16(unit.entry.x, 0), 16, 0); }
     if SCALES == HALF_PAIR {
         let pair = unpack2x16float(unit.entry.x);
         return Scale(pair.x, 0, pair.y);
@@ -66,9 +68,20 @@ fn scale_of(unit: Unit) -> Scale {
     return Scale(bitcast<f32>(unit.entry.x), f32(bitcast<i32>(unit.entry.y)), 0);
 }
 
+// What four fifth bits add to their codes.
+fn sixteens(bits: u32) -> vec4f { return select(vec4f(0), vec4f(16), (vec4u(bits) & vec4u(1, 2, 4, 8)) != vec4u(0)); }
+
+// q - zero, for each code.
+fn centered(unit: Unit, zero: f32) -> mat4x4f {
+    let q = unpack_codes(unit.codes, zero);
+    if SCALES != HALF_AND_BITS { return q; }
+    let bits = unit.entry.x;
+    return mat4x4f(q[0] + sixteens(bits >> 16), q[1] + sixteens(bits >> 20), q[2] + sixteens(bits >> 24), q[3] + sixteens(bits >> 28));
+}
+
 fn decode_unit(unit: Unit) -> mat4x4f {
     let s = scale_of(unit);
-    let q = unpack_codes(unit.codes, s.zero);
+    let q = centered(unit, s.zero);
     if SCALES != HALF_PAIR { return mat4x4f(q[0] * s.scale, q[1] * s.scale, q[2] * s.scale, q[3] * s.scale); }
     return mat4x4f(q[0] * s.scale + s.offset, q[1] * s.scale + s.offset, q[2] * s.scale + s.offset, q[3] * s.scale + s.offset);
 }

@@ -26,7 +26,7 @@ fn dot16(a: mat4x4f, b: mat4x4f) -> f32 { return dot(a[0], b[0]) + dot(a[1], b[1
 // `total` is the sum of the inputs, which an offset multiplies.
 fn multiply(unit: Unit, inputs: mat4x4f, total: f32) -> f32 {
     let s = scale_of(unit);
-    let product = dot16(unpack_codes(unit.codes, s.zero), inputs) * s.scale;
+    let product = dot16(centered(unit, s.zero), inputs) * s.scale;
     return select(product, product + s.offset * total, SCALES == HALF_PAIR);
 }
 

@@ -76,11 +76,17 @@ impl Checkpoint {
         }
     }
 
+    /// The name of a tensor's type, if the file has that tensor.
+    pub fn type_of(&self, name: &str) -> Option<String> {
+        let stored = match self {
+            Self::Gguf(file) => file.stored(name),
+            Self::SmolLm2(file) => file.stored(&renamed(name)),
+        };
+        Some(stored?.type_name)
+    }
+
     pub fn has(&self, name: &str) -> bool {
-        match self {
-            Self::Gguf(file) => file.stored(name).is_some(),
-            Self::SmolLm2(file) => file.stored(&renamed(name)).is_some(),
-        }
+        self.type_of(name).is_some()
     }
 
     /// A norm's weight or a bias, as `f32`.

@@ -21,6 +21,8 @@ pub struct Decoder {
 struct Layer {
     /// The queries, keys and values in one product.
     qkv: Linear,
+    /// The values, if they are of another type. Their product then runs beside that one, and no copy joins the two.
+    values: Option<Linear>,
     /// Qwen3 normalizes each head of the queries and of the keys.
     head_norms: Option<[Norm; 2]>,
     attention_output: Linear,
@@ -79,8 +81,11 @@ impl Layer {
                 options,
             )
         };
+        let type_of = |name: &str| file.type_of(&format!("blk.{index}.{name}.weight"));
+        let stacked = if type_of("attn_v") == type_of("attn_k") { 3 } else { 2 };
         Ok(Self {
-            qkv: linear(&["attn_q", "attn_k", "attn_v"], normed("attn")?)?,
+            qkv: linear(&["attn_q", "attn_k", "attn_v"][..stacked], normed("attn")?)?,
+            values: (stacked == 2).then(|| linear(&["attn_v"], normed("attn")?)).transpose()?,
             head_norms: match file.has(&format!("blk.{index}.attn_q_norm.weight")) {
                 true => Some([head_norm("attn_q")?, head_norm("attn_k")?]),
                 false => None,
@@ -105,7 +110,11 @@ impl Decoder {
         };
 
         let (outputs, heads) = (
-            layers[0].qkv.weights.shape()[0],
+            [&layers[0].qkv]
+                .into_iter()
+                .chain(&layers[0].values)
+                .map(|part| part.weights.shape()[0])
+                .sum::<usize>(),
             config.key_heads.saturating_mul(2).saturating_add(config.heads),
         );
         ensure!(
@@ -136,12 +145,16 @@ impl Decoder {
         let (keys_start, values_start) = (heads as isize, (heads + key_heads) as isize);
         let mut x = self.embeddings.gather(tokens)?;
         for (index, layer) in self.layers.iter().enumerate() {
-            let qkv = layer.qkv.apply(&x)?.reshape([count, heads + 2 * key_heads, self.features])?;
+            let by_heads = |part: &Linear| {
+                part.apply(&x)?.reshape([count, part.weights.shape()[0] / self.features, self.features])
+            };
+            let qkv = by_heads(&layer.qkv)?;
+            let v = layer.values.as_ref().map_or_else(|| qkv.slice(1, values_start..), by_heads)?;
             let (mut q, mut k) = (qkv.slice(1, ..keys_start)?, qkv.slice(1, keys_start..values_start)?);
             if let Some([q_norm, k_norm]) = &layer.head_norms {
                 (q, k) = (q.rms_norm(q_norm)?, k.rms_norm(k_norm)?);
             }
-            let attended = state.attend(index, [&q, &k, &qkv.slice(1, values_start..)?], &self.attention)?;
+            let attended = state.attend(index, [&q, &k, &v], &self.attention)?;
             x = layer.attention_output.add_to(&x, &attended.reshape([count, heads * self.features])?)?;
             x = layer.down.add_to(&x, &layer.gate_and_up.apply(&x)?)?;
         }

@@ -119,6 +119,7 @@ pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
     let scaled = [Scales::Half, Scales::HalfPair, Scales::Table];
     let integers =
         [Codes::Nibbles, Codes::Bytes].into_iter().flat_map(|codes| scaled.map(|scales| (codes, scales)));
+    let integers = integers.chain([(Codes::Nibbles, Scales::HalfAndBits)]);
     let mut variants = vec![NARROW.variant()];
     for (codes, scales) in
         integers.chain([Codes::F16, Codes::Bf16, Codes::F32].map(|codes| (codes, Scales::None)))

@@ -12,7 +12,8 @@ use crate::op::packed::{Codes, Form, Scales, UNIT};
 /// |---|---|
 /// | `Q4_0` | 4.5 |
 /// | `Q4_1`, `Q4K` | 5 |
-/// | `Q8_0`, `Q5_0` | 8.5 |
+/// | `Q5_0` | 6 |
+/// | `Q8_0` | 8.5 |
 /// | `Q5_1`, `Q5K`, `Q6K` | 9 |
 ///
 /// The three `K` formats have a scale of two factors. The device keeps their product as `f16`, which rounds it by up to
@@ -80,7 +81,8 @@ impl WeightFormat {
             Self::Bf16 => (Codes::Bf16, Scales::None, UNIT),
             Self::Q4_0 => (Codes::Nibbles, Scales::Half, 32),
             Self::Q4_1 | Self::Q4K => (Codes::Nibbles, Scales::HalfPair, 32),
-            Self::Q8_0 | Self::Q5_0 => (Codes::Bytes, Scales::Half, 32),
+            Self::Q5_0 => (Codes::Nibbles, Scales::HalfAndBits, UNIT),
+            Self::Q8_0 => (Codes::Bytes, Scales::Half, 32),
             Self::Q5_1 | Self::Q5K => (Codes::Bytes, Scales::HalfPair, 32),
             Self::Q6K => (Codes::Bytes, Scales::Half, 16),
         };
@@ -109,7 +111,8 @@ impl WeightFormat {
             }
             let entries = &block.scales[..scales.len() / 2];
             scales.copy_from_slice(bytemuck::cast_slice(entries));
-            is_finite &= entries.iter().all(|entry| entry.is_finite());
+            let step = if form.scales == Scales::HalfAndBits { 2 } else { 1 };
+            is_finite &= entries.iter().step_by(step).all(|entry| entry.is_finite());
         }
         is_finite
     }
@@ -124,17 +127,18 @@ impl WeightFormat {
                 codes[..32].copy_from_slice(bytemuck::cast_slice(&block[2..]));
             }
             Self::Q4_0 | Self::Q4_1 | Self::Q5_0 | Self::Q5_1 => {
-                // A format without an offset ignores the second entry.
-                (scales[0], scales[1]) = (half(0), half(2));
+                match self {
+                    // Each half of the block gets the scale, and its own fifth bits.
+                    Self::Q5_0 => scales[..4].copy_from_slice(&[0, 2, 0, 4].map(half)),
+                    // A format without an offset ignores the second entry.
+                    _ => scales[..2].copy_from_slice(&[0, 2].map(half)),
+                }
                 let (head, nibbles) = block.split_at(block.len() - 16);
-                let fifth = head.last_chunk().filter(|_| matches!(self, Self::Q5_0 | Self::Q5_1));
-                let (fifth, zero) = (
-                    fifth.map_or(0, |bits| u32::from_le_bytes(*bits)),
-                    if self == Self::Q5_0 { 16 } else { 0 },
-                );
+                let fifth = head.last_chunk().filter(|_| self == Self::Q5_1);
+                let fifth = fifth.map_or(0, |bits| u32::from_le_bytes(*bits));
                 for (index, code) in codes[..32].iter_mut().enumerate() {
                     let low = nibbles[index % 16] >> (index / 16 * 4) & 15;
-                    *code = (low | ((fifth >> index & 1) as u8) << 4) as i8 - zero;
+                    *code = (low | ((fifth >> index & 1) as u8) << 4) as i8;
                 }
             }
             Self::Q4K | Self::Q5K => {
