@@ -274,7 +274,6 @@ Epilogue load_epilogue(Params g, Work work, uint quad) {
 }
 
 ivec4 rounded_bits(ivec4 sums, vec4 multiplier, ByteRange range) {
-    const float ROUNDER = 12582912.0;
     precise vec4 rounded = clamp(vec4(sums) * multiplier, range.low, range.high) + ROUNDER;
     return floatBitsToInt(rounded);
 }
@@ -301,11 +300,7 @@ ivec4 encode(ivec4 sums, ivec4 residual, Epilogue e) {
 
     precise vec4 real = activate((FLOATS ? intBitsToFloat(sums) : vec4(sums)) * e.channels.scale + e.channels.float_bias, table.float_bounds);
     if (POST_OP == ADD_RESIDUAL) real = activate(real + intBitsToFloat(residual), table.sum_bounds);
-    if (POST_OP == QUANTIZE_FLOATS) {
-        uint bytes = 0;
-        for (uint lane = 0; lane < 4; lane++) bytes |= quantize_i8(real[lane], table.encoding) << (8 * lane);
-        return ivec4(bytes);
-    }
+    if (POST_OP == QUANTIZE_FLOATS) return ivec4(quantize_quad(real, table.encoding));
     if (Y_TYPE == F16) return ivec4(packHalf2x16(real.xy), packHalf2x16(real.zw), 0, 0);
     return floatBitsToInt(real);
 }

@@ -30,10 +30,18 @@ float byte_quotient(float a, float b) {
     return sign * min(ldexp(float(quotient | uint(rest != 0)), clamp(p.y - q.y, -20, 20) - 28), 512.0);
 }
 
-uint quantize_i8(float value, Encoding encoding) {
-    float quotient = clamp(value / encoding.scale, -512.0, 512.0);
-    bool near_tie = abs(fract(quotient) - 0.5) < abs(quotient) * (1.0 / 524288.0);
-    bool ordinary = (floatBitsToUint(value) & 0x7fffffffu) < 0x7f800000u && floatBitsToUint(encoding.scale) - (27u << 23) < (200u << 23);
-    [[dont_flatten]] if (near_tie || !ordinary) quotient = byte_quotient(value, encoding.scale);
-    return clamp(int(roundEven(quotient)) + encoding.zero, -128, 127) & 0xff;
+const float ROUNDER = 12582912.0;
+const int ROUNDER_BITS = 0x4b400000;
+
+// Four packed bytes.
+uint quantize_quad(vec4 four, Encoding encoding) {
+    vec2 inverses = 1.0 / encoding.scale * (1.0 + vec2(-1.0, 1.0) / 1048576.0);
+    ivec4 low = floatBitsToInt(four * inverses.x + ROUNDER), high = floatBitsToInt(four * inverses.y + ROUNDER);
+    ivec4 doubts = (low ^ high) | (low ^ ROUNDER_BITS) >> 23, steps = low - ROUNDER_BITS;
+    bool ordinary = floatBitsToUint(encoding.scale) - (27u << 23) < (200u << 23);
+    [[dont_flatten]] if ((doubts.x | doubts.y | doubts.z | doubts.w) != 0 || !ordinary) {
+        for (uint lane = 0; lane < 4; lane++) steps[lane] = int(roundEven(byte_quotient(four[lane], encoding.scale)));
+    }
+    uvec4 bytes = uvec4(clamp(steps + encoding.zero, -128, 127) & 0xff) << uvec4(0, 8, 16, 24);
+    return bytes.x | bytes.y | bytes.z | bytes.w;
 }

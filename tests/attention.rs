@@ -87,14 +87,16 @@ impl Case {
 #[test]
 fn sizes_around_the_tiles() {
     on_both_wgsl_paths(|device| {
-        for queries in [1, 31, 32, 33] {
+        for queries in [1, 31, 32, 33, 63, 64, 65] {
             for keys in [1, 31, 32, 33, 63, 64, 65, 129] {
                 Case { queries, keys, causal: keys % 2 == 1, ..PLAIN }.check(device);
             }
         }
         let wide: &[_] = if full() { &[[36, 128], [3, 132], [4, 256], [4, 261]] } else { &[] };
         for &features in [[1, 3], [28, 60], [32, 64], [36, 68]].iter().chain(wide) {
-            Case { features, keys: 70, ..PLAIN }.check(device);
+            for (queries, dtype) in [(5, F32), (9, F32), (9, F16)] {
+                Case { features, queries, dtype, keys: 70, ..PLAIN }.check(device);
+            }
         }
     });
 }
@@ -124,13 +126,42 @@ fn masks_groups_and_types() {
 #[test]
 fn extreme_scores() {
     on_both_wgsl_paths(|device| {
-        let (zeros, values) =
-            (tensor(device, &[0.0f32; 5], [1, 1, 5, 1]), tensor(device, &[2.0f32, 6.0], [1, 1, 2, 1]));
+        let values = tensor(device, &[2.0f32, 6.0], [1, 1, 2, 1]);
         let (hidden, lowest) = (f32::NEG_INFINITY, f32::MIN);
         let mask = [hidden, hidden, lowest, lowest, lowest, 0.0, f32::NAN, 0.0, f32::INFINITY, 0.0];
-        let options = Attention::new().mask(&tensor(device, &mask, [5, 2]));
-        let y = zeros.attention(&values, &values, &options).unwrap();
-        assert_same(&Host::read(&y), &[0.0, 4.0, 6.0, f64::NAN, f64::NAN], "the rows of the mask");
+        // Few queries never take the kernel on matrix units.
+        for copies in [1, 3] {
+            let zeros = tensor(device, &vec![0.0f32; 5 * copies], [1, 1, 5 * copies, 1]);
+            let options = Attention::new().mask(&tensor(device, &mask.repeat(copies), [5 * copies, 2]));
+            let y = zeros.attention(&values, &values, &options).unwrap();
+            let expected = [0.0, 4.0, 6.0, f64::NAN, f64::NAN].repeat(copies);
+            assert_same(&Host::read(&y), &expected, "the rows of the mask");
+        }
+    });
+}
+
+/// Matrix units multiply `f16`, which must cost `f32` neither its range nor its precision.
+#[test]
+fn operands_far_outside_the_range_of_f16() {
+    on_both_wgsl_paths(|device| {
+        let rng = &mut Rng::with_seed(0);
+        let [q, k, v] = [(); 3].map(|()| Host::random(rng, F32, &[1, 1, 40, 20]).upload(device));
+        // The mask hides the first key, whose value is then free to dwarf the others.
+        let (mut mask, mut sizes) = ([0.0f32; 40], [1.0f32; 40]);
+        (mask[0], sizes[0]) = (f32::NEG_INFINITY, 1e12);
+        let (options, sizes) =
+            (Attention::new().mask(&tensor(device, &mask, [40])), tensor(device, &sizes, [40, 1]));
+        let plain = q.attention(&k, &v, &options).unwrap();
+        assert_eq!(
+            plain.kernel().unwrap().starts_with("attention_matrix"),
+            internals::has_wgsl_matrices(device)
+        );
+        let expected = Host::read(&plain);
+        for factor in [2f32.powi(-70), 2f32.powi(70)] {
+            let [k, v] = [&k, &v].map(|x| x.mul(&sizes).unwrap().mul(factor).unwrap());
+            let y = q.div(factor).unwrap().attention(&k, &v, &options).unwrap().div(factor).unwrap();
+            assert_close(&Host::read(&y), &expected, |_| 1e-6, factor);
+        }
     });
 }
 

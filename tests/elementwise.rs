@@ -246,3 +246,25 @@ fn bad_arguments() {
     assert_error(a.map_q8(Quant::i8(1.0, 0), f32::sin), "map_q8", &["f32"]);
     assert!(a.slice(0, ..0).unwrap().exp().unwrap().to_vec::<f32>().unwrap().is_empty());
 }
+
+/// Large enough for a GPU's invocations to take sixteen bytes each.
+#[test]
+fn bytes_in_whole_chunks() {
+    let check = |device: &tensor8::Device, shape: [usize; 4], channels_last: bool| {
+        let rng = &mut Rng::with_seed(0);
+        let hosts = [(I8, shape), (U8, [shape[0], shape[1], 1, 1])]
+            .map(|(dtype, shape)| Host::random(rng, dtype, &shape));
+        let [x, gate] = hosts.each_ref().map(|host| match channels_last {
+            true => host.upload(device).max_pool2d(&tensor8::Pool2d::new([1, 1])).unwrap(),
+            false => host.upload(device),
+        });
+        let pairs = hosts[0].values.iter().zip(broadcast(&hosts[1].values, &hosts[1].shape, &shape));
+        let expected = Vec::from_iter(pairs.map(|(x, gate)| f64::from(x + 128.0 < gate)));
+        let below = |[x, gate]: [Tensor; 2]| x.cast(I32)?.add(128)?.less(&gate);
+        let program = tensor8::Program::trace([x.spec(), gate.spec()], below).unwrap();
+        assert_same(&Host::read(&program.run([&x, &gate]).unwrap()), &expected, format_args!("{shape:?}"));
+    };
+    on_both_wgsl_paths(|device| check(device, [2, 21, 160, 176], false));
+    specialized_on_every_path(|device| check(device, [2, 21, 160, 176], true));
+    on_both_wgsl_paths(|device| check(device, [3, 37, 5, 3], true));
+}

@@ -5,7 +5,7 @@ use tensor8::{
     Addition, Axes, Conv2d, ConvAlgorithm,
     DType::{self, F32, I8, U8},
     Device, Linear, Norm, Pool1d, Pool2d, Program, Quant, Result, Tensor,
-    internals::ConvPlan,
+    internals::{self, ConvPlan},
 };
 
 use crate::support::{
@@ -28,7 +28,7 @@ fn check(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor>) -> Vec<String
         let y = program.run([x]).unwrap();
         assert_same(&Host::read(&y), &expected, format_args!("{program:?} ending in {:?}", y.kernel()));
     }
-    tensor8::internals::operations(&programs[1])
+    internals::operations(&programs[1])
 }
 
 /// The default kernel, then others in turn: all in a full run. Each is also split, and explicit.
@@ -44,7 +44,7 @@ fn a_cast_to_f16_inside_a_chain_rounds() {
     let test = |device: &Device| {
         let x = tensor(device, &[2049.0f32, 2051.0, 1.0001, -0.3], [4]);
         let program = Program::trace([x.spec()], |[x]| x.cast(DType::F16)?.cast(F32)?.add(1.0)).unwrap();
-        assert_eq!(tensor8::internals::operations(&program).len(), 1);
+        assert_eq!(internals::operations(&program).len(), 1);
         assert_eq!(
             program.run([&x]).unwrap().to_vec::<f32>().unwrap(),
             [2049.0, 2053.0, 2.0, 1.0 - 1229.0 / 4096.0]
@@ -203,25 +203,46 @@ fn a_one_row_residual_takes_no_dispatch_of_its_own() {
 }
 
 #[test]
-fn a_dynamic_layer_takes_three_dispatches_and_matches_one_with_constant_scales() {
+fn a_dynamic_layer_matches_one_with_constant_scales() {
     on_every_path(|device| {
         let weights = random(device, 1, F32, &[21, 40]).quantize_per_channel().unwrap();
         let linear = Linear::new().bias(&random(device, 2, F32, &[21]));
         for rows in [1, 103, 300] {
             let x = random(device, 0, F32, &[rows, 40]).add(0.7).unwrap();
             let layer = |x: &Tensor| x.quantize_dynamic(U8)?.linear(&weights, &linear);
-            assert_eq!(check(&x, layer)[..3], ["quantize_dynamic", "quantize_dynamic", "linear"]);
+            check(&x, layer);
 
             let bounds = [x.min([0, 1]), x.max([0, 1])].map(|bound| Host::read(&bound.unwrap())[0] as f32);
             let known = x.quantize(Quant::from_range(U8, bounds[0], bounds[1]).unwrap()).unwrap();
             let expected = Host::read(&known.linear(&weights, &linear).unwrap());
             assert_same(&Host::read(&layer(&x).unwrap()), &expected, rows);
         }
-        // Rows that are not a multiple of 16 bytes take a fourth dispatch, which pads them.
-        let x = random(device, 0, F32, &[4, 48]);
-        let weights = random(device, 1, F32, &[20, 48]).quantize_per_channel().unwrap();
-        assert_eq!(check(&x, |x| x.quantize_dynamic(I8)?.linear(&weights, &Linear::new())).len(), 3);
     });
+}
+
+#[test]
+fn a_dynamic_quantization_takes_its_range_from_the_kernel_before_it() {
+    type Function = fn(&Tensor) -> Result<Tensor>;
+    let dispatches = |device: &Device, shape: &[usize], function: Function| {
+        let x = random(device, 0, F32, shape);
+        let operations = check(&x, |x| function(x)?.quantize_dynamic(U8)?.dequantize());
+        operations.iter().filter(|operation| *operation == "quantize_dynamic").count()
+    };
+    on_every_path(|device| {
+        // A clear, the range and the quantization.
+        assert_eq!(dispatches(device, &[5, 12], |x| Ok(x.clone())), 3);
+        assert_eq!(dispatches(device, &[5, 12], |x| x.mul(x)?.slice(1, ..3)), 3, "a slice has its own range");
+        assert_eq!(dispatches(device, &[5, 13], |x| x.softmax(-1)), 3, "these rows are not whole quads");
+        for shape in [[1, 3], [7, 9], [70, 64]] {
+            assert_eq!(dispatches(device, &shape, |x| x.mul(3.0)?.exp()?.transpose(0, 1)), 1);
+            assert_eq!(dispatches(device, &shape, |x| x.add(&x.slice(0, ..1)?)?.sub(9.0)), 1);
+        }
+        assert_eq!(dispatches(device, &[37, 44], |x| x.layer_norm(&Norm::new())), 1);
+        assert_eq!(dispatches(device, &[3, 1028], |x| x.log_softmax(-1)), 1);
+        // The padding of a pixel is no part of the range, once the result is row-major again.
+        dispatches(device, &[2, 5, 3, 3], |x| x.max_pool2d(&Pool2d::new([1, 1]))?.add(7.0)?.reshape([90]));
+    });
+    on_cramped_devices(|device| assert!(dispatches(device, &[70, 64], Tensor::exp) > 3));
 }
 
 /// SiLU as a QDQ model spells it, with a quantization after each step.

@@ -27,6 +27,9 @@ const LANE = vec4u(0, 1, 2, 3);
 // unrolling every loop around it, and fails where it cannot.
 fn is_lane(lane: u32) -> vec4<bool> { return LANE == vec4u(lane); }
 
+// `four[lane]`. FXC computes that as a dot product, which any other lane's NaN or infinity would spoil.
+fn lane_of(four: vec4f, lane: u32) -> f32 { return select(select(four.x, four.y, lane == 1), select(four.z, four.w, lane == 3), lane > 1); }
+
 fn decode_f32(quad: QuadF32) -> vec4f { return quad; }
 fn decode_f16(quad: QuadF16) -> vec4f { return vec4f(unpack2x16float(quad.x), unpack2x16float(quad.y)); }
 fn decode_i8(quad: QuadI8) -> vec4i { return bitcast<vec4i>(vec4u(quad) << vec4u(24, 16, 8, 0)) >> vec4u(24); }

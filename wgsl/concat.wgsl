@@ -22,7 +22,7 @@ fn fetch(index: u32) -> u32 {
     let unit = min(index, params.units - 1);
     let column = min(unit % params.pitch, params.ends.w - 1);
     let part = dot(vec4u(params.ends <= vec4u(column)), vec4u(1));
-    let at = unit / params.pitch * params.pitches[part] + column - vec4u(0, params.ends.xyz)[part];
+    let at = dot(unit / params.pitch * params.pitches + column - vec4u(0, params.ends.xyz), vec4u(is_lane(part)));
     var word: u32;
     switch part {
         case 0u { word = x0[at / PER_WORD]; }

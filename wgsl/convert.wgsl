@@ -39,7 +39,6 @@ fn cast_value(value: XValue) -> YValue {
 
 fn convert(value: XValue, encoding: Encoding) -> YValue {
     if !bool(ENCODED) { return cast_value(value); }
-    if Y_TYPE == I8 { return YValue(quantize_i8(f32(value), encoding)); }
     if Y_TYPE == I32 { return YValue(quantize_i32(f32(value), encoding)); }
     // The distance between two i32 always fits a u32.
     let below = i32(value) < encoding.zero;
@@ -63,11 +62,15 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         } else if params.entries > 1 {
             entry = min((quad * 4 + LANE) / params.run % params.period, vec4u(params.entries - 1));
         }
-        y[quad] = encode_y(vec4(
-            convert(values.x, table[entry.x]),
-            convert(values.y, table[entry.y]),
-            convert(values.z, table[entry.z]),
-            convert(values.w, table[entry.w]),
-        ));
+        let a = table[entry.x];
+        let b = table[entry.y];
+        let c = table[entry.z];
+        let d = table[entry.w];
+        if bool(ENCODED) && Y_TYPE == I8 {
+            let bytes = quantize_lanes(vec4f(values), vec4(a.scale, b.scale, c.scale, d.scale), vec4(a.zero, b.zero, c.zero, d.zero));
+            y[quad] = encode_y(vec4<YValue>(bytes));
+        } else {
+            y[quad] = encode_y(vec4(convert(values.x, a), convert(values.y, b), convert(values.z, c), convert(values.w, d)));
+        }
     }
 }

@@ -80,17 +80,38 @@ fn saturating_add(a: vec4i, b: vec4i) -> vec4i {
     return clamp(a, I32_MIN - min(b, vec4i(0)), I32_MAX - max(b, vec4i(0))) + b;
 }
 
+// Adding 1.5 * 2^23 to a small float leaves it, rounded half to even, in the low bits of the sum.
+const ROUNDER = 12582912.0;
+const ROUNDER_BITS = 0x4b400000u;
+
 // clamp(round_half_even(value / scale) + zero) with IEEE's quotient, for bytes. NaN gives the zero point.
 fn quantize_i8(value: f32, encoding: Encoding) -> i32 {
-    // The device's quotient is within 3 ULP of IEEE's, which changes the rounding only near a tie. 16 ULP count as near.
-    var quotient = clamp(value / encoding.scale, -512.0, 512.0);
-    let near_tie = abs(fract(quotient) - 0.5) < abs(quotient) * 0x1p-19;
-    let ordinary = is_finite(value) && bitcast<u32>(encoding.scale) - (27u << 23) < (200u << 23);
-    if near_tie || !ordinary {
-        quotient = clamp_magnitude(exact_divide(value, encoding.scale), 512.0);
-    }
-    return clamp(i32(round(quotient)) + encoding.zero, -128, 127);
+    return clamp(i32(round(clamp_magnitude(exact_divide(value, encoding.scale), 512.0))) + encoding.zero, -128, 127);
 }
+
+// Whether the reciprocal of a scale is far from overflow and underflow. A negative scale counts as unusual too.
+fn are_ordinary(scales: vec4f) -> bool { return all(bitcast<vec4u>(scales) - (27u << 23) < vec4u(200u << 23)); }
+
+// `quantize_i8` of each lane, nearly always without a division.
+//
+// A product with the device's reciprocal is within 4 ULP of IEEE's quotient. So that quotient lies between the products
+// with a slightly smaller and a slightly larger reciprocal, and if those round alike, it rounds as they do.
+fn quantize_lanes(four: vec4f, scales: vec4f, zeros: vec4i) -> vec4i {
+    let inverse = 1 / scales;
+    let low = bitcast<vec4u>(four * (inverse * (1 - 0x1p-20)) + ROUNDER);
+    let high = bitcast<vec4u>(four * (inverse * (1 + 0x1p-20)) + ROUNDER);
+    // A value that is huge or not finite changes the sum's exponent.
+    let doubts = (low ^ high) | ((low ^ vec4u(ROUNDER_BITS)) & vec4u(SIGN_BIT | INFINITY_BITS));
+    var bytes = clamp(bitcast<vec4i>(low - ROUNDER_BITS) + zeros, vec4i(-128), vec4i(127));
+    if (doubts.x | doubts.y | doubts.z | doubts.w) != 0 || !are_ordinary(scales) {
+        for (var lane = 0u; lane < 4; lane++) {
+            bytes = select(bytes, vec4i(quantize_i8(lane_of(four, lane), Encoding(lane_of(scales, lane), zeros[lane]))), is_lane(lane));
+        }
+    }
+    return bytes;
+}
+
+fn quantize_quad(four: vec4f, encoding: Encoding) -> vec4i { return quantize_lanes(four, vec4f(encoding.scale), vec4i(encoding.zero)); }
 
 fn quantize_i32(value: f32, encoding: Encoding) -> i32 {
     return saturating_add(vec4i(to_i32(round(exact_divide(value, encoding.scale)))), vec4i(encoding.zero)).x;
@@ -114,10 +135,6 @@ struct ByteRange {
     // Added to the packed lanes in `requantize`. It removes ROUNDER_BITS, and adds the zero point plus 128.
     offset: u32,
 }
-
-// Adding 1.5 * 2^23 to a small float leaves it, rounded half to even, in the low bits of the sum.
-const ROUNDER = 12582912.0;
-const ROUNDER_BITS = 0x4b400000u;
 
 // `low` and `high` are real bounds, such as 0 and infinity for ReLU.
 fn byte_range(encoding: Encoding, low: f32, high: f32) -> ByteRange {

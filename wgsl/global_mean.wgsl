@@ -19,46 +19,52 @@ override LANES = GENERIC;
 @group(0) @binding(2) var<storage, read> y_encoding: Encoding;
 @group(0) @binding(3) var<storage, read_write> y: array<u32>;
 
-struct State {
-    low: vec4i,
-    high: vec4i,
-}
+alias State = vec4i;
 
-fn merge(a: State, b: State) -> State { return State(a.low + b.low, a.high + b.high); }
+fn merge(a: State, b: State) -> State { return a + b; }
 
 // Loads that are issued together, so that their latencies overlap.
 const BURST = 8u;
 
-@compute @workgroup_size(WORKGROUP)
-fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
+// IEEE 754's products of whole numbers and a step. A device's own are those, unless it flushes the step.
+fn times(sums: vec4f, step: f32) -> vec4f {
+    var products = sums * step;
+    if !are_ordinary(vec4f(step)) {
+        for (var lane = 0u; lane < 4; lane++) { products = select(products, vec4f(exact_multiply(lane_of(sums, lane), step)), is_lane(lane)); }
+    }
+    return products;
+}
+
+fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
     let lanes = known(LANES, params.lanes);
     // Neighbouring invocations belong to different teams, so that they read neighbouring channels.
     let stride = WORKGROUP / lanes;
     let lane = thread / stride;
-    let team = workgroup_index(grid) * stride + thread % stride;
+    let team = workgroup * stride + thread % stride;
     let busy = team < params.teams;
     let first = team / params.columns * params.pixels * params.columns + team % params.columns;
+    let input = x_encoding;
+    let output = y_encoding;
 
-    var sums = State();
+    var low = State();
+    var high = State();
     for (var start = lane; start < select(0, params.pixels, busy); start += BURST * lanes) {
         var found: array<vec2u, BURST>;
         for (var i = 0u; i < BURST; i++) {
             let pixel = start + i * lanes;
             found[i] = select(vec2u(0), x[first + min(pixel, params.pixels - 1) * params.columns], pixel < params.pixels);
         }
-        for (var i = 0u; i < BURST; i++) { sums = merge(sums, State(decode_i8(found[i].x), decode_i8(found[i].y))); }
+        for (var i = 0u; i < BURST; i++) {
+            low += decode_i8(found[i].x);
+            high += decode_i8(found[i].y);
+        }
     }
-    sums = merge_through_memory(sums, thread, stride, lanes);
+    low = merge_team(low, thread, subgroup_size, stride, lanes);
+    high = merge_team(high, thread, subgroup_size, stride, lanes);
 
     // The team's first two members each finish four channels.
     if busy && lane < 2 {
-        let centered = vec4f(select(sums.low, sums.high, lane == 1) - x_encoding.zero * i32(params.pixels));
-        let step = exact_divide(x_encoding.scale, f32(params.pixels));
-        y[2 * team + lane] = encode_i8(vec4i(
-            quantize_i8(exact_multiply(centered.x, step), y_encoding),
-            quantize_i8(exact_multiply(centered.y, step), y_encoding),
-            quantize_i8(exact_multiply(centered.z, step), y_encoding),
-            quantize_i8(exact_multiply(centered.w, step), y_encoding),
-        ));
+        let centered = vec4f(select(low, high, lane == 1) - input.zero * i32(params.pixels));
+        y[2 * team + lane] = encode_i8(quantize_quad(times(centered, exact_divide(input.scale, f32(params.pixels))), output));
     }
 }

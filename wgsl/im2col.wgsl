@@ -43,17 +43,20 @@ fn source_of(window_index: u32, channel: u32) -> Source {
     return Source(anchor_at(place.xyz, place.w), in_pitch, channel);
 }
 
-fn fetch(source: Source, tap_index: u32) -> YValue {
+fn fetch(source: Source, tap_index: u32) -> XValue {
     let tap = locate(source.anchor, unflatten(tap_index, window().kernel).xyz);
     let at = select(0, tap.pixel * source.scale + source.offset, tap.inside);
-    let value = pick_x(x[at / X_PER_WORD], at);
-    if X_TYPE != Y_TYPE { return YValue(quantize_i8(select(0.0, f32(value), tap.inside), encoding)); }
-    return select(YValue(encoding.zero), YValue(value), tap.inside);
+    return select(XValue(select(0, encoding.zero, X_TYPE == Y_TYPE)), pick_x(x[at / X_PER_WORD], at), tap.inside);
+}
+
+fn stored(four: vec4<XValue>) -> YQuad {
+    if X_TYPE == Y_TYPE { return encode_y(vec4<YValue>(four)); }
+    return encode_y(vec4<YValue>(quantize_quad(vec4f(four), encoding)));
 }
 
 // Returns element `index` of the output. Indices in the padding of a row or of the buffer are clamped, so that the
 // load stays in bounds.
-fn element(index: u32) -> YValue {
+fn element(index: u32) -> XValue {
     let w = window();
     let taps = volume(w.kernel);
     let row_pitch = known(ROW_PITCH, params.row_pitch);
@@ -81,7 +84,7 @@ fn write_run(index: u32) {
             let tap = place.y * RUN + i;
             if tap < taps {
                 let row = (place.w * channels() + place.z) * taps + tap;
-                y[row * row_quads + place.x] = encode_y(vec4(fetch(a, tap), fetch(b, tap), fetch(c, tap), fetch(d, tap)));
+                y[row * row_quads + place.x] = stored(vec4(fetch(a, tap), fetch(b, tap), fetch(c, tap), fetch(d, tap)));
             }
         }
     }
@@ -93,6 +96,6 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     if bool(ALIGNED) {
         write_run(index);
     } else if index < div_ceil(params.elements, 4) {
-        y[index] = encode_y(vec4(element(index * 4), element(index * 4 + 1), element(index * 4 + 2), element(index * 4 + 3)));
+        y[index] = stored(vec4(element(index * 4), element(index * 4 + 1), element(index * 4 + 2), element(index * 4 + 3)));
     }
 }

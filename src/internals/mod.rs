@@ -115,6 +115,11 @@ pub fn unlisted_variants(device: &Device) -> Vec<String> {
         .collect()
 }
 
+/// Whether WGSL kernels can use matrix units on the device.
+pub fn has_wgsl_matrices(device: &Device) -> bool {
+    device.gpu.caps.wgsl_matrices.is_some()
+}
+
 /// The largest buffer that the device can bind.
 pub fn binding_bytes(device: &Device) -> u64 {
     device.gpu.caps.binding_bytes

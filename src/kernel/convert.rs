@@ -65,7 +65,7 @@ pub(crate) fn cast(stream: &Stream, x: &Array, dtype: DType) -> Result<Array> {
         None if dtype == DType::Bool => {
             let mut formula = Formula::default();
             formula.convert(Argument::Operand(0), x.dtype, dtype);
-            map(stream, &Map::new(formula, x.shape.clone()), &[x])
+            Ok(map(stream, &Map::new(formula, x.shape.clone()), &[x], false)?.y)
         }
         None => convert(stream, x, dtype, None),
         Some(encoding) if dtype.is_float() => convert(stream, x, dtype, Some(encoding)),

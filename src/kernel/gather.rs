@@ -50,6 +50,7 @@ params! {
         pushed elements: u32,
         pushed fill: f32,
         fixed taps: u32,
+        fixed in_quads: u32,
     }
 }
 
@@ -118,6 +119,7 @@ pub(super) fn interpolate(
         elements: elements as u32,
         fill,
         taps: indices.shape[1] as u32,
+        in_quads: inner.is_multiple_of(4).into(),
     };
     let variant = INTERPOLATE.variant().element("x", x.dtype);
     y.fill(

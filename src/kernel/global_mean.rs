@@ -4,6 +4,7 @@ use super::{
     WORKGROUP,
     array::{Array, Layout},
     encoding::Encoding,
+    reduce::team_file,
 };
 use crate::{
     dtype::DType,
@@ -40,10 +41,10 @@ const MOST_PIXELS: usize = 1 << 14;
 /// As in the shader.
 const BURST: usize = 8;
 /// This leaves four teams to a workgroup, which between them read whole 32-byte sectors.
-const MOST_LANES: usize = 64;
+const COALESCED_LANES: usize = 64;
 
 pub(super) fn variants() -> Vec<Variant> {
-    vec![GLOBAL_MEAN.variant()]
+    [false, true].map(|subgroups| GLOBAL_MEAN.variant().with(team_file(subgroups))).into()
 }
 
 /// `x` is Q8 with one scale, and `shape` keeps its first two axes. `None` if this kernel does not suit the layout.
@@ -61,11 +62,14 @@ pub(super) fn global_mean(
     }
     let layout = if shape.len() > 2 { Layout::ChannelsLast } else { Layout::Dense };
     let y = Array::allocate(stream, shape.clone(), dtype, layout)?;
-    let (teams, lanes) =
-        (x.shape[0] * pitch / 8, pixels.div_ceil(BURST).next_power_of_two().clamp(2, MOST_LANES));
+    let teams = x.shape[0] * pitch / 8;
+    // Reading parts of sectors is the lesser cost where multiprocessors would otherwise be idle.
+    let most_lanes = if teams <= stream.caps.multiprocessors as usize { WORKGROUP } else { COALESCED_LANES };
+    let lanes = pixels.div_ceil(BURST).next_power_of_two().clamp(2, most_lanes);
     let params =
         Params { teams: teams as u32, pixels: pixels as u32, columns: pitch as u32 / 8, lanes: lanes as u32 };
     let inputs = [&x.buffer, &x.encoding_or_identity(stream)?.table, &encoding.table];
-    let y = y.fill(stream, GLOBAL_MEAN.variant(), params, &inputs, teams.div_ceil(WORKGROUP / lanes))?;
+    let variant = GLOBAL_MEAN.variant().with(team_file(stream.caps.subgroups));
+    let y = y.fill(stream, variant, params, &inputs, teams.div_ceil(WORKGROUP / lanes))?;
     Ok(Some(y.encoded(Some(encoding))))
 }

@@ -64,13 +64,7 @@ impl HalfTile {
 
     /// Gives a variant the files and the constants that `wgsl/matrix/tile.wgsl` needs.
     pub fn configure(self, variant: Variant) -> Variant {
-        variant
-            .with(if self.units.side == 16 { wgsl!("matrix/16x16") } else { wgsl!("matrix/8x8") })
-            .with(if self.units.loads_vectors {
-                wgsl!("matrix/vector_cells")
-            } else {
-                wgsl!("matrix/scalar_cells")
-            })
+        with_matrices(variant, self.units)
             .constant("SUBGROUPS_M", self.subgroups[0])
             .constant("SUBGROUPS_N", self.subgroups[1])
             .constant("FRAGMENTS_M", self.fragments[0])
@@ -78,4 +72,11 @@ impl HalfTile {
             .constant("STEP", self.step)
             .constant("THREADS", self.threads())
     }
+}
+
+/// Gives a variant the types of a device's matrices, and of the workgroup memory that they are loaded from.
+pub(super) fn with_matrices(variant: Variant, units: WgslMatrices) -> Variant {
+    variant
+        .with(if units.side == 16 { wgsl!("matrix/16x16") } else { wgsl!("matrix/8x8") })
+        .with(if units.loads_vectors { wgsl!("matrix/vector_cells") } else { wgsl!("matrix/scalar_cells") })
 }

@@ -4,18 +4,16 @@ use super::{
     STORED_TYPES,
     array::{Array, Layout},
     encoding::Encoding,
+    measure::{Measurable, Measured, measurable},
     workgroups_for,
 };
 use crate::{
     dtype::DType,
     error::Result,
     gpu::{
-        Stream,
+        Caps, Stream,
         params::{Params as _, UVec, UVec4, params},
-        shader::{
-            Access::{Read, Write},
-            Code, Kernel, Variant, wgsl,
-        },
+        shader::{Access::Read, Code, Variant, wgsl},
     },
     op::{
         formula::{Argument, Formula, MAX_OPERANDS, MAX_STEPS, Map},
@@ -23,18 +21,18 @@ use crate::{
     },
 };
 
-static MAP: Kernel = Kernel {
-    name: "map",
-    code: Code::Wgsl(&[
+static MAP: Measurable = measurable!(
+    "map",
+    Code::Wgsl(&[
         wgsl!("exact"),
         wgsl!("map/fixed_point"),
         wgsl!("map/math"),
         wgsl!("map/functions"),
-        wgsl!("map/main"),
+        wgsl!("map/main")
     ]),
-    bindings: &[Read, Read, Read, Read, Read, Write],
-    params: Params::block,
-};
+    [Read, Read, Read, Read, Read],
+    Params::block
+);
 
 params! {
     struct Params {
@@ -43,18 +41,41 @@ params! {
         fixed late: UVec4,
         fixed operands: UVec4,
         fixed rank: u32,
-        fixed ragged: u32,
+        fixed walk: u32,
         pushed elements: u32,
         pushed zero: u32,
     }
 }
 
-fn variant(y: DType, software: bool) -> Variant {
-    MAP.variant().element("y", y).constant("SOFTWARE", software)
+/// What an invocation takes.
+#[derive(Clone, Copy, PartialEq)]
+enum Walk {
+    Quads,
+    /// Quads that may straddle two rows of the innermost axis.
+    RaggedQuads,
+    /// Sixteen bytes. Loads of four would keep too little in flight, and repeat the arithmetic of the indices.
+    Chunks,
+}
+
+/// How an operand is read. `wgsl/map/main.wgsl` has the same numbers.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    Quads = 1,
+    OneElement,
+    Lanes,
+    Chunks,
+}
+
+/// With fewer chunks than this for each multiprocessor, a GPU does better with four times the invocations.
+const FEWEST_CHUNKS: usize = 512;
+
+fn variant(y: DType, software: bool, measures: bool) -> Variant {
+    MAP.variant(measures).element("y", y).constant("SOFTWARE", software)
 }
 
 pub(crate) fn variants() -> Vec<Variant> {
-    STORED_TYPES.into_iter().flat_map(|y| [false, true].map(|software| variant(y, software))).collect()
+    let results = STORED_TYPES.map(|y| (y, false)).into_iter().chain([(DType::F32, true)]);
+    results.flat_map(|(y, measures)| [false, true].map(|software| variant(y, software, measures))).collect()
 }
 
 /// An operand as the result sees it. Strides count elements, and wrap where they are negative.
@@ -85,7 +106,7 @@ impl<'a> Strided<'a> {
     }
 }
 
-pub(super) fn map(stream: &Stream, map: &Map, operands: &[&Array]) -> Result<Array> {
+pub(super) fn map(stream: &Stream, map: &Map, operands: &[&Array], wants_range: bool) -> Result<Measured> {
     let (shape, dtype) = (&map.shape, map.formula.dtype());
     let follows = operands.iter().any(|x| x.layout == Layout::ChannelsLast && x.shape == *shape);
     let layout = if map.channels_last || follows { Layout::ChannelsLast } else { Layout::Dense };
@@ -97,12 +118,8 @@ pub(super) fn map(stream: &Stream, map: &Map, operands: &[&Array]) -> Result<Arr
         .iter()
         .map(|x| Ok(Strided::new(x, &View::broadcast(&x.shape, shape)?)))
         .collect::<Result<Vec<_>>>()?;
-    evaluate(
-        stream,
-        &map.formula,
-        &operands,
-        Array::allocate(stream, shape.clone(), dtype, layout)?.encoded(encoding),
-    )
+    let y = Array::allocate(stream, shape.clone(), dtype, layout)?.encoded(encoding);
+    evaluate(stream, &map.formula, &operands, Measured::new(stream, y, wants_range)?)
 }
 
 /// An axis of the result as it is stored.
@@ -114,31 +131,21 @@ struct Axis {
     filled: usize,
 }
 
-/// Fills `y`.
+/// Fills `result`.
 pub(super) fn evaluate(
     stream: &Stream,
     formula: &Formula,
     operands: &[Strided<'_>],
-    y: Array,
-) -> Result<Array> {
+    result: Measured,
+) -> Result<Measured> {
+    let y = &result.y;
     if y.shape.elements() == 0 {
-        return Ok(y);
+        return Ok(result);
     }
-    let axes = stored_axes(operands, &y);
-    let ragged = axes.len() > 1 && !axes[0].size.is_multiple_of(4);
+    let axes = stored_axes(operands, y);
+    let (walk, readings) = choose_walk(&stream.caps, &axes, operands, y);
     let form = |index: usize| {
-        let Some(operand) = operands.get(index) else { return 0 };
-        let on_quads = axes[1..]
-            .iter()
-            .map(|axis| axis.strides[index])
-            .chain([operand.start])
-            .all(|stride| stride.is_multiple_of(4));
-        let reading = match axes[0].strides[index] {
-            1 if on_quads && !ragged => 1,
-            0 if !ragged => 2,
-            _ => 3,
-        };
-        type_code(operand.array.dtype) + 8 * reading
+        operands.get(index).map_or(0, |x| type_code(x.array.dtype) + 8 * readings[index] as u32)
     };
 
     let (steps, constants) = assemble(formula);
@@ -162,15 +169,43 @@ pub(super) fn evaluate(
         late,
         operands: UVec(std::array::from_fn(form)),
         rank: axes.len() as u32,
-        ragged: ragged.into(),
+        walk: walk as u32,
         elements: axes.iter().map(|axis| axis.size).product::<usize>() as u32,
         zero: 0,
     };
     // The shader never reads an absent operand, so the table fills its binding.
     let inputs: [_; MAX_OPERANDS + 1] =
         std::array::from_fn(|index| operands.get(index).map_or(&table, |operand| &operand.array.buffer));
-    let (variant, workgroups) = (variant(y.dtype, stream.caps.software), workgroups_for(y.quads()));
-    y.fill(stream, variant, params, &inputs, workgroups)
+    let (dtype, invocations) = (y.dtype, y.quads().div_ceil(if walk == Walk::Chunks { 4 } else { 1 }));
+    let variant = |measures| variant(dtype, stream.caps.software, measures);
+    result.fill(stream, variant, params, &inputs, workgroups_for(invocations))
+}
+
+/// How the kernel goes through `y`, and how it reads each operand.
+fn choose_walk(caps: &Caps, axes: &[Axis], operands: &[Strided<'_>], y: &Array) -> (Walk, Vec<Reading>) {
+    let in_rows_of = |count: usize| axes.len() == 1 || axes[0].size.is_multiple_of(count);
+    let readings = |count: u32, whole: Reading| {
+        Vec::from_iter(operands.iter().enumerate().map(|(index, operand)| {
+            let mut starts = axes[1..].iter().map(|axis| axis.strides[index]).chain([operand.start]);
+            let fits = count == 4 || operand.array.dtype.size_in_bytes() == 1;
+            match axes[0].strides[index] {
+                1 if fits && starts.all(|start| start.is_multiple_of(count)) => whole,
+                0 => Reading::OneElement,
+                _ => Reading::Lanes,
+            }
+        }))
+    };
+    let is_large = caps.software || y.quads() / 4 >= FEWEST_CHUNKS * caps.multiprocessors as usize;
+    if y.dtype.size_in_bytes() == 1 && in_rows_of(16) && is_large {
+        let by_chunks = readings(16, Reading::Chunks);
+        if !by_chunks.contains(&Reading::Lanes) {
+            return (Walk::Chunks, by_chunks);
+        }
+    }
+    match in_rows_of(4) {
+        true => (Walk::Quads, readings(4, Reading::Quads)),
+        false => (Walk::RaggedQuads, vec![Reading::Lanes; operands.len()]),
+    }
 }
 
 /// The axes of `y`, innermost first. Adjacent axes merge where they are contiguous in every operand.

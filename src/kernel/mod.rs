@@ -3,6 +3,7 @@
 mod add;
 pub(crate) mod array;
 mod attention;
+mod clear;
 mod concat;
 pub(crate) mod conv;
 mod convert;
@@ -16,6 +17,7 @@ mod half_tile;
 #[cfg(feature = "onnx")]
 mod histogram;
 mod map;
+mod measure;
 mod normalize;
 mod packed;
 mod patches;

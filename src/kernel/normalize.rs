@@ -5,6 +5,7 @@ use super::{
     array::{Array, Layout},
     convert::{cast, constant_f32, quantize, to_float},
     encoding::Encoding,
+    measure::{Measurable, Measured, measurable},
     reduce::{row_states, team_file},
     relayout::relayout,
     workgroups_for,
@@ -23,12 +24,12 @@ use crate::{
     op::normalize::{Normalization, Rows},
 };
 
-static ROWS: Kernel = Kernel {
-    name: "normalize_rows",
-    code: Code::Wgsl(&[wgsl!("reduce/team"), wgsl!("normalize/common"), wgsl!("normalize/rows")]),
-    bindings: &[Read, Read, Read, Write],
-    params: Params::block,
-};
+static ROWS: Measurable = measurable!(
+    "normalize_rows",
+    Code::Wgsl(&[wgsl!("reduce/team"), wgsl!("normalize/common"), wgsl!("normalize/rows")]),
+    [Read, Read, Read],
+    Params::block
+);
 static APPLY: Kernel = Kernel {
     name: "normalize_apply",
     code: Code::Wgsl(&[wgsl!("normalize/common"), wgsl!("normalize/apply")]),
@@ -60,10 +61,11 @@ const HELD: [usize; 4] = [2, 4, 8, 16];
 /// In the `apply` kernel, the quads down a column for which an invocation loads the statistics once.
 const RUN: usize = 8;
 
-fn rows_variant([x, y]: [DType; 2], aligned: bool, held: usize, subgroups: bool) -> Variant {
+fn rows_variant([x, y]: [DType; 2], aligned: bool, held: usize, subgroups: bool, measures: bool) -> Variant {
     let moves: &[_] =
         if aligned { &[wgsl!("exact"), wgsl!("normalize/aligned")] } else { &[wgsl!("normalize/unaligned")] };
-    let variant = moves.iter().copied().fold(ROWS.variant(), Variant::with).with(team_file(subgroups));
+    let variant =
+        moves.iter().copied().fold(ROWS.variant(measures), Variant::with).with(team_file(subgroups));
     variant.element("x", x).element("y", y).constant("HELD", held as u32)
 }
 
@@ -83,7 +85,9 @@ pub(crate) fn variants() -> Vec<Variant> {
     let aligned = [[F32, F32], [F16, F16], [I8, F32], [F32, I8], [I8, I8]].map(|types| (types, true));
     for (types, aligned) in aligned.into_iter().chain([([F32, F32], false), ([F16, F32], false)]) {
         for subgroups in [false, true] {
-            variants.extend(HELD.map(|held| rows_variant(types, aligned, held, subgroups)));
+            for measures in [false].into_iter().chain((aligned && types[1] == F32).then_some(true)) {
+                variants.extend(HELD.map(|held| rows_variant(types, aligned, held, subgroups, measures)));
+            }
         }
     }
     variants
@@ -131,7 +135,8 @@ pub(super) fn normalize(
     x: &Array,
     job: &Normalize<'_>,
     output: Option<(DType, Encoding)>,
-) -> Result<Array> {
+    wants_range: bool,
+) -> Result<Measured> {
     let Rows { outer, length, inner } = job.rows;
     let (team, aligned) = (team_for(length).filter(|_| inner == 1), length.is_multiple_of(4));
     // The kernel for aligned rows dequantizes and quantizes by itself, with scales that the host knows.
@@ -145,14 +150,17 @@ pub(super) fn normalize(
         output.as_ref().and_then(|(dtype, encoding)| stored_quant(*dtype, Some(encoding))),
     );
     if x.shape.elements() == 0 || (output.is_some() && y_quant.is_none()) {
-        let reals = if output.is_some() { normalize(stream, x, job, None)? } else { to_float(stream, x)? };
+        let reals =
+            if output.is_some() { normalize(stream, x, job, None, false)?.y } else { to_float(stream, x)? };
         return output
-            .map_or(Ok(reals.clone()), |(dtype, encoding)| quantize(stream, &reals, dtype, encoding));
+            .map_or(Ok(reals.clone()), |(dtype, encoding)| quantize(stream, &reals, dtype, encoding))
+            .map(Measured::from);
     }
     let x =
         relayout(stream, &if x_quant.is_some() { x.clone() } else { to_float(stream, x)? }, Layout::Dense)?;
     let Some((lanes, held)) = team else {
-        return apply(stream, &x, job, &row_states(stream, &x, job.kind.reduction(), job.rows)?, length);
+        return apply(stream, &x, job, &row_states(stream, &x, job.kind.reduction(), job.rows)?, length)
+            .map(Measured::from);
     };
 
     let (dtype, encoding) = output.unzip();
@@ -160,11 +168,15 @@ pub(super) fn normalize(
     let y = Array::allocate(stream, x.shape.clone(), if aligned { dtype } else { F32 }, Layout::Dense)?;
     let [(x_scale, x_zero), (y_scale, y_zero)] = [x_quant, y_quant].map(|quant| quant.unwrap_or((1.0, 0)));
     let params = Params { x_scale, x_zero, y_scale, y_zero, ..job.params(length, lanes) };
-    let ([weight, bias], variant) =
-        (job.affine(stream, &x)?, rows_variant([x.dtype, y.dtype], aligned, held, stream.caps.subgroups));
-    let y =
-        y.fill(stream, variant, params, &[&x.buffer, &weight, &bias], outer.div_ceil(WORKGROUP / lanes))?;
-    Ok(Array { kernel: y.kernel.clone(), ..cast(stream, &y, dtype)? }.encoded(encoding))
+    let ([weight, bias], types) = (job.affine(stream, &x)?, [x.dtype, y.dtype]);
+    let variant = |measures| rows_variant(types, aligned, held, stream.caps.subgroups, measures);
+    let (inputs, workgroups) = ([&x.buffer, &weight, &bias], outer.div_ceil(WORKGROUP / lanes));
+    let Measured { y, range } = Measured::new(stream, y, wants_range && aligned)?
+        .fill(stream, variant, params, &inputs, workgroups)?;
+    Ok(Measured {
+        y: Array { kernel: y.kernel.clone(), ..cast(stream, &y, dtype)? }.encoded(encoding),
+        range,
+    })
 }
 
 /// Normalizes dense floats with the statistics in `states`, which has one entry for each row of `count` elements.

@@ -165,5 +165,6 @@ pub(super) fn attend(stream: &Stream, op: &Attend, operands: &[Option<&Array>]) 
         views: views.into_iter().chain(op.new.views.get(AttentionOp::MASK).cloned()).collect(),
         ..op.new.clone()
     };
-    attention(stream, &op, &Vec::from_iter([&y, cache, cache].into_iter().chain(mask)), Some(length))
+    let operands = Vec::from_iter([&y, cache, cache].into_iter().chain(mask));
+    attention(stream, &op, &operands, Some(length))
 }

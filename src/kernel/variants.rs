@@ -1,7 +1,7 @@
 //! The list of all kernel variants.
 
 use super::{
-    add, attention, concat, conv, convert, copy, dynamic, gather, global_mean, map, normalize, packed,
+    add, attention, clear, concat, conv, convert, copy, dynamic, gather, global_mean, map, normalize, packed,
     patches, pool, quant, reduce, relayout, sample, state, texture, topk, transfer,
 };
 use crate::gpu::{Caps, shader::Variant};
@@ -19,9 +19,8 @@ pub(crate) fn all(caps: &Caps) -> Vec<Variant> {
         normalize::variants,
         patches::variants,
         copy::variants,
-        super::custom::variants,
+        clear::variants,
         dynamic::variants,
-        attention::variants,
         global_mean::variants,
         pool::variants,
         quant::variants,
@@ -42,6 +41,7 @@ pub(crate) fn all(caps: &Caps) -> Vec<Variant> {
     plain
         .iter()
         .flat_map(|variants| variants())
+        .chain(attention::variants(caps))
         .chain(conv::variants(caps))
         .chain(packed::variants(caps))
         .collect()

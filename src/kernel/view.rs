@@ -67,10 +67,6 @@ pub(super) fn view(stream: &Stream, x: &Array, view: &View) -> Result<Array> {
         x.dtype,
         if keeps_channels { x.layout } else { Layout::Dense },
     )?;
-    evaluate(
-        stream,
-        &Formula::default().finish(Argument::Operand(0), x.dtype),
-        &[source],
-        y.encoded(encoding),
-    )
+    let copy = Formula::default().finish(Argument::Operand(0), x.dtype);
+    Ok(evaluate(stream, &copy, &[source], y.encoded(encoding).into())?.y)
 }

@@ -13,6 +13,7 @@ use super::{
     gather::{gather, interpolate},
     global_mean::global_mean,
     map::map,
+    measure::Measured,
     normalize::{Normalize, normalize},
     packed,
     patches::{col2im, im2col},
@@ -38,14 +39,17 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         let bytes = Array::dense(stream.constant(&Vec::from_iter(0..=255))?, shape.clone(), dtype);
         return Ok(vec![bytes.encoded(Some(Encoding::constant(stream, dtype, &[scale], &[zero_point])?))]);
     }
+    let (op, wants_range) = if let Op::WithRange(inner) = op { (&**inner, true) } else { (op, false) };
+    let results = |Measured { y, range }| Ok([y].into_iter().chain(range).collect());
     let (x, all) = (operand(0), || operands.iter().copied().flatten().collect::<Vec<_>>());
     let result = match op {
         Op::AllBytes { .. } => unreachable!("it has no operand, and has returned above"),
+        Op::WithRange(_) => unreachable!("the planner asks an operation for its range once"),
         &Op::Cast(dtype) => cast(stream, x, dtype),
         &Op::Quantize(granularity) => {
             quantize(stream, x, output(1).0, Encoding { granularity, ..output(1).1 })
         }
-        &Op::QuantizeDynamic(dtype) => quantize_dynamic(stream, x, dtype),
+        &Op::QuantizeDynamic(dtype) => quantize_dynamic(stream, x, optional(1), dtype),
         &Op::Declare(granularity) => {
             Ok(x.clone().encoded(quantization(1).map(|(_, encoding)| Encoding { granularity, ..encoding })))
         }
@@ -64,7 +68,7 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         Op::Interpolate { axis, shape, fill } => {
             interpolate(stream, x, [operand(1), operand(2)], *axis, shape, *fill)
         }
-        Op::Map(formula) => map(stream, formula, &all()),
+        Op::Map(formula) => return results(map(stream, formula, &all(), wants_range)?),
         &Op::AddQ8(clamp) => add_q8(stream, x, operand(1), clamp, output(2).0, output(2).1),
         &Op::ClampQ8(clamp) => clamp_q8(stream, x, clamp),
         Op::Conv(op) => conv::run(stream, op, operands),
@@ -100,7 +104,7 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         }
         &Op::Normalize { kind, rows, epsilon } => {
             let job = Normalize { kind, rows, epsilon, weight: optional(1), bias: optional(2) };
-            normalize(stream, x, &job, quantization(3))
+            return results(normalize(stream, x, &job, quantization(3), wants_range)?);
         }
     };
     Ok(vec![result?])

@@ -32,8 +32,12 @@ pub(crate) enum Op {
     Cast(DType),
     /// `x, qparams`
     Quantize(quant::Granularity),
-    /// `x`, of floats: bytes of this type, with the one scale and zero point that cover its values.
+    /// `x, range?`, of floats: bytes of this type, with the one scale and zero point that cover its values. Only the
+    /// planner gives `range`.
     QuantizeDynamic(DType),
+    /// The operands of that operation: its result and, if its kernel can find it, a second one with the range of its
+    /// values. Only the planner makes this.
+    WithRange(Box<Op>),
     /// `x, qparams?`: the same integers with that quantization, or with none.
     Declare(quant::Granularity),
     /// `x`: its quantization parameters.

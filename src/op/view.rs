@@ -115,6 +115,12 @@ impl View {
         }
     }
 
+    /// Whether every element of `source` is in the result.
+    pub fn keeps_all(&self, source: &Shape) -> bool {
+        self.shape.elements() > 0
+            && (0..source.len()).all(|axis| source[axis] == 1 || self.survivor(source, axis).is_some())
+    }
+
     /// The result's axis that is the whole of `axis` in `source`, unchanged.
     pub fn survivor(&self, source: &Shape, axis: usize) -> Option<usize> {
         self.axes

@@ -14,6 +14,7 @@ mod layout;
 mod lookup;
 pub(crate) mod memory;
 pub(crate) mod overlap;
+mod ranges;
 mod requantize;
 pub(crate) mod schedule;
 
@@ -40,6 +41,7 @@ pub(crate) fn optimize(graph: Graph, options: Options) -> Graph {
         requantize::fuse_quantizations,
         chains::fuse_chains,
         layout::keep_channels_last,
+        ranges::fuse_ranges,
     ];
     let passes = match options {
         Options { unfused: true, .. } => folding.to_vec(),

@@ -35,7 +35,7 @@ pub(super) fn lower(
     constants: &[Arc<Array>],
     inputs: &[Array],
 ) -> Result<Lowered> {
-    // For each node, all of its results. Its own value is the first.
+    // For each node, all of its results. Its own value is the first. A range that no kernel found is absent.
     let (mut results, mut steps, mut work) = (Vec::<Vec<Array>>::new(), Vec::new(), Vec::new());
     for node in &graph.nodes {
         results.push(match &node.source {
@@ -43,10 +43,10 @@ pub(super) fn lower(
             &Source::Constant(index) | &Source::External(index) | &Source::State(index) => {
                 vec![Array::clone(&constants[index])]
             }
-            &Source::ResultOf(index) => node.ids().map(|id| results[id][index].clone()).collect(),
+            &Source::ResultOf(index) => node.ids().filter_map(|id| results[id].get(index).cloned()).collect(),
             Source::Op(op) => {
                 let operands: Vec<_> =
-                    node.operands.iter().map(|operand| operand.map(|id| &results[id][0])).collect();
+                    node.operands.iter().map(|operand| operand.and_then(|id| results[id].first())).collect();
                 kernel::run(stream, op, &operands)?
             }
         });
@@ -61,7 +61,7 @@ pub(super) fn lower(
 fn describe(graph: &Graph, node: &Node, step: &Step) -> Work {
     let tensor = |node: &Node| format!("{}{:?}", node.value.dtype, node.value.shape).replace(' ', "");
     let shown = node.ids().take(MOST_OPERANDS_SHOWN).map(|id| &graph.nodes[id]);
-    // Leave quantization parameters, which are empty tensors, out of the label.
+    // Leave quantization parameters and ranges, which count as empty tensors, out of the label.
     let mut operands: Vec<String> = shown.filter(|operand| *operand.value.shape != [0]).map(tensor).collect();
     operands.extend(node.ids().nth(MOST_OPERANDS_SHOWN).map(|_| "...".to_owned()));
     let buffers: HashMap<u64, u64> =

@@ -94,7 +94,8 @@ impl Tensor {
     /// | The result | `[batch, heads, queries, value features]` |
     ///
     /// The key heads divide the heads, and each serves a run of neighbouring ones. The result is `f16` if all three
-    /// tensors are, and otherwise `f32`. Sums are always `f32`. A query that sees no key gives zeros.
+    /// tensors are, and otherwise `f32`. Sums are always `f32`. A query that sees no key gives zeros. An
+    /// infinite query, key or value may give NaN.
     ///
     /// In a [`Program`](crate::Program), the permutes and slices around this call cost nothing.
     ///

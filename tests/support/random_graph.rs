@@ -5,9 +5,9 @@
 
 use fastrand::Rng;
 use tensor8::{
-    Addition, Conv2d,
+    Addition, Attention, Conv2d,
     DType::{self, F16, F32, I8, I32, U8},
-    Norm, Pool2d, Result, Tensor, f16,
+    Norm, Pool2d, Quant, Result, Tensor, f16,
 };
 
 use super::{Host, HostQuant, conv_case::ConvCase, tensor};
@@ -52,9 +52,9 @@ impl Graph {
         let first = exact("input", input, |values| Ok(values[0].clone()));
         let mut graph = Self { nodes: Vec::from_iter(first), outputs: Vec::new() };
 
-        let makers: [Maker; 19] = [
+        let makers: [Maker; 21] = [
             conv, conv, conv, add_q8, add_q8, pool, convert, convert, arithmetic, arithmetic, relu, pick,
-            permute, concat, reshape, matmul, float_conv, half, half,
+            permute, concat, reshape, matmul, float_conv, half, half, dynamic, attention,
         ];
         let count = rng.usize(4..14);
         while graph.nodes.len() < count {
@@ -178,6 +178,34 @@ fn convert(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
     let steps = x.values.iter().map(|&real| f64::from((real as f32 / quant.scales[0]).round_ties_even()));
     exact("quantize", encoded(&quant, &x.shape, steps), move |values| {
         values[from].quantize(quant.constants())
+    })
+}
+
+/// To bytes that cover the node's own range, and back.
+fn dynamic(graph: &Graph, from: usize, _: &mut Rng) -> Option<Node> {
+    let x = Some(graph.value(from)).filter(|x| x.dtype == F32)?;
+    let [low, high] = [f64::min, f64::max].map(|extreme| x.values.iter().copied().fold(0.0, extreme) as f32);
+    let quant = Quant::from_range(U8, low, high).ok()?;
+    let (scale, zero) = (quant.scales().ok()?[0], quant.zero_points().ok()?[0] as f32);
+    let rounded =
+        |&real: &f64| f64::from((real as f32 / scale).round_ties_even().clamp(-zero, 255.0 - zero) * scale);
+    let expected = Host::new(F32, &x.shape, x.values.iter().map(rounded).collect());
+    exact("quantize_dynamic", expected, move |values| values[from].quantize_dynamic(U8)?.dequantize())
+}
+
+/// A mask leaves each query one key, so that the result is that key's value.
+fn attention(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
+    let x = Some(graph.value(from)).filter(|x| x.is_float())?;
+    let (keys, queries) = (x.shape[2], rng.usize(1..20));
+    let seen = Vec::from_iter((0..queries).map(|_| rng.usize(..keys)));
+    let mask = Vec::from_iter(seen.iter().flat_map(|&seen| (0..keys).map(move |key| key == seen)));
+    let (values, prepare) = positives(x);
+    let shape = vec![x.shape[0], x.shape[1], queries, x.shape[3]];
+    let q = small_integers(rng, x.dtype, &shape);
+    let expected = moved(&Host { values, ..x.clone() }, shape, |at| vec![at[0], at[1], seen[at[2]], at[3]]);
+    exact("attention", expected, move |values| {
+        let (device, x) = (values[0].device(), prepare(&values[from])?);
+        q.upload(device).attention(&x, &x, &Attention::new().mask(&tensor(device, &mask, [queries, keys])))
     })
 }
 

@@ -150,9 +150,7 @@ fn store_real(sums: vec4f, at: u32, channels: Channels) {
     var real = activate(product + channels.float_bias, table.float_bounds.x, table.float_bounds.y);
     if POST_OP == ADD_RESIDUAL { real = activate(real + vec4f(decode_y(residual[at])), table.sum_bounds.x, table.sum_bounds.y); }
     if POST_OP == QUANTIZE_FLOATS {
-        var bytes = 0u;
-        for (var lane = 0u; lane < 4; lane++) { bytes |= u32(quantize_i8(real[lane], table.encoding) & 0xff) << (8 * lane); }
-        y[at] = repack_y(look_up(bytes));
+        y[at] = repack_y(look_up(encode_i8(quantize_quad(real, table.encoding))));
     } else {
         y[at] = encode_y(vec4<YValue>(real));
     }

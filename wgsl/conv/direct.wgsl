@@ -19,7 +19,8 @@ fn gather(tap: Tap, quad: u32, member: u32) -> XQuad {
         let channels = groups_of(quad) * g.group_in + member;
         var four: Sums;
         for (var lane = 0u; lane < 4; lane++) {
-            four = select(four, Sums(decode_x(x[first + channels[lane] / 4])[channels[lane] % 4]), is_lane(lane));
+            let bits = bitcast<vec4u>(decode_x(x[first + channels[lane] / 4]))[channels[lane] % 4];
+            four = select(four, Sums(bitcast<XValue>(bits)), is_lane(lane));
         }
         found = encode_x(four);
     }
@@ -39,14 +40,20 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
 
     if place.w * volume(w.out_size) < w.pixels {
         let channels = channels_of(0, quad);
-        let share = share_of(split, volume(w.kernel) * g.group_in);
+        // The inner loop covers a row of the kernel. Unrolled, it loads each input once for all the pixels that need it.
+        let row_taps = select(1, w.kernel.x, g.splits == 1);
+        let share = share_of(split, volume(w.kernel) / row_taps * g.group_in);
         var sums: array<Sums, RUN>;
         for (var k = share.x; k < share.y; k++) {
-            let weight = weights[k * out_quads() + quad];
-            let tap = unflatten(k / g.group_in, w.kernel).xyz;
-            for (var i = 0u; i < RUN; i++) {
-                let anchor = anchor_at(position + vec3u(i, 0, 0), place.w);
-                sums[i] += multiply_lanes(gather(locate(anchor, tap), quad, k % g.group_in), weight, channels.weight_zero);
+            let member = k % g.group_in;
+            let first_tap = k / g.group_in * row_taps;
+            let start = unflatten(first_tap, w.kernel).xyz;
+            for (var tap = 0u; tap < row_taps; tap++) {
+                let weight = weights[((first_tap + tap) * g.group_in + member) * out_quads() + quad];
+                for (var i = 0u; i < RUN; i++) {
+                    let found = locate(anchor_at(position + vec3u(i, 0, 0), place.w), start + vec3u(tap, 0, 0));
+                    sums[i] += multiply_lanes(gather(found, quad, member), weight, channels.weight_zero);
+                }
             }
         }
         for (var i = 0u; i < RUN; i++) {

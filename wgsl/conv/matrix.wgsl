@@ -60,7 +60,7 @@ fn stash(thread: u32) {
 fn take_staged(fragment: u32, thread: u32) {
     for (var turn = 0u; turn < TURNS; turn++) {
         let at = 4 * (turn * THREADS + thread) % STAGED;
-        totals[fragment * TURNS + turn] += Sums(vec4f(staged[at], staged[at + 1], staged[at + 2], staged[at + 3]));
+        totals[fragment * TURNS + turn] += Sums(staged_quad(at / CELL_LANES));
     }
 }
 

@@ -9,9 +9,9 @@ fn widen(word: u32) -> vec4<f16> {
 }
 
 fn put_chunk(row: u32, column: u32, chunk: Chunk) {
-    let at = row * PITCH + column / CELL_HALVES;
+    let at = row * PITCH + column / CELL_LANES;
     put_quad(at, widen(chunk.x));
-    put_quad(at + 4 / CELL_HALVES, widen(chunk.y));
-    put_quad(at + 8 / CELL_HALVES, widen(chunk.z));
-    put_quad(at + 12 / CELL_HALVES, widen(chunk.w));
+    put_quad(at + 4 / CELL_LANES, widen(chunk.y));
+    put_quad(at + 8 / CELL_LANES, widen(chunk.z));
+    put_quad(at + 12 / CELL_LANES, widen(chunk.w));
 }

@@ -1,5 +1,5 @@
-// Dynamic quantization of a whole tensor, in two dispatches. `range` leaves one state of `reduce/span.wgsl` for each
-// of its workgroups. Every workgroup of `quantize` merges all of those, which is cheaper than a third dispatch.
+// Dynamic quantization of a whole tensor. `quantize` needs the range of the values, which the kernel that wrote them
+// may have found. Otherwise `range` finds it.
 //
 // In both, the workgroups stride over the tensor together, BURST quads to an invocation at a time.
 

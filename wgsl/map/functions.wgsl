@@ -3,6 +3,9 @@
 // A type code beyond the stored types. A formula computes on a u8's value, not on the i8 that stores it.
 const U8 = 4u;
 
+// What is added to a stored byte.
+fn offset_of(kind: u32) -> i32 { return select(0, 128, kind == U8); }
+
 // As `Function` in src/op/formula.rs.
 const COPY = 1u;
 const SELECT = 2u;
@@ -65,6 +68,9 @@ fn narrow(bits: vec4u, kind: u32) -> vec4u {
 fn evaluate(function: u32, integers: bool, kind: u32, a: vec4u, b: vec4u, c: vec4u) -> vec4u {
     if function == COPY { return a; }
     if function == SELECT { return select(c, b, a != vec4u(0)); }
+    if function == QUANTIZE {
+        return bitcast<vec4u>(quantize_lanes(bitcast<vec4f>(a), bitcast<vec4f>(b), bitcast<vec4i>(c) - offset_of(kind)) + offset_of(kind));
+    }
     var four: vec4u;
     for (var lane = 0u; lane < lanes(); lane++) {
         var value: u32;
@@ -84,10 +90,9 @@ fn evaluate(function: u32, integers: bool, kind: u32, a: vec4u, b: vec4u, c: vec
 
 // `b` and `c` are a scale and a zero point.
 fn convert(function: u32, kind: u32, a: u32, b: u32, c: u32) -> u32 {
-    let offset = select(0, 128, kind == U8);
+    let offset = offset_of(kind);
     switch function {
         case TO_FLOAT { return bitcast<u32>(f32(bitcast<i32>(a))); }
-        case QUANTIZE { return bitcast<u32>(quantize_i8(from_bits(a), Encoding(from_bits(b), bitcast<i32>(c) - offset)) + offset); }
         case DEQUANTIZE { return bitcast<u32>(f32(bitcast<i32>(a - c)) * from_bits(b)); }
         case LOOKUP { return table.bytes[a / 4 % 64] >> (a % 4 * 8); }
         default {

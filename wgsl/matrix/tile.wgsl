@@ -6,30 +6,27 @@
 // THREADS assumes the device's largest subgroups. If the driver picks smaller ones, the surplus subgroups repeat the
 // work of the first ones, and store the same values.
 
-enable f16;
-enable wgpu_cooperative_matrix;
-
 const TILE_M = SUBGROUPS_M * FRAGMENTS_M * SIDE;
 const TILE_N = SUBGROUPS_N * FRAGMENTS_N * SIDE;
 const SUBGROUPS = SUBGROUPS_M * SUBGROUPS_N;
 const FRAGMENTS = FRAGMENTS_M * FRAGMENTS_N;
 
 // One step's operands: TILE_M rows of the left matrix, and then TILE_N columns of the right one. A row's padding
-// avoids bank conflicts. Another file defines `Cell`, CELL_HALVES and `put_quad`.
-const PITCH = (STEP + 8) / CELL_HALVES;
+// avoids bank conflicts. Another file defines the cells, and the functions that reach them.
+const PITCH = (STEP + 8) / CELL_LANES;
 var<workgroup> operands: array<Cell, (TILE_M + TILE_N) * PITCH>;
 
 // One fragment of each subgroup, on its way out.
 const STAGED = SUBGROUPS * SIDE * SIDE;
-var<workgroup> staged: array<f32, STAGED>;
+var<workgroup> staged: array<SumCell, STAGED / CELL_LANES>;
 
 var<private> fragments: array<Fragment, FRAGMENTS>;
 
 // Stores eight terms of a row of `operands`.
 fn put_floats(row: u32, column: u32, low: vec4f, high: vec4f) {
-    let at = row * PITCH + column / CELL_HALVES;
+    let at = row * PITCH + column / CELL_LANES;
     put_quad(at, vec4<f16>(low));
-    put_quad(at + 4 / CELL_HALVES, vec4<f16>(high));
+    put_quad(at + 4 / CELL_LANES, vec4<f16>(high));
 }
 
 // naga has no bitcast to f16. Drivers cancel the two conversions.
@@ -47,7 +44,7 @@ fn multiply_row(row: u32, left: u32, right: array<RightMatrix, 4>) {
 }
 
 fn multiply_step(subgroup: u32) {
-    for (var k = 0u; k < STEP / CELL_HALVES; k += SIDE / CELL_HALVES) {
+    for (var k = 0u; k < STEP / CELL_LANES; k += SIDE / CELL_LANES) {
         let left = subgroup / SUBGROUPS_N % SUBGROUPS_M * FRAGMENTS_M * SIDE * PITCH + k;
         let at = (TILE_M + subgroup % SUBGROUPS_N * FRAGMENTS_N * SIDE) * PITCH + k;
         var right: array<RightMatrix, 4>;
@@ -65,7 +62,7 @@ fn multiply_step(subgroup: u32) {
 // The layout of a fragment among invocations is unspecified, so each passes through `staged`.
 fn drain_one(fragment: u32, thread: u32, subgroup: u32) {
     workgroupBarrier();
-    coopStoreT(fragments[fragment], &staged[subgroup % SUBGROUPS * SIDE * SIDE], SIDE);
+    coopStoreT(fragments[fragment], &staged[subgroup % SUBGROUPS * SIDE * SIDE / CELL_LANES], SIDE / CELL_LANES);
     fragments[fragment] = Fragment();
     workgroupBarrier();
     take_staged(fragment, thread);
@@ -86,7 +83,7 @@ fn drain(thread: u32, subgroup: u32) {
     if FRAGMENTS_M > 3 { drain_row(3, thread, subgroup); }
 }
 
-// The row and the column in the tile of `staged[at]`.
+// The row and the column in the tile of sum `at` of `staged`.
 fn staged_place(fragment: u32, at: u32) -> vec2u {
     let subgroup = at / (SIDE * SIDE);
     let corner = vec2u(subgroup / SUBGROUPS_N * FRAGMENTS_M, subgroup % SUBGROUPS_N * FRAGMENTS_N);

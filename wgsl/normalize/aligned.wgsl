@@ -8,26 +8,25 @@
 // The positions in the row of an invocation's quad `i`.
 fn places(i: u32, lane: u32, lanes: u32) -> vec4u { return (i * lanes + lane) * 4 + LANE; }
 
+// A position past the end of the row loads its last quad. Without a branch, all of an invocation's loads overlap.
+fn quad_at(at: vec4u) -> u32 { return min(at.x, params.length - 1) / 4; }
+
 fn load(first: u32, at: vec4u, length: u32, nothing: vec4f) -> vec4f {
-    if at.x >= length { return nothing; }
-    let four = vec4f(decode_x(x[first / 4 + at.x / 4]));
-    if X_TYPE != I8 { return four; }
-    // The XOR makes each real round as if it had been stored, and not fuse with the next operation.
-    return bitcast<vec4f>(bitcast<vec4u>((four - f32(params.x_zero)) * params.x_scale) ^ vec4u(params.zero));
+    var four = vec4f(decode_x(x[first / 4 + quad_at(at)]));
+    if X_TYPE == I8 {
+        // The XOR makes each real round as if it had been stored, and not fuse with the next operation.
+        four = bitcast<vec4f>(bitcast<vec4u>((four - f32(params.x_zero)) * params.x_scale) ^ vec4u(params.zero));
+    }
+    return select(nothing, four, at.x < length);
 }
 
-fn store(first: u32, at: vec4u, length: u32, values: vec4f) {
+fn load_weight(at: vec4u) -> vec4f { return weight[quad_at(at)]; }
+fn load_bias(at: vec4u) -> vec4f { return bias[quad_at(at)]; }
+
+fn store(first: u32, at: vec4u, length: u32, four: vec4f) {
     if at.x < length {
-        var four = values;
-        if has_weight() { four *= weight[at.x / 4]; }
-        if has_bias() { four += bias[at.x / 4]; }
         var result = vec4<YValue>(four);
-        if Y_TYPE == I8 {
-            let encoding = Encoding(params.y_scale, params.y_zero);
-            result = vec4<YValue>(vec4i(
-                quantize_i8(four.x, encoding), quantize_i8(four.y, encoding), quantize_i8(four.z, encoding), quantize_i8(four.w, encoding),
-            ));
-        }
+        if Y_TYPE == I8 { result = vec4<YValue>(quantize_quad(four, Encoding(params.y_scale, params.y_zero))); }
         y[first / 4 + at.x / 4] = encode_y(result);
     }
 }

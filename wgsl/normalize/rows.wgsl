@@ -16,7 +16,7 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
     let lane = thread % lanes;
     let row = workgroup * (WORKGROUP / lanes) + thread / lanes;
     let length = select(0, params.length, row < params.outer);
-    let first = row * params.length;
+    let first = min(row, params.outer - 1) * params.length;
     let exponential = kind() <= LOG_SOFTMAX;
 
     var held: array<vec4f, HELD>;
@@ -53,5 +53,15 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
     if kind() == LOG_SOFTMAX { total += max(merge_team(maxima, thread, subgroup_size, 1, lanes) - 1, 0.0); }
     let factor = vec4f(row_factor(center, total));
 
-    for (var i = 0u; i < HELD; i++) { store(first, places(i, lane, lanes), length, normalized(held[i], factor)); }
+    // No store comes between the loads of the weight and the bias, so that those overlap.
+    for (var i = 0u; i < HELD; i++) {
+        held[i] = normalized(held[i], factor);
+        if has_weight() { held[i] *= load_weight(places(i, lane, lanes)); }
+        if has_bias() { held[i] += load_bias(places(i, lane, lanes)); }
+    }
+    for (var i = 0u; i < HELD; i++) {
+        store(first, places(i, lane, lanes), length, held[i]);
+        measure(held[i], places(i, lane, lanes) < vec4u(length));
+    }
+    store_range(thread);
 }

@@ -18,13 +18,18 @@ fn load(first: u32, at: vec4u, length: u32, nothing: vec4f) -> vec4f {
     return four;
 }
 
-fn store(first: u32, at: vec4u, length: u32, values: vec4f) {
-    for (var j = 0; j < 4; j++) {
-        if at[j] < length {
-            var value = values[j];
-            if has_weight() { value *= weight[at[j]]; }
-            if has_bias() { value += bias[at[j]]; }
-            y[first + at[j]] = value;
-        }
+fn load_weight(at: vec4u) -> vec4f {
+    let own = min(at, vec4u(params.length - 1));
+    return vec4f(weight[own.x], weight[own.y], weight[own.z], weight[own.w]);
+}
+
+fn load_bias(at: vec4u) -> vec4f {
+    let own = min(at, vec4u(params.length - 1));
+    return vec4f(bias[own.x], bias[own.y], bias[own.z], bias[own.w]);
+}
+
+fn store(first: u32, at: vec4u, length: u32, four: vec4f) {
+    for (var j = 0u; j < 4; j++) {
+        if at[j] < length { y[first + at[j]] = lane_of(four, j); }
     }
 }

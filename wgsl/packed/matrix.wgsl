@@ -50,10 +50,13 @@ fn stash(step: u32, thread: u32) {
 }
 
 fn take_staged(fragment: u32, thread: u32) {
-    for (var at = 2 * thread; at < STAGED; at += 2 * THREADS) {
+    for (var at = 4 * thread; at < STAGED; at += 4 * THREADS) {
         let place = corner + staged_place(fragment, at);
-        let sums = vec2f(staged[at], staged[at + 1]) * factors[min(place.x, params.count - 1)];
-        store_pair(sums, load_addends(place.x, place.y / 2), place.x, place.y / 2);
+        let sums = staged_quad(at / CELL_LANES) * factors[min(place.x, params.count - 1)];
+        let pair = place.y / 2;
+        let addends = mat2x4f(load_addends(place.x, pair), load_addends(place.x, pair + 1));
+        store_pair(sums.xy, addends[0], place.x, pair);
+        store_pair(sums.zw, addends[1], place.x, pair + 1);
     }
 }
 

@@ -25,5 +25,5 @@ fn result(state: State) -> Encoding {
     if furthest > INFINITY_BITS { return Encoding(nan(), 0); }
     if bool(SYMMETRIC) { return Encoding(step_size(from_bits(furthest), 127.0), 0); }
     let scale = step_size(from_bits(state.x) + from_bits(state.y), 255.0);
-    return Encoding(scale, quantize_i8(from_bits(state.x), Encoding(scale, -128)));
+    return Encoding(scale, quantize_quad(vec4f(from_bits(state.x)), Encoding(scale, -128)).x);
 }

@@ -52,7 +52,7 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         }
         colour = (colour - bitcast<vec4f>(params.mean)) / bitcast<vec4f>(params.deviation);
         for (var channel = 0u; channel < params.channels; channel++) {
-            y[channel * pixels + pixel] = colour[channel];
+            y[channel * pixels + pixel] = lane_of(colour, channel);
         }
     }
 }

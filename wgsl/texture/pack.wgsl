@@ -28,7 +28,7 @@ fn component(row: u32, position: u32) -> f32 {
     let value = x[(channel * params.height + row) * params.width + min(position / params.components, params.width - 1)];
     let deviation = bitcast<vec4f>(params.deviation);
     let mean = bitcast<vec4f>(params.mean);
-    return value * deviation[channel] + mean[channel];
+    return value * lane_of(deviation, channel) + lane_of(mean, channel);
 }
 
 fn encode(value: f32) -> u32 {

@@ -106,7 +106,7 @@ impl Kernel {
     /// Whether another kernel can take over if a driver fails this one: it is SPIR-V, or WGSL on matrix units.
     pub fn has_fallback(&self) -> bool {
         match self.code {
-            Code::Wgsl(files) => files.contains(&wgsl!("matrix/tile")),
+            Code::Wgsl(files) => files.iter().any(|file| file.name.contains("matrix")),
             Code::Spirv(_) => true,
         }
     }

@@ -93,7 +93,7 @@ impl Product<'_> {
         let rows = Rows::along(&self.x.shape, 1..2);
         let norm =
             Normalize { kind: Normalization::Rms, rows, epsilon, weight: self.norm_weight, bias: None };
-        Ok(normalize(stream, self.x, &norm, None)?.buffer)
+        Ok(normalize(stream, self.x, &norm, None, false)?.y.buffer)
     }
 
     /// The normalized input as `f16`, and a factor for each row.

@@ -44,6 +44,7 @@ fn run_for_one_result(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> 
 /// The arithmetic of a product, attention or a pooling. Other operations do little for each byte, so a binding bounds them.
 fn operations(op: &Op, operands: &[Option<&Array>]) -> u64 {
     match (op, operands) {
+        (Op::WithRange(inner), _) => operations(inner, operands),
         (Op::Conv(op), _) => op.shape.operations(),
         (Op::Attention(op), _) => op.operations(),
         (Op::PackedProduct(op), [Some(x), ..]) => op.operations(x.shape[0]),
@@ -68,6 +69,7 @@ fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Resul
         splitter.extremes(x, reduced)?.map(run).transpose()
     };
     match op {
+        Op::WithRange(inner) => split(splitter, inner, operands),
         &Op::Cast(dtype) => splitter.convert(x, dtype, None),
         &Op::Quantize(granularity) => splitter.convert(
             x,

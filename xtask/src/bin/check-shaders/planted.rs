@@ -38,6 +38,9 @@ const CASES: &[(&str, bool, &str)] = &[
     ("a short circuit", false, "if (thread < 8u && is_low(group)) { barrier(); }"),
     ("a varying switch", false, "switch (thread) { case 0u: { barrier(); break; } default: { break; } }"),
     ("a condition from workgroup memory", false, "cell = thread; barrier(); if (cell == 0u) { barrier(); }"),
+    ("a condition from a writable buffer", false, "if (results[0] == 0u) { barrier(); }"),
+    ("a condition from a varying index", false, "if (data[thread] == 0u) { barrier(); }"),
+    ("a count from a read-only buffer", true, "for (var i = 0u; i < data[group]; i++) { barrier(); }"),
     ("a bounds check as a flag", true, "if (thread < data[0]) { cell = 1u; } barrier();"),
     ("a uniform return", true, "if (group > 3u) { return; } barrier();"),
     (
@@ -59,6 +62,7 @@ const CASES: &[(&str, bool, &str)] = &[
 
 const WGSL: &str = "
 @group(0) @binding(0) var<storage, read> data: array<u32>;
+@group(0) @binding(1) var<storage, read_write> results: array<u32>;
 var<workgroup> cell: u32;
 fn wait() { workgroupBarrier(); }
 fn is_low(value: u32) -> bool { if value < 8u { return true; } return false; }
@@ -70,6 +74,7 @@ fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) id:
 const GLSL: &str = "#version 460
 layout(local_size_x = 64) in;
 layout(binding = 0) readonly buffer Data { uint data[]; };
+layout(binding = 1) buffer Results { uint results[]; };
 shared uint cell;
 void wait() { barrier(); }
 bool is_low(uint value) { if (value < 8u) return true; return false; }

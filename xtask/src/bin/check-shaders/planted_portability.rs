@@ -21,6 +21,10 @@ const WGSL_CASES: &[(&str, Option<&str>)] = &[
     ("var m: mat4x4f; if data[0] == 0 { m[data[1]].x = 1; }", Some("FXC")),
     ("var v: array<vec4u, 2>; v[data[0]].y = v[0][data[1]];", None),
     ("var v: vec4u; v = select(v, vec4u(1), is_lane(data[0]));", None),
+    ("let v = vec4f(f32(data[0])); data[1] = u32(v[data[2]]);", Some("lane_of")),
+    ("var m: mat4x4f; data[1] = u32(m[data[2]].x);", Some("lane_of")),
+    ("data[1] = u32(lane_of(vec4f(f32(data[0])), data[2]));", None),
+    ("data[0] = sizes[data[1]];", Some("parameters")),
     ("data[0] = pack2x16float(vec2f(f32(data[1])));", Some("pack_f16")),
     ("data[0] = u32(quantizeToF16(f32(data[1])));", Some("pack_f16")),
     ("data[0] = pack_f16(vec2f(f32(data[1])));", None),
@@ -43,6 +47,7 @@ const GLSL_CASES: &[(&str, Option<&str>)] = &[
 pub fn wgsl(body: &str) -> String {
     format!(
         "{}\n@group(0) @binding(0) var<storage, read_write> data: array<u32>;
+        @group(0) @binding(1) var<uniform> sizes: vec4u;
         @compute @workgroup_size(1) fn main() {{ {body} }}",
         include_str!("../../../../wgsl/common.wgsl")
     )

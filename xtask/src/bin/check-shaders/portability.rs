@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use naga::{
-    AddressSpace, Binding, Block, BuiltIn, Expression, Function, Handle, MathFunction, Module, Statement,
-    TypeInner,
+    AddressSpace, Binding, Block, BuiltIn, Expression, Function, Handle, MathFunction, Module, ScalarKind,
+    Statement, TypeInner,
     valid::{FunctionInfo, ModuleInfo},
 };
 use rspirv::spirv::Op;
@@ -17,6 +17,7 @@ pub fn check_wgsl(module: &Module, info: &ModuleInfo) -> Result<()> {
     for (function, info) in called.chain(entries) {
         dot_products(function)
             .and_then(|()| lane_stores(module, function, info))
+            .and_then(|()| lane_loads(module, function, info))
             .and_then(|()| workgroup_counts(module, function))
             .and_then(|()| f16_stores(function))
             .with_context(|| format!("in `{}`", function.name.as_deref().unwrap_or_default()))?;
@@ -73,6 +74,31 @@ fn lane_stores(module: &Module, function: &Function, info: &FunctionInfo) -> Res
                 _ => break,
             };
         }
+    }
+    Ok(())
+}
+
+/// FXC compiles two kinds of `vector[index]` to wrong code. It picks a lane of floats by a dot product, through which
+/// another lane's NaN or infinity spreads. And in the parameter block it takes the index for that of the buffer.
+fn lane_loads(module: &Module, function: &Function, info: &FunctionInfo) -> Result<()> {
+    for (_, expression) in function.expressions.iter() {
+        let Expression::Access { base, .. } = *expression else { continue };
+        let ty = info[base].ty.inner_with(&module.types);
+        let (pointee, space) = (ty.pointer_base_type(), ty.pointer_space());
+        ensure!(
+            !matches!(space, Some(AddressSpace::Uniform | AddressSpace::Immediate)),
+            "FXC misreads the parameters at a run-time index; use `select`"
+        );
+        let has_float_lanes = match pointee.as_ref().map_or(ty, |pointee| pointee.inner_with(&module.types)) {
+            TypeInner::Vector { scalar, .. } | TypeInner::Matrix { scalar, .. } => {
+                scalar.kind == ScalarKind::Float
+            }
+            _ => false,
+        };
+        ensure!(
+            !has_float_lanes || matches!(space, Some(AddressSpace::Storage { .. })),
+            "FXC mixes NaN into a lane of floats at a run-time index; call `lane_of`"
+        );
     }
     Ok(())
 }

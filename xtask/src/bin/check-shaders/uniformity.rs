@@ -4,8 +4,8 @@
 //! run it. Both properties spread until nothing changes, and a barrier in a divergent block is a fault. The
 //! analysis errs only toward faults:
 //!
-//! - Only constants, parameters and the workgroup's own ids are uniform. Whatever is read from a buffer or
-//!   from workgroup memory varies, and so does the result of every subgroup operation and atomic.
+//! - Only constants, parameters, read-only buffers and the workgroup's own ids are uniform. Whatever is read from
+//!   another buffer or from workgroup memory varies, and so does the result of every subgroup operation and atomic.
 //! - A variable is one value: if any store to it varies, so does every load, before or after.
 //! - Specialization constants may have any value, so the verdict holds for every geometry.
 //! - After a varying branch, invocations meet again only where Vulkan promises it: at the merge block of a
@@ -18,7 +18,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context as _, Result, bail};
 use rspirv::{
     dr::{Block, Function, Instruction, Module, Operand},
-    spirv::{BuiltIn, Op, StorageClass, Word},
+    spirv::{BuiltIn, Decoration, Op, StorageClass, Word},
 };
 
 /// A chain of calls, by number.
@@ -72,20 +72,17 @@ pub fn check(module: &Module) -> Result<()> {
 }
 
 fn starts_varying(module: &Module, global: &Instruction) -> bool {
-    let is = |builtin| {
+    let has = |decoration: Operand| {
         let about = |annotation: &&Instruction| {
             annotation.operands.first().and_then(Operand::id_ref_any) == global.result_id
         };
-        module
-            .annotations
-            .iter()
-            .filter(about)
-            .any(|annotation| annotation.operands.contains(&Operand::BuiltIn(builtin)))
+        module.annotations.iter().filter(about).any(|annotation| annotation.operands.contains(&decoration))
     };
     match global.class.opcode {
         Op::Variable => match global.operands[0].unwrap_storage_class() {
             StorageClass::PushConstant | StorageClass::Uniform | StorageClass::Private => false,
-            _ => !is(BuiltIn::WorkgroupId) && !is(BuiltIn::NumWorkgroups),
+            StorageClass::StorageBuffer => !has(Operand::Decoration(Decoration::NonWritable)),
+            _ => ![BuiltIn::WorkgroupId, BuiltIn::NumWorkgroups].map(Operand::BuiltIn).into_iter().any(has),
         },
         opcode => opcode == Op::Undef,
     }

@@ -1,0 +1,80 @@
+//! Fused attention, and the choice of its kernel. `wgsl/attention/` explains the tiles.
+
+mod dispatch;
+mod shaders;
+
+use dispatch::dispatch;
+pub(super) use shaders::variants;
+use shaders::{Algorithm, MATRIX};
+
+use super::array::Array;
+use crate::{
+    dtype::DType,
+    error::{Result, bail},
+    gpu::Stream,
+    op::{
+        attention::{AttentionOp, UndefinedRows},
+        view::View,
+    },
+    shape::Shape,
+};
+
+/// With fewer queries, nearly all of a tile on matrix units would be empty.
+const FEWEST_MATRIX_QUERIES: usize = 9;
+/// Mesa 22 ends an invocation's loops after this many iterations in all.
+const MOST_SOFTWARE_ITERATIONS: usize = 65_535;
+/// A CPU emulates a matrix product in loops of its own, which count too.
+const MOST_SOFTWARE_MATRIX_KEYS: usize = 256;
+
+/// With a `length`, K and V are a cache. Its keys are that many, and then one for each query.
+pub(super) fn attention(
+    stream: &Stream,
+    op: &AttentionOp,
+    operands: &[&Array],
+    length: Option<&Array>,
+) -> Result<Array> {
+    dispatch(stream, choose(stream, op, operands[AttentionOp::QUERIES].dtype)?, op, operands, length)
+}
+
+fn choose(stream: &Stream, op: &AttentionOp, dtype: DType) -> Result<Algorithm> {
+    let ([.., queries, depth], [.., keys, features]) =
+        (op.sizes(AttentionOp::QUERIES), op.sizes(AttentionOp::VALUES));
+    let (software, self_tests) = (stream.caps.software, &stream.pipelines.self_tests);
+    let suits_units = queries >= FEWEST_MATRIX_QUERIES && (!software || keys <= MOST_SOFTWARE_MATRIX_KEYS);
+    if let Some(matrix) = Algorithm::matrix(&stream.caps, dtype, depth.max(features)).filter(|_| suits_units)
+        && self_tests.is_usable(MATRIX.name, || agrees(&stream.immediate()))?
+    {
+        return Ok(matrix);
+    }
+    let loops = 64 + 2 * depth.next_multiple_of(32) + 96 * features.div_ceil(64).next_power_of_two();
+    let most_keys = MOST_SOFTWARE_ITERATIONS / loops * 64;
+    if software && keys > most_keys {
+        bail!(
+            Limit,
+            "attention over {keys} keys of {depth} features exceeds the {most_keys} that a CPU adapter can sum"
+        );
+    }
+    Ok(Algorithm::plain(features))
+}
+
+/// The driver self-test: whether the kernel on matrix units comes closer to the plain one than `f16` could, on tiles that
+/// are partly empty.
+fn agrees(stream: &Stream) -> Result<bool> {
+    const FEATURES: usize = 28;
+    let Some(matrix) = Algorithm::matrix(&stream.caps, DType::F32, FEATURES) else { return Ok(false) };
+    let shape = Shape::new([1, 2, 75, FEATURES])?;
+    let operand = |seed: u32| {
+        let noise =
+            |index: u32| crc32fast::hash(&(index ^ seed).to_le_bytes()) as i32 as f32 / i32::MAX as f32;
+        let values = Vec::from_iter((0..shape.elements() as u32).map(noise));
+        Array::upload(stream, bytemuck::cast_slice(&values), shape.clone(), DType::F32)
+    };
+    let (q, k, v) = (operand(0)?, operand(1 << 20)?, operand(1 << 21)?);
+    let views = vec![View::whole(&shape); 3];
+    let op = AttentionOp { views, scale: 1.0, lookahead: Some(0), undefined_rows: UndefinedRows::Nan };
+    let run = |algorithm| dispatch(stream, algorithm, &op, &[&q, &k, &v], None);
+    // The kernel under test goes first, so that it cannot find the right answer in a recycled buffer.
+    let [found, expected] = [run(matrix)?, run(Algorithm::plain(FEATURES))?]
+        .map(|y| stream.read::<f32>(&y.buffer, shape.elements()));
+    Ok(found?.iter().zip(expected?).all(|(found, expected)| (found - expected).abs() < 2e-5))
+}
