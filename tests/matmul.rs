@@ -165,9 +165,10 @@ fn blocks_have_their_own_scales() {
         );
         assert_error(x.quantize(down), "quantize", &["4 scales", "[1, 5] blocks"]);
 
-        let file = tempfile::NamedTempFile::new().unwrap();
-        tensor8::Safetensors::save(file.path(), [("w", &given)], []).unwrap();
-        let loaded = tensor8::Safetensors::open(file.path()).unwrap().tensor(device, "w").unwrap();
+        // Windows cannot replace a file that is open.
+        let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        tensor8::Safetensors::save(&file, [("w", &given)], []).unwrap();
+        let loaded = tensor8::Safetensors::open(&file).unwrap().tensor(device, "w").unwrap();
         assert_eq!(Host::read(&loaded.dequantize().unwrap()), Host::read(&given.dequantize().unwrap()));
     });
 }

@@ -136,7 +136,11 @@ fn external_data_stays_within_the_folder() {
     #[cfg(unix)]
     std::os::unix::fs::symlink(&secret, folder.join("link")).unwrap();
     for location in ["../secret", secret.to_str().unwrap()].into_iter().chain(cfg!(unix).then_some("link")) {
-        assert_error(load(location, "0"), "Model::load", &[location, "within the model's folder"]);
+        assert_error(
+            load(location, "0"),
+            "Model::load",
+            &[&format!("{location:?}"), "within the model's folder"],
+        );
     }
 }
 

@@ -19,8 +19,8 @@ fn gather(tap: Tap, quad: u32, member: u32) -> XQuad {
         let channels = groups_of(quad) * g.group_in + member;
         var four: Sums;
         for (var lane = 0u; lane < 4; lane++) {
-            let bits = bitcast<vec4u>(decode_x(x[first + channels[lane] / 4]))[channels[lane] % 4];
-            four = select(four, Sums(bitcast<XValue>(bits)), is_lane(lane));
+            let value = lane_of(vec4f(decode_x(x[first + channels[lane] / 4])), channels[lane] % 4);
+            four = select(four, Sums(vec4f(value)), is_lane(lane));
         }
         found = encode_x(four);
     }

@@ -62,8 +62,8 @@ impl Check {
             Self::Dxc => hlsl::check(&hlsl::DXC, args.quick),
             Self::Radv => radv::check(),
             Self::Swiftshader => swiftshader::check(&args.harness),
-            Self::WineVulkan => windows_suite::check("vulkan", &args.harness),
-            Self::WineDx12 => windows_suite::check("dx12", &args.harness),
+            Self::WineVulkan => windows_suite::check("vulkan", "native", &args.harness),
+            Self::WineDx12 => windows_suite::check("dx12", "wgsl", &args.harness),
             Self::Browser => browser::check(args.quick),
         }
     }

@@ -55,15 +55,20 @@ debug = false
 opt-level = 1
 "#;
 
-/// `backend` is a value of `WGPU_BACKEND`.
-pub fn check(backend: &str, harness: &[OsString]) -> Result<String> {
+/// `backend` is a value of `WGPU_BACKEND`. Compiling shaders takes most of the time, so the kernels run only on `path`.
+pub fn check(backend: &str, path: &str, harness: &[OsString]) -> Result<String> {
     let folder = tempfile::tempdir()?;
     fs::copy(build()?, folder.path().join(PROGRAM))?;
     // vkd3d has only Shader Model 5.1, and wgpu would hide its adapter if it found DXC.
     hlsl::copy_library(&hlsl::FXC, folder.path())?;
     let suite = || {
         let mut suite = wine::command(folder.path())?;
-        suite.arg(PROGRAM).args(harness).env("WGPU_BACKEND", backend).env("TENSOR8_TEST_REQUIRE", "wgsl");
+        suite
+            .arg(PROGRAM)
+            .args(harness)
+            .env("WGPU_BACKEND", backend)
+            .env("TENSOR8_TEST_PATHS", path)
+            .env("TENSOR8_TEST_REQUIRE", path);
         anyhow::Ok(suite)
     };
     // The harness succeeds when its filters match nothing.
