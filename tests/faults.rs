@@ -50,8 +50,11 @@ fn no_read_waits_for_ever() {
     for blocking in [true, false] {
         let device = builder().stall_timeout(Duration::from_micros(20)).open().unwrap();
         let (raw, _queue) = tensor8::wgpu30::handles(&device).unwrap();
-        let (count, turns) =
-            if device.adapter_name().contains("llvmpipe") { (1 << 22, 8) } else { (1 << 26, 120) };
+        let (count, turns) = if raw.adapter_info().device_type == wgpu::DeviceType::Cpu {
+            (1 << 22, 8)
+        } else {
+            (1 << 26, 120)
+        };
         let x = tensor(&device, &[1.0f32], [1]).broadcast_to([count]).unwrap();
         let y = (0..turns).try_fold(x, |x, _| x.sin()).unwrap().slice(0, ..1).unwrap();
         let outcome = if blocking { y.to_vec::<f32>() } else { pollster::block_on(y.read().unwrap()) };

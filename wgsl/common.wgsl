@@ -52,7 +52,7 @@ fn pick_i32(word: u32, index: u32) -> i32 { return bitcast<i32>(word); }
 // a variable named after each argument of `dot4I8Packed`, and would declare it twice.
 fn dot_i8(a: u32, b: u32) -> i32 { return dot4I8Packed(a, b); }
 
-// Set by the host where Direct3D may run the shader. Its `pack2x16float` rounds toward zero and never overflows.
+// Set by the host where `pack2x16float` may round toward zero or mishandle overflow, as it does on Direct3D.
 override ROUND_F16_IN_INTEGERS = false;
 
 // Set by the host where the compiler may use fast math, as Metal's does, and so may regroup float operations.

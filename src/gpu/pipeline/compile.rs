@@ -67,8 +67,7 @@ impl Compiler {
                 self.spirv_module(&name, words)?
             }
         };
-        // Direct3D rounds toward zero, and may be what implements OpenGL or WebGPU.
-        if !matches!(self.context.adapter.backend, wgpu::Backend::Vulkan | wgpu::Backend::Metal) {
+        if matches!(variant.kernel.code, Code::Wgsl(_)) && !converts_to_f16_well(&self.context.adapter) {
             constants.push(("ROUND_F16_IN_INTEGERS".to_owned(), 1));
         }
         // wgpu leaves Metal's fast math on, and Direct3D, OpenGL and WebGPU promise no more than it does.
@@ -190,6 +189,13 @@ impl Compiler {
             .device
             .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
     }
+}
+
+/// Whether `pack2x16float` can be trusted. Direct3D rounds toward zero, and may be what implements OpenGL or WebGPU.
+/// Vulkan leaves the choice to the driver, and SwiftShader makes NaN of infinity.
+fn converts_to_f16_well(adapter: &wgpu::AdapterInfo) -> bool {
+    let is_tested = ["NVIDIA", "llvmpipe"].iter().any(|name| adapter.name.contains(name));
+    adapter.backend == wgpu::Backend::Metal || (adapter.backend == wgpu::Backend::Vulkan && is_tested)
 }
 
 /// Mesa 22's lavapipe folds the values of a uniform buffer into the shader. It compiles that anew for each
