@@ -76,6 +76,16 @@ fn image_sizes_share_pipelines() {
     );
 }
 
+/// The interpreter of elementwise formulas is the slowest kernel to compile, and on lavapipe each copy holds 75 MB.
+#[test]
+fn float_and_integer_formulas_share_a_pipeline() {
+    let device = builder().specialization(Specialization::Never).open().unwrap();
+    assert_eq!(tensor(&device, &[1.5f32], [1]).neg().unwrap().to_vec::<f32>().unwrap(), [-1.5]);
+    let before = pipeline_counts(&device);
+    assert_eq!(tensor(&device, &[3], [1]).neg().unwrap().to_vec::<i32>().unwrap(), [-3]);
+    assert_eq!(pipeline_counts(&device), before);
+}
+
 #[test]
 fn a_full_cache_evicts_pipelines_and_still_specializes_new_geometries() {
     let device = builder().limit_pipelines(1 << 20).open().unwrap();

@@ -1,7 +1,6 @@
 //! Elementwise formulas over strided operands. `wgsl/map/main.wgsl` explains the table and the steps.
 
 use super::{
-    STORED_TYPES,
     array::{Array, Layout},
     encoding::Encoding,
     measure::{Measurable, Measured, measurable},
@@ -70,11 +69,14 @@ enum Reading {
 const FEWEST_CHUNKS: usize = 512;
 
 fn variant(y: DType, software: bool, measures: bool) -> Variant {
+    // The interpreter stores bits, and is slow to compile. So results of 32 bits share one pipeline.
+    let y = if y == DType::F32 { DType::I32 } else { y };
     MAP.variant(measures).element("y", y).constant("SOFTWARE", software)
 }
 
 pub(crate) fn variants() -> Vec<Variant> {
-    let results = STORED_TYPES.map(|y| (y, false)).into_iter().chain([(DType::F32, true)]);
+    let results =
+        [(DType::F16, false), (DType::I8, false), (DType::I32, false), (DType::F32, true)].into_iter();
     results.flat_map(|(y, measures)| [false, true].map(|software| variant(y, software, measures))).collect()
 }
 
