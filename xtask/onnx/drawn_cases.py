@@ -1,6 +1,7 @@
 """Writes small models that are drawn at random: python drawn_cases.py OUT_DIR [--full]
 
-ONNX's node tests fix one opset and a few attributes, and make every operand an input. These vary all three.
+ONNX's node tests fix one opset and a few attributes, and make every operand an input. These vary all three,
+and nest some nodes in subgraphs.
 A draw is kept only if it is valid, and two judges agree on it: ONNX Runtime and ONNX's reference evaluator.
 """
 
@@ -16,8 +17,13 @@ import onnxruntime
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+import draws
+import layer_draws
 from cases import Array, write_case
-from draws import BYTES, FAMILIES, Dice, Node
+from dice import BYTES, Dice, Node
+from nesting import nest
+
+FAMILIES = draws.FAMILIES + layer_draws.FAMILIES
 
 # On the operands that are drawn, these round nowhere but in a QuantizeLinear after them.
 EXACT = frozenset(
@@ -72,12 +78,9 @@ class Graph:
         graph = helper.make_graph(
             self.nodes, "drawn", inputs, [*map(helper.make_empty_tensor_value_info, outputs)], constants
         )
-        model = helper.make_model(
+        return helper.make_model(
             graph, opset_imports=[helper.make_opsetid("", self.dice.opset)], ir_version=10
         )
-        model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-        onnx.checker.check_model(model)
-        return model
 
 
 def build(dice: Dice, node: Node) -> tuple[ModelProto, dict[str, Array]]:
@@ -110,12 +113,27 @@ def is_defined(model: ModelProto, values: dict[str, Any]) -> bool:
     )
 
 
+def judge(
+    model: ModelProto, feeds: dict[str, Array], options: onnxruntime.SessionOptions
+) -> tuple[ModelProto, list[Array]]:
+    """The model with the types of its outputs, and ONNX Runtime's results. An invalid model raises."""
+    model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    for output, port in zip(outputs, model.graph.output, strict=True):
+        # The checker wants a rank, which inference cannot always find.
+        if not port.type.tensor_type.HasField("shape"):
+            dtype = helper.np_dtype_to_tensor_dtype(output.dtype)
+            port.CopyFrom(helper.make_tensor_value_info(port.name, dtype, [None] * output.ndim))
+    onnx.checker.check_model(model)
+    return model, outputs
+
+
 def write_draw(out_dir: Path, seed: int, options: onnxruntime.SessionOptions) -> None:
     dice = Dice(seed)
     node = FAMILIES[seed % len(FAMILIES)](dice)
     try:
-        model, feeds = build(dice, node)
-        outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+        flat, feeds = build(dice, node)
+        model, outputs = judge(flat, feeds, options)
         values = ReferenceEvaluator(model).run(None, feeds, intermediate=True)
     except Exception:
         # Many draws mix an opset with a type or an attribute that it lacks.
@@ -127,28 +145,37 @@ def write_draw(out_dir: Path, seed: int, options: onnxruntime.SessionOptions) ->
         and np.allclose(output, values[port.name], tolerance, tolerance, equal_nan=True)
         for output, port in zip(outputs, model.graph.output, strict=True)
     )
-    if agree and is_defined(model, values):
-        # A result that is a tie but for rounding may be quantized either way.
-        last = model.graph.node[-1]
-        may_tie = node.op not in EXACT and node.op != last.op_type
-        check = {"rtol": tolerance, "atol": float(values[last.input[1]]) if may_tie else tolerance}
-        folder = out_dir / f"test_drawn_{node.op}_{seed}"
-        write_case(folder, "model.onnx", [*feeds.values()], outputs, {"close": check})
-        onnx.save(model, folder / "model.onnx")
+    if not agree or not is_defined(model, values):
+        return
+    # A result that is a tie but for rounding may be quantized either way.
+    last = model.graph.node[-1]
+    may_tie = node.op not in EXACT and node.op != last.op_type
+    check = {"rtol": tolerance, "atol": float(values[last.input[1]]) if may_tie else tolerance}
+    if dice.opset >= 11 and dice.number(0, 3) == 0:
+        for _ in range(dice.number(1, 2)):
+            nest(dice, flat, feeds)
+        try:
+            model, outputs = judge(flat, feeds, options)
+        except Exception:
+            # A scanned operand may be a size, which must not move.
+            return
+    folder = out_dir / f"test_drawn_{node.op}_{seed}"
+    write_case(folder, "model.onnx", [*feeds.values()], outputs, {"close": check})
+    onnx.save(model, folder / "model.onnx")
 
 
-def main(out_dir: Path, draws: int) -> None:
+def main(out_dir: Path, count: int) -> None:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.x64quantprecision", "1")
     warnings.simplefilter("ignore")
-    for seed in range(draws):
+    for seed in range(count):
         write_draw(out_dir, seed, options)
     kept = len([*out_dir.glob("*/case.json")])
-    if kept < draws // 2:
-        sys.exit(f"the judges agreed on only {kept} of {draws} draws")
+    if kept < count // 2:
+        sys.exit(f"the judges agreed on only {kept} of {count} draws")
 
 
 if __name__ == "__main__":

@@ -1,83 +1,12 @@
-"""Draws one ONNX node at random: its opset, attributes, types and operands."""
+"""Draws an operator on tensors at random: its attributes, types and operands."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from onnx import helper
 
-from cases import Array
-
-T = TypeVar("T")
-FLOATS = ("float32",)
-BYTES = ("int8", "uint8")
-NUMBERS = ("float32", "float32", "int32", "int64")
-ANY = (*NUMBERS, *BYTES, "float16", "bool")
-NEWEST_OPSET = 23
-
-
-@dataclass
-class Node:
-    op: str
-    operands: Sequence[Array | None]
-    attributes: dict[str, Any] = field(default_factory=dict)
-    outputs: int = 1
-
-
-class Dice:
-    """The random choices of one case, of which the opset comes first."""
-
-    def __init__(self, seed: int) -> None:
-        self.random = np.random.default_rng(seed)
-        self.opset = self.number(self.pick([7, 19]), NEWEST_OPSET)
-
-    def number(self, low: int, high: int) -> int:
-        return int(self.random.integers(low, high + 1))
-
-    def numbers(self, count: int, low: int, high: int) -> list[int]:
-        return [self.number(low, high) for _ in range(count)]
-
-    def pick(self, choices: Sequence[T]) -> T:
-        return choices[self.number(0, len(choices) - 1)]
-
-    def maybe(self, value: T) -> T | None:
-        return self.pick([value, None])
-
-    def some(self, **attributes: Any) -> dict[str, Any]:
-        return {name: value for name, value in attributes.items() if self.number(0, 1)}
-
-    def shape(self, least_rank: int = 0) -> list[int]:
-        return [self.pick([1, 1, 2, 3, 4, 5, 7] * 4 + [0]) for _ in range(self.number(least_rank, 4))]
-
-    def broadcastable(self, shape: Sequence[int]) -> list[int]:
-        return [self.pick([size, size, 1]) for size in shape[self.number(0, len(shape)) :]]
-
-    def axes(self, rank: int, least: int = 1) -> list[int]:
-        chosen = self.random.permutation(rank)[: self.number(least, rank)]
-        return [int(axis) - self.pick([0, rank]) for axis in chosen]
-
-    def array(self, shape: Sequence[int], types: Sequence[str] = FLOATS) -> Array:
-        """Floats are small multiples of a quarter, so that ties occur and sums are exact."""
-        dtype = np.dtype(self.pick(types))
-        whole = np.asarray(self.random.integers(-128, 128, shape))
-        return np.asarray({"f": whole // 8 / 4, "b": whole > 0}.get(dtype.kind, whole)).astype(dtype)
-
-    def scales(self, shape: Sequence[int], exponent: int = 0) -> Array:
-        """Powers of two, with which every correct order of operations rounds alike."""
-        return np.asarray(2.0 ** (self.random.integers(-3, 0, shape) + exponent), "float32")
-
-    def listed(self, node: Node, since: int, **lists: list[int] | None) -> Node:
-        """Adds integers that are attributes before an opset, and inputs from it on."""
-        if self.opset < since:
-            node.attributes |= {name: values for name, values in lists.items() if values}
-        else:
-            node.operands = [*node.operands, *(None if v is None else longs(v) for v in lists.values())]
-        return node
-
-
-def longs(values: Sequence[int]) -> Array:
-    return np.array(values, "int64")
+from dice import ANY, BYTES, FLOATS, NUMBERS, Dice, Node, longs
 
 
 def window(dice: Dice, rank: int) -> dict[str, Any]:
@@ -257,12 +186,44 @@ def unary(dice: Dice) -> Node:
     return Node(op, [x], options.get(op, {}))
 
 
+def function(dice: Dice) -> Node:
+    ops = """Sign Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Softplus Softsign Mish IsNaN IsInf Dropout
+        Elu Selu Celu ThresholdedRelu Shrink Swish"""
+    op = dice.pick(ops.split())
+    x = dice.array(dice.shape(), ANY if op in ("Sign", "Shrink") else (*FLOATS, *FLOATS, "float16"))
+    if x.dtype.kind == "f" and dice.number(0, 2) == 0:
+        x = np.where(x > 3, dice.pick([np.inf, -np.inf, np.nan, 100, -100, 1e-4]), x).astype(x.dtype)
+    options = dict.fromkeys(["Elu", "Celu", "ThresholdedRelu", "Swish"], dice.some(alpha=1.5)) | {
+        "Selu": dice.some(alpha=1.5, gamma=0.5),
+        "Shrink": dice.some(bias=2.0, lambd=3.0),
+        "IsInf": dice.some(detect_negative=0, detect_positive=0),
+    }
+    return Node(op, [x], options.get(op, {}))
+
+
+def integers(dice: Dice) -> Node:
+    shape, types = dice.shape(), [dice.pick(NUMBERS + BYTES)]
+    a, b = (dice.array(dice.broadcastable(shape), types) for _ in range(2))
+    shifts = dice.array(shape, ["uint8"])
+    start, end, step = (dice.array([], types) for _ in range(3))
+    return dice.pick(
+        [
+            Node("Mod", [a, np.where(b == 0, 3, b).astype(b.dtype)], dice.some(fmod=1)),
+            Node(dice.pick(["BitwiseAnd", "BitwiseOr", "BitwiseXor"]), [a, b]),
+            Node("BitwiseNot", [a]),
+            Node("BitShift", [shifts, shifts % 8], {"direction": dice.pick(["LEFT", "RIGHT"])}),
+            Node("CastLike", [abs(a), dice.array([1], ANY)]),
+            Node("Range", [start, end, np.where(step == 0, 3, step).astype(step.dtype)]),
+        ]
+    )
+
+
 def broadcasting(dice: Dice) -> Node:
-    ops = """Add Sub Mul Div Pow Sum Min Max PRelu Equal Less LessOrEqual Greater GreaterOrEqual
+    ops = """Add Sub Mul Div Pow Sum Mean Min Max PRelu Equal Less LessOrEqual Greater GreaterOrEqual
         And Or Xor Where"""
     op, shape = dice.pick(ops.split()), dice.shape()
     dtype = "bool" if op in ("And", "Or", "Xor") else dice.pick(ANY)
-    count = dice.number(1, 3) if op in ("Sum", "Min", "Max") else 2
+    count = dice.number(1, 3) if op in ("Sum", "Mean", "Min", "Max") else 2
     operands = [dice.array(dice.broadcastable(shape), [dtype]) for _ in range(count)]
     if op == "Div":
         operands[1] = np.where(operands[1] == 0, 3, operands[1]).astype(dtype)
@@ -356,6 +317,8 @@ def selection(dice: Dice) -> Node:
     x = dice.array(dice.shape(1), NUMBERS)
     axis = dice.axes(x.ndim)[0]
     count, mask = dice.number(0, x.shape[axis]), dice.array([x.shape[axis]], ["bool"])
+    # Both judges count a negative class from the end, which the specification does only from opset 11.
+    classes = (x if dice.opset >= 11 else abs(x)).astype("int64") // 32
     return dice.pick(
         [
             Node("CumSum", [x, np.array(axis, "int64")], dice.some(exclusive=1, reverse=1)),
@@ -363,8 +326,30 @@ def selection(dice: Dice) -> Node:
             Node("NonZero", [dice.array(x.shape, ["bool"])]),
             Node("Compress", [x, mask], dice.some(axis=axis)),
             Node("Trilu", [x, dice.maybe(np.array(dice.number(-3, 3), "int64"))], dice.some(upper=0)),
-            Node("OneHot", [x.astype("int64") // 32, longs([3]), dice.array([2])], dice.some(axis=axis)),
+            Node("OneHot", [classes, np.array(3, "int64"), dice.array([2])], dice.some(axis=axis)),
             Node(dice.pick(["Hardmax", "LpNormalization"]), [dice.array(x.shape)], {"axis": axis}),
+        ]
+    )
+
+
+def gathering(dice: Dice) -> Node:
+    x = dice.array(dice.numbers(dice.number(1, 4), 1, 5), ANY)
+    axis, axes, shared = dice.axes(x.ndim)[0], dice.axes(x.ndim), dice.number(0, x.ndim - 1)
+    positions = dice.random.integers(-x.shape[axis], x.shape[axis], [dice.number(1, s) for s in x.shape])
+    sizes = x.shape[shared : dice.number(shared + 1, x.ndim)]
+    leading = [*x.shape[:shared], *dice.numbers(dice.number(0, 2), 0, 3)]
+    tuples = dice.random.integers(np.negative(sizes), sizes, [*leading, len(sizes)])
+    sequences, time = dice.array([*dice.numbers(2, 1, 4), *dice.shape()[:2]], ANY), dice.number(0, 1)
+    lengths = longs(dice.numbers(sequences.shape[1 - time], 0, sequences.shape[time]))
+    few_values = (dice.array(x.shape, ["int32"]) // 100).astype(dice.pick(NUMBERS + BYTES))
+    return dice.pick(
+        [
+            Node("GatherElements", [x, positions.astype(dice.pick(["int32", "int64"]))], {"axis": axis}),
+            Node("GatherND", [x, tuples], {"batch_dims": shared} if shared else {}),
+            Node("ReverseSequence", [sequences, lengths], {"time_axis": time, "batch_axis": 1 - time}),
+            Node("CenterCropPad", [x, longs(dice.numbers(len(axes), 1, 7))], {"axes": axes}),
+            Node("EyeLike", [dice.array(dice.numbers(2, 0, 4), ANY)], dice.some(k=axis, dtype=6)),
+            Node("Unique", [few_values], dice.some(axis=axis, sorted=0), dice.number(1, 4)),
         ]
     )
 
@@ -417,12 +402,15 @@ FAMILIES: list[Callable[[Dice], Node]] = [
     along_an_axis,
     normalization,
     unary,
+    function,
+    integers,
     broadcasting,
     slicing,
     padding,
     arranging,
     resizing,
     selection,
+    gathering,
     scattering,
     einsum,
     images,

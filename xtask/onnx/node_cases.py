@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
+from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 
 from cases import Array, write_case
@@ -55,18 +56,17 @@ def to_array(value: object) -> Array:
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
-def main(out_dir: Path) -> None:
+def cases_of_supported_types() -> list[TestCase]:
     with warnings.catch_warnings():
         # Some generators overflow or divide by zero on purpose.
         warnings.simplefilter("ignore")
         cases = load_model_tests(kind="node")
-    for case in cases:
-        if (
-            case.model
-            and case.data_sets
-            and has_supported_ops(case.model.graph)
-            and has_supported_dtypes(case.model)
-        ):
+    return [case for case in cases if case.model and case.data_sets and has_supported_dtypes(case.model)]
+
+
+def main(out_dir: Path) -> None:
+    for case in cases_of_supported_types():
+        if case.model and case.data_sets and has_supported_ops(case.model.graph):
             [(inputs, outputs)] = case.data_sets
             check = {"close": {"rtol": case.rtol, "atol": case.atol}}
             write_case(

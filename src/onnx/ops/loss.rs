@@ -29,7 +29,7 @@ fn loss(attributes: &mut Attributes, takes_logits: bool) -> Result<Kernel> {
         let (x, labels) = (call.input(0)?, call.input(1)?);
         let fits = x.shape().len() > 1 && labels.shape() == [&x.shape()[..1], &x.shape()[2..]].concat();
         ensure!(fits, "scores {:?} and labels {:?} do not fit each other", x.shape(), labels.shape());
-        let logs = if takes_logits { x.widened()?.log_softmax(1) } else { x.widened() }?;
+        let logs = if takes_logits { x.widened()?.log_softmax(1) } else { x.tensor()?.dequantize() }?;
         let (listed, classes) = (labels.tensor()?, x.shape()[1]);
         let counts = ignored.map_or_else(|| listed.equal(&listed), |label| listed.equal(label)?.not())?;
         let is_outside = listed.less(0)?.or(&listed.greater_or_equal(classes as i32)?)?;
