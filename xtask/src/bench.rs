@@ -15,7 +15,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let mut build = process::cargo("build");
-    build.args(["--release", "--package", "xtask", "--features", "gpu", "--bin", "bench"]);
+    build.args(["--release", "--package", "xtask", "--features", "bench", "--bin", "bench"]);
     let bench = process::executable(&mut build, "bench")?;
     eprintln!("{} runs by itself on any machine like this one", bench.display());
     process::run(Command::new(bench).args(&args.arguments))

@@ -4,6 +4,7 @@
 
 mod conv;
 mod host;
+mod lengths;
 mod matmul;
 mod models;
 mod patches;
@@ -64,6 +65,9 @@ struct Args {
     /// Print the profile of each model
     #[arg(long)]
     profile: bool,
+    /// Time this ONNX text encoder at 200 lengths, in place of the cases
+    #[arg(long, value_name = "FILE", conflicts_with = "files")]
+    encoder: Option<PathBuf>,
     /// Be a process whose start is timed: load this model and run it once
     #[arg(long, hide = true)]
     first_result: Option<PathBuf>,
@@ -172,6 +176,11 @@ fn main() -> Result<()> {
         let builder = if args.self_test { builder.untested() } else { builder };
         return models::first_result(&builder, model, args.settle);
     }
+    let mut report = Report::new(args.milliseconds, args.autotune)?;
+    if let Some(file) = &args.encoder {
+        lengths::run(&Device::new()?, file, &mut report)?;
+        return report.finish();
+    }
     let read = |file: &PathBuf| {
         let cases = std::fs::read_to_string(file).map_err(Into::into).and_then(|text| Cases::parse(&text));
         cases.with_context(|| format!("cannot read cases from {}", file.display()))
@@ -191,7 +200,6 @@ fn main() -> Result<()> {
     let specialization = if args.generic { Specialization::Never } else { Specialization::UpFront };
     let caps: Vec<Option<ShaderPath>> =
         if args.paths.is_empty() { vec![None] } else { args.paths.iter().copied().map(Some).collect() };
-    let mut report = Report::new(args.milliseconds, args.autotune)?;
     for cap in caps {
         let builder =
             Device::builder().max_path(cap.unwrap_or(ShaderPath::Native)).specialization(specialization);
