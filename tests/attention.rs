@@ -182,6 +182,28 @@ fn a_program_reads_heads_in_place() {
     assert_same(&Host::read(&program.run([&x]).unwrap()), &Host::read(&layer(&x).unwrap()), "the program");
 }
 
+#[test]
+fn heads_that_are_repeated_for_their_queries_are_not_copied() {
+    let rng = &mut Rng::with_seed(0);
+    let [q, x] = [[2, 6, 3, 8], [2, 2, 5, 8]].map(|shape| Host::random(rng, F32, &shape).upload(device()));
+    // Along the second axis the copies of a head are not neighbours, so they are no group.
+    for (one, all, dispatches) in
+        [([2, 2, 1, 5, 8], [2, 2, 3, 5, 8], 1), ([2, 1, 2, 5, 8], [2, 3, 2, 5, 8], 3)]
+    {
+        let repeat = |x: &Tensor| x.reshape(one)?.broadcast_to(all)?.reshape([2, 6, 5, 8]);
+        let layer = |q: &Tensor, x: &Tensor| {
+            q.attention(&repeat(x)?, &repeat(&x.slice_step(2, .., -1)?)?, &Attention::new())?.transpose(1, 2)
+        };
+        let program = Program::trace([q.spec(), x.spec()], |[q, x]| layer(&q, &x)).unwrap();
+        assert_eq!(program.dispatch_count().min(3), dispatches, "{:?}", internals::operations(&program));
+        assert_same(
+            &Host::read(&program.run([&q, &x]).unwrap()),
+            &Host::read(&layer(&q, &x).unwrap()),
+            dispatches,
+        );
+    }
+}
+
 #[cfg(feature = "onnx")]
 #[test]
 fn the_importer_finds_it_as_exporters_write_it() {

@@ -1,6 +1,6 @@
 //! Small models of the kinds that get wrong answers or needless refusals from other runtimes, with the right values.
 
-use tensor8::{Element, Result, Tensor, f16, onnx::Model};
+use tensor8::{Element, Result, Tensor, f16, internals, onnx::Model};
 
 use crate::support::{
     Host, assert_close, assert_error, device,
@@ -119,6 +119,35 @@ fn resizing_reads_the_exact_neighbour() {
     let graph =
         halved.node("y = Resize x  s", &[text("coordinate_transformation_mode", "tf_half_pixel_for_nn")]);
     assert_eq!(values(graph, 11, &x[..4], &[4]), [1.0, 3.0]);
+}
+
+#[test]
+fn a_spelled_out_rms_norm_is_one_dispatch() {
+    let graph = floats().scalar("one", 1.0).scalar("two", 2.0).scalar("epsilon", 3.5);
+    let graph =
+        graph.constant("w", FLOAT, &[2], &[1f32, -2.0]).node("m = ReduceMean p", &[ints("axes", &[-1])]);
+    let graph = graph.nodes(&["p = Pow x two", "e = Add m epsilon", "s = Sqrt e"]);
+    let forms: [(&[&str], [f64; 2], bool); 4] = [
+        (&["r = Reciprocal s", "n = Mul x r", "y = Mul w n"], [0.75, -2.0], true),
+        (&["r = Div one s", "y = Mul r x"], [0.75, 1.0], true),
+        (&["n = Div x s", "y = Mul n w"], [0.75, -2.0], true),
+        (&["r = Div two s", "y = Mul r x"], [1.5, 2.0], false),
+    ];
+    for (lines, expected, is_norm) in forms {
+        let model = Model::from_bytes(device(), graph.clone().nodes(lines).file(14)).unwrap();
+        let inputs = [("x", &tensor(device(), &[3f32, 4.0], [1, 2]))];
+        assert_close(
+            &Host::read(&model.run(inputs).unwrap()[0]),
+            &expected,
+            |_| 1e-6,
+            format_args!("{lines:?}"),
+        );
+        assert_eq!(
+            internals::onnx_program(&model, &inputs).unwrap().dispatch_count() == 1,
+            is_norm,
+            "{lines:?}"
+        );
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tensor8::{
     Addition, Axes, Conv2d, ConvAlgorithm,
     DType::{self, F32, I8, U8},
-    Device, Linear, Norm, Pool1d, Pool2d, Program, Quant, Result, Tensor,
+    Device, Linear, Norm, Pairing, Pool1d, Pool2d, Program, Quant, Result, Rotary, Tensor,
     internals::{self, ConvPlan},
 };
 
@@ -188,6 +188,59 @@ fn attention_cancels_its_transposes() {
         });
         assert_eq!(operations, ["matmul", "layer_norm", "matmul", "div + add", "softmax"]);
     });
+}
+
+#[test]
+fn a_formula_reads_its_operands_through_their_views() {
+    type Case = fn(&Tensor) -> Result<Tensor>;
+    let cases: [Case; 4] = [
+        // A gate, whose halves start at no multiple of four.
+        |x| x.slice(-1, 1..6)?.mul(&x.slice(-1, 6..11)?.sigmoid()?),
+        |x| {
+            x.transpose(1, 2)?.slice_step(-1, .., -2)?.sub(&x.slice(2, ..1)?.transpose(1, 2)?.slice(-1, 6..)?)
+        },
+        // One axis becomes two, which are walked in opposite directions.
+        |x| x.slice(-1, 2..)?.reshape([2, 5, 40, 2, 5])?.slice_step(-2, .., -1)?.mul(3.0),
+        |x| x.slice(0, 1..)?.broadcast_to([3, 2, 5, 40, 12])?.sub(x),
+    ];
+    for (case, dtype) in cases.iter().flat_map(|case| [(case, F32), (case, I8)]) {
+        on_every_path(|device| {
+            let operations = check(&random(device, 0, dtype, &[2, 5, 40, 12]), case);
+            assert_eq!(operations.len(), 1, "{dtype}: {operations:?}");
+        });
+        on_cramped_devices(|device| drop(check(&random(device, 0, dtype, &[2, 5, 40, 12]), case)));
+    }
+}
+
+#[test]
+fn a_formula_on_some_channels_stays_channels_last() {
+    on_both_wgsl_paths(|device| {
+        let weights = |inputs: usize| random(device, 1, F32, &[8, inputs, 1, 1]);
+        let (first, second) = (weights(3), weights(4));
+        let operations = check(&random(device, 0, F32, &[2, 3, 5, 6]), |x| {
+            let y = x.conv2d(&first, &Conv2d::new())?;
+            y.slice(1, ..4)?.mul(&y.slice(1, 4..)?)?.conv2d(&second, &Conv2d::new())
+        });
+        assert!(operations.ends_with(&["conv2d", "mul", "conv2d"].map(String::from)), "{operations:?}");
+    });
+}
+
+#[test]
+fn rotations_of_the_same_positions_share_their_tables() {
+    for pairing in [Pairing::Halves, Pairing::Neighbours] {
+        on_both_wgsl_paths(|device| {
+            let rotary = Rotary::new(device, &[1.0, 0.3, 0.1, 0.03], 9, pairing).unwrap();
+            let x = random(device, 0, F32, &[5, 2, 8]);
+            let dispatches = |layers: usize| {
+                let operations = check(&x, |x| {
+                    let positions = x.argmax(-1)?.slice(1, ..1)?;
+                    (0..layers).try_fold(x.clone(), |x, _| x.rotary(&rotary, &positions))
+                });
+                operations.len()
+            };
+            assert_eq!(dispatches(3), dispatches(1) + 2);
+        });
+    }
 }
 
 /// As in a decoder, where the residual of one row has the shape of a bias.

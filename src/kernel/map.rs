@@ -110,16 +110,20 @@ impl<'a> Strided<'a> {
 
 pub(super) fn map(stream: &Stream, map: &Map, operands: &[&Array], wants_range: bool) -> Result<Measured> {
     let (shape, dtype) = (&map.shape, map.formula.dtype());
-    let follows = operands.iter().any(|x| x.layout == Layout::ChannelsLast && x.shape == *shape);
+    let views = match map.views.is_empty() {
+        true => operands.iter().map(|x| View::broadcast(&x.shape, shape)).collect::<Result<_>>()?,
+        false => map.views.clone(),
+    };
+    let follows = operands.iter().zip(&views).any(|(x, view)| {
+        let is_image = x.layout == Layout::ChannelsLast && x.shape.len() == shape.len();
+        is_image && view.axes.iter().all(Option::is_some) && matches!(view.axes[1], Some((1, _)))
+    });
     let layout = if map.channels_last || follows { Layout::ChannelsLast } else { Layout::Dense };
     let encoding = map
         .quant
         .map(|(scale, zero_point)| Encoding::constant(stream, dtype, &[scale], &[zero_point]))
         .transpose()?;
-    let operands = operands
-        .iter()
-        .map(|x| Ok(Strided::new(x, &View::broadcast(&x.shape, shape)?)))
-        .collect::<Result<Vec<_>>>()?;
+    let operands = Vec::from_iter(operands.iter().zip(&views).map(|(x, view)| Strided::new(x, view)));
     let y = Array::allocate(stream, shape.clone(), dtype, layout)?.encoded(encoding);
     evaluate(stream, &map.formula, &operands, Measured::new(stream, y, wants_range)?)
 }

@@ -48,6 +48,7 @@ fn fuse(graph: &Graph, constants: &Constants<'_>) -> Vec<(Node, Option<Requantiz
     let rewrite = |node: &Node| {
         index
             .layer_norm(node)
+            .or_else(|| index.rms_norm(node))
             .map(|norm| (norm, None))
             .or_else(|| index.requantized(node))
             .unwrap_or_else(|| (node.clone(), None))
@@ -212,45 +213,70 @@ impl<'a> Index<'a> {
 
     /// `(x - mean) / sqrt(mean((x - mean)^2) + epsilon)` over the last axis, with any weight and bias after it.
     fn layer_norm(&self, last: &Node) -> Option<Node> {
-        let (mut node, mut affine) = (last, Vec::new());
-        for op_type in ["Add", "Mul"] {
-            let is_row = |name: &String| {
-                self.constants
-                    .get(name.as_str())
-                    .is_some_and(|tensor| tensor.dims.len() == 1 && tensor.dims[0] > 1)
-            };
+        let (node, affine) = self.before_rows(last, &["Add", "Mul"])?;
+        let (centered, epsilon) = self.over_root_mean_square(node)?;
+        let [x, mean] = operands(self.producer(centered, "Sub")?)?;
+        (self.row_mean(mean)? == x).then(|| norm("LayerNormalization", x, affine, epsilon, last))
+    }
+
+    /// `x / sqrt(mean(x^2) + epsilon)` over the last axis, with any weight after it.
+    fn rms_norm(&self, last: &Node) -> Option<Node> {
+        let (node, weight) = self.before_rows(last, &["Mul"])?;
+        let (x, epsilon) = self.over_root_mean_square(node)?;
+        Some(norm("RMSNormalization", x, weight, epsilon, last))
+    }
+
+    /// Steps back from `node` over those of these operators that take a constant row. Returns the node before them, and
+    /// the rows as a norm's inputs.
+    fn before_rows<'b>(&'b self, mut node: &'b Node, op_types: &[&str]) -> Option<(&'b Node, Vec<String>)> {
+        let is_row = |name: &String| {
+            self.constants
+                .get(name.as_str())
+                .is_some_and(|tensor| tensor.dims.len() == 1 && tensor.dims[0] > 1)
+        };
+        let mut rows = Vec::new();
+        for op_type in op_types {
             match operands(node).filter(|_| node.is(op_type)) {
                 Some([x, constant] | [constant, x]) if is_row(constant) => {
-                    affine.insert(0, constant.clone());
+                    rows.insert(0, constant.clone());
                     node = self.private(x)?;
                 }
-                _ if affine.is_empty() => {}
-                _ => affine.insert(0, String::new()),
+                _ if rows.is_empty() => {}
+                _ => rows.insert(0, String::new()),
             }
         }
-        let [centered, deviation] = operands(node).filter(|_| node.is("Div"))?;
-        let [variance, epsilon] =
-            operands(self.producer(self.producer(deviation, "Sqrt")?.input.first()?, "Add")?)?;
-        let squares = self.producers.get(self.row_mean(variance)?)?;
+        Some((node, rows))
+    }
+
+    /// If `node` divides a value by `sqrt(mean(value^2) + epsilon)`, or multiplies it by the reciprocal: that value, and
+    /// `epsilon`.
+    fn over_root_mean_square<'b>(&'b self, node: &'b Node) -> Option<(&'b String, f32)> {
+        let [a, b] = operands(node)?;
+        let (x, root) = match () {
+            () if node.is("Div") => (a, b),
+            () if node.is("Mul") => {
+                [(a, b), (b, a)].into_iter().find_map(|(x, factor)| Some((x, self.inverted(factor)?)))?
+            }
+            () => return None,
+        };
+        let [mean, epsilon] = operands(self.producer(self.producer(root, "Sqrt")?.input.first()?, "Add")?)?;
+        let squares = self.producers.get(self.row_mean(mean)?)?;
         let [base, other] = operands(squares)?;
         let squared =
             (squares.is("Pow") && self.real(other) == Some(2.0)) || (squares.is("Mul") && other == base);
-        let [x, mean] = operands(self.producer(centered, "Sub")?)?;
-        if !squared || base != centered || self.row_mean(mean)? != x {
-            return None;
+        self.real(epsilon)
+            .filter(|&epsilon| squared && base == x && epsilon >= 0.0)
+            .map(|epsilon| (x, epsilon))
+    }
+
+    /// What `name` is the reciprocal of.
+    fn inverted(&self, name: &str) -> Option<&'a String> {
+        let node = self.producers.get(name)?;
+        match &node.input[..] {
+            [x] if node.is("Reciprocal") => Some(x),
+            [one, x] if node.is("Div") && self.real(one) == Some(1.0) => Some(x),
+            _ => None,
         }
-        let epsilon = Attribute {
-            name: "epsilon".to_owned(),
-            f: Some(self.real(epsilon).filter(|epsilon| *epsilon >= 0.0)?),
-            kind: Attribute::FLOAT,
-            ..Attribute::default()
-        };
-        Some(Node {
-            op_type: "LayerNormalization".to_owned(),
-            input: [vec![x.clone()], affine].concat(),
-            attribute: vec![epsilon],
-            ..last.clone()
-        })
     }
 
     /// What `name` is the mean of, over the last axis and keeping it.
@@ -261,5 +287,21 @@ impl<'a> Index<'a> {
             .ints("axes")
             .or_else(|| Some(vec![i64::from_le_bytes(self.scalar(node.input.get(1)?, Tensor::INT64)?)]))?;
         (axes == [-1] && attributes.flag("keepdims", true)).then_some(node.input.first()?)
+    }
+}
+
+/// The node that replaces a spelled-out norm, which ends in `last`.
+fn norm(op_type: &str, x: &str, rows: Vec<String>, epsilon: f32, last: &Node) -> Node {
+    let epsilon = Attribute {
+        name: "epsilon".to_owned(),
+        f: Some(epsilon),
+        kind: Attribute::FLOAT,
+        ..Attribute::default()
+    };
+    Node {
+        op_type: op_type.to_owned(),
+        input: [vec![x.to_owned()], rows].concat(),
+        attribute: vec![epsilon],
+        ..last.clone()
     }
 }

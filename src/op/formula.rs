@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::activation::Clamp;
+use super::{activation::Clamp, view::View};
 use crate::{dtype::DType, shape::Shape};
 
 /// The most operands and steps in one dispatch.
@@ -106,6 +106,8 @@ pub(crate) struct Formula {
 pub(crate) struct Map {
     pub formula: Formula,
     pub shape: Shape,
+    /// Unless it is empty, how each operand is read in place of being broadcast. Only the planner gives any.
+    pub views: Vec<View>,
     /// The scale and zero point of the result.
     pub quant: Option<(f32, i32)>,
     /// Whether the result is wanted channels-last. Otherwise it follows the operands.
@@ -114,7 +116,7 @@ pub(crate) struct Map {
 
 impl Map {
     pub fn new(formula: Formula, shape: Shape) -> Self {
-        Self { formula, shape, quant: None, channels_last: false }
+        Self { formula, shape, views: Vec::new(), quant: None, channels_last: false }
     }
 }
 

@@ -98,6 +98,25 @@ impl View {
         })
     }
 
+    /// A reshape as a view, if it merges no two axes.
+    pub fn split_axes(source: &Shape, shape: &Shape) -> Option<Self> {
+        let mut long_axes = (0..source.len()).filter(|&axis| source[axis] != 1);
+        // The source's axis that is being split, and how many of its positions one step of the result's covers.
+        let (mut axis, mut step) = (0, 1);
+        let walk = |&size: &usize| {
+            if size == 1 {
+                return Some(None);
+            }
+            if step == 1 {
+                (axis, step) = long_axes.next().map(|axis| (axis, source[axis]))?;
+            }
+            step = step.checked_div(size).filter(|_| step.is_multiple_of(size))?;
+            Some(Some((axis, step as isize)))
+        };
+        let axes = shape.iter().map(walk).collect::<Option<_>>()?;
+        Some(Self { shape: shape.clone(), axes, start: vec![0; source.len()] })
+    }
+
     /// The one view that gives what `outer` gives of this one.
     pub fn then(&self, outer: &Self) -> Self {
         let mut start = self.start.clone();
@@ -113,6 +132,18 @@ impl View {
             axes: outer.axes.iter().map(|walk| walk.as_ref().and_then(through)).collect(),
             start,
         }
+    }
+
+    /// Whether both pick the same elements. What an axis of size 1 walks along makes no difference.
+    pub fn reads_as(&self, other: &Self) -> bool {
+        let walks_alike = |axis: usize| self.shape[axis] == 1 || self.axes[axis] == other.axes[axis];
+        (&self.shape, &self.start) == (&other.shape, &other.start) && (0..self.shape.len()).all(walks_alike)
+    }
+
+    /// Whether the result's last axis of several positions repeats, or walks along that of `source`.
+    pub fn keeps_last_axis(&self, source: &Shape) -> bool {
+        let last = |shape: &Shape| shape.iter().rposition(|&size| size > 1);
+        last(&self.shape).and_then(|own| self.axes[own]).is_none_or(|(axis, _)| Some(axis) == last(source))
     }
 
     /// Whether every element of `source` is in the result.

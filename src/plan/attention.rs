@@ -1,6 +1,9 @@
-//! Lets attention read its operands in place, and finds attention that is spelled out in several operations.
+//! Finds attention that is spelled out in several operations.
 
-use super::graph::{Graph, Id, Insertions, Node, Scales, Source, Value};
+use super::{
+    graph::{Graph, Id, Insertions, Node, Source, Value},
+    views::Viewed,
+};
 use crate::{
     op::{
         Op,
@@ -9,7 +12,6 @@ use crate::{
         conv::{ConvOp, PostOp},
         formula::{Argument, Function, Step},
         normalize::Normalization,
-        state::Attend,
         view::View,
     },
     shape::Shape,
@@ -19,23 +21,6 @@ use crate::{
 /// for any features that are found.
 const MOST_KEYS_FOUND: usize = 4096;
 const MOST_KEY_FEATURES_FOUND: usize = 256;
-
-/// Moves the permutes, slices and broadcasts ahead of each attention into its views.
-pub(super) fn fold_views(mut graph: Graph) -> Graph {
-    for id in 0..graph.nodes.len() {
-        let mut node = graph.nodes[id].clone();
-        let Source::Op(Op::Attention(op) | Op::Attend(Attend { new: op, .. })) = &mut node.source else {
-            continue;
-        };
-        for (source, view) in node.operands.iter_mut().flatten().zip(&mut op.views) {
-            let mut operand = Operand { source: *source, view: view.clone(), scale: 1.0 };
-            while operand.skip_view(&graph) {}
-            (*source, *view) = (operand.source, operand.view);
-        }
-        graph.nodes[id] = node;
-    }
-    graph
-}
 
 /// Replaces two batched products around a softmax, with their scales and mask, by attention. Floats then round
 /// differently, so only an importer asks for this.
@@ -56,39 +41,23 @@ pub(super) fn find_attention(mut graph: Graph) -> Graph {
     inserted.apply(graph)
 }
 
-/// A tensor as `scale` times a view of `source`.
-struct Operand {
-    source: Id,
-    view: View,
-    scale: f32,
+/// Node `source` as a tensor of four axes. One of three axes gets a single head.
+fn as_heads(graph: &Graph, source: Id) -> Option<Viewed> {
+    let shape = &graph.nodes[source].value.shape;
+    Some(Viewed { source, view: View::reshape(shape, &with_heads(shape)?)? })
 }
 
-impl Operand {
-    /// The node `source`, as a tensor of four axes. One of three axes gets a single head.
-    fn new(graph: &Graph, source: Id) -> Option<Self> {
-        let shape = &graph.nodes[source].value.shape;
-        Some(Self { source, view: View::reshape(shape, &with_heads(shape)?)?, scale: 1.0 })
-    }
-
-    /// Steps back over a node that only rearranges plain values, if the source is one.
-    fn skip_view(&mut self, graph: &Graph) -> bool {
-        let node = &graph.nodes[self.source];
-        let Some(earlier) = node.ids().next().filter(|&id| graph.nodes[id].value.scales == Scales::None)
-        else {
-            return false;
-        };
-        let view = match node.op() {
-            Some(Op::View(view)) => Some(view.clone()),
-            Some(Op::Reshape(shape)) => View::reshape(&graph.nodes[earlier].value.shape, shape),
-            _ => None,
-        };
-        view.map(|view| (self.source, self.view) = (earlier, view.then(&self.view))).is_some()
-    }
-
-    /// Steps back over a multiplication by a number, likewise.
-    fn skip_scale(&mut self, graph: &Graph) -> bool {
-        let found = scaled(graph, self.source);
-        found.map(|(earlier, scale)| (self.source, self.scale) = (earlier, self.scale * scale)).is_some()
+/// Steps back over views and multiplications by a number. Returns the product of those numbers too.
+fn unscaled(graph: &Graph, mut operand: Viewed) -> (Viewed, f32) {
+    let mut scale = 1.0;
+    loop {
+        if let Some(earlier) = operand.earlier(graph) {
+            operand = earlier;
+        } else if let Some((earlier, factor)) = scaled(graph, operand.source) {
+            (operand.source, scale) = (earlier, scale * factor);
+        } else {
+            return (operand, scale);
+        }
     }
 }
 
@@ -200,21 +169,16 @@ fn attention_ending_at(
 
     let mut operands = Vec::new();
     for side in sides {
-        let mut operand = Operand::new(graph, side)?;
-        while operand.skip_view(graph) || operand.skip_scale(graph) {}
-        scale *= operand.scale;
+        let (operand, factor) = unscaled(graph, as_heads(graph, side)?);
+        scale *= factor;
         operands.push(operand);
     }
-    let transposed = Operand::new(graph, values)?;
+    let transposed = as_heads(graph, values)?;
     let view = transposed.view.then(&View::permute(&transposed.view.shape, &[0, 1, 3, 2]).ok()?);
-    operands.push(Operand { view, ..transposed });
+    operands.push(Viewed { view, ..transposed });
     if let Some(source) = mask {
         let view = View::broadcast(&graph.nodes[source].value.shape, shape).ok()?;
-        operands.push(Operand {
-            source,
-            view: view.then(&View::reshape(shape, &with_heads(shape)?)?),
-            scale: 1.0,
-        });
+        operands.push(Viewed { source, view: view.then(&View::reshape(shape, &with_heads(shape)?)?) });
     }
     let (operands, views) = operands.into_iter().map(|operand| (Some(operand.source), operand.view)).unzip();
     let op = AttentionOp { views, scale, lookahead: None, undefined_rows };

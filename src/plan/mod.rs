@@ -15,8 +15,10 @@ mod lookup;
 pub(crate) mod memory;
 pub(crate) mod overlap;
 mod ranges;
+mod repeats;
 mod requantize;
 pub(crate) mod schedule;
+mod views;
 
 use graph::Graph;
 
@@ -35,12 +37,14 @@ pub(crate) fn optimize(graph: Graph, options: Options) -> Graph {
     let reassociation: &[Pass] = &[attention::find_attention, fold::fold_constants];
     // Convolutions choose ahead of chains, which would swallow the bias or activation that they can take for free.
     let fusion: &[Pass] = &[
-        attention::fold_views,
+        views::fold_into_attention,
         epilogue::fuse_epilogues,
         lookup::fuse_lookups,
         requantize::fuse_quantizations,
         chains::fuse_chains,
         layout::keep_channels_last,
+        views::fold_into_formulas,
+        repeats::merge_repeats,
         ranges::fuse_ranges,
     ];
     let passes = match options {

@@ -131,6 +131,13 @@ impl Tensor {
         Ok(Self { scalar, ..Self::new(device, array) })
     }
 
+    /// A short vector, of which all callers share one copy. A trace then knows it for the same in each of its uses.
+    pub(crate) fn shared<T: Element>(device: &Device, values: &[T]) -> Result<Self> {
+        debug_assert_eq!(T::DTYPE.storage_mask(), 0);
+        let buffer = device.gpu.queue.constant(bytemuck::cast_slice(values))?;
+        Ok(Self::new(device, Array::dense(buffer, Shape::new([values.len()])?, T::DTYPE)))
+    }
+
     pub(crate) fn new(device: &Device, array: Array) -> Self {
         Self { device: device.clone(), array: Arc::new(array), traced: None, recomputed: None, scalar: None }
     }

@@ -120,15 +120,18 @@ impl Tensor {
     pub(crate) fn turn_pairs(&self, cos: &Self, sin: &Self, pairing: Pairing) -> Result<Self> {
         let pairs = cos.shape()[cos.shape().len() - 1];
         let (end, leading) = (2 * pairs as isize, &self.shape()[..self.shape().len() - 1]);
-        let (a, b, axis, column) = match pairing {
-            Pairing::Neighbours => {
-                (self.slice_step(-1, ..end, 2)?, self.slice_step(-1, 1..end, 2)?, -1, [pairs, 1])
-            }
-            Pairing::Halves => (self.slice(-1, ..end / 2)?, self.slice(-1, end / 2..end)?, -2, [1, pairs]),
+        // The two features of each pair get an axis, along which reversing swaps them.
+        let (axis, paired, each_pair, each_side) = match pairing {
+            Pairing::Neighbours => (-1, [pairs, 2], [pairs, 1], [1, 2]),
+            Pairing::Halves => (-2, [2, pairs], [1, pairs], [2, 1]),
         };
-        let first = a.mul(cos)?.sub(&b.mul(sin)?)?.reshape([leading, &column].concat())?;
-        let second = a.mul(sin)?.add(&b.mul(cos)?)?.reshape([leading, &column].concat())?;
-        let turned = Self::concat([&first, &second], axis)?.reshape([leading, &[2 * pairs]].concat())?;
+        let x = self.slice(-1, ..end)?.reshape([leading, &paired].concat())?;
+        let spread =
+            |table: &Self| table.reshape([&table.shape()[..table.shape().len() - 1], &each_pair].concat());
+        let signs = Self::shared(&self.device, &[-1f32, 1.0])?.reshape(each_side)?;
+        let turned =
+            x.mul(&spread(cos)?)?.add(&x.slice_step(axis, .., -1)?.mul(&spread(sin)?.mul(&signs)?)?)?;
+        let turned = turned.reshape([leading, &[2 * pairs]].concat())?;
         if turned.shape() == self.shape() {
             Ok(turned)
         } else {

@@ -8,8 +8,9 @@ use std::{
 
 use super::length::Usage;
 use crate::{
+    dtype::DType,
     error::{Result, bail, ensure},
-    kernel::array::Array,
+    kernel::array::{Array, Layout},
     lock::lock,
     op::Op,
     plan::graph::{Graph, Id, Node, Scales, Source, Value},
@@ -33,8 +34,25 @@ pub(super) struct Recording {
     pub states: Vec<Usage>,
     /// The node of each set of flags that a run must find clear, and the message for each flag. They are the graph's last outputs.
     pub checks: Vec<(Id, Vec<String>)>,
-    /// The node of each constant, by the address of its array.
-    known: HashMap<usize, Id>,
+    known: HashMap<Identity, Id>,
+}
+
+/// What makes two constants the same.
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    /// The address of the array.
+    Array(usize),
+    /// The id of a buffer that holds plain, dense values, with their shape and type.
+    Values(u64, Vec<usize>, DType),
+}
+
+impl Identity {
+    fn of(array: &Arc<Array>) -> Self {
+        match array.layout == Layout::Dense && array.encoding.is_none() && !array.is_external() {
+            true => Self::Values(array.buffer.id(), array.shape.to_vec(), array.dtype),
+            false => Self::Array(Arc::as_ptr(array).addr()),
+        }
+    }
 }
 
 /// The node that a tensor stands for.
@@ -167,7 +185,7 @@ impl Tape {
             return Ok(node.id);
         }
         let Recording { graph, constants, known, .. } = recording;
-        Ok(*known.entry(Arc::as_ptr(array).addr()).or_insert_with(|| {
+        Ok(*known.entry(Identity::of(array)).or_insert_with(|| {
             let source = if array.is_external() { Source::External } else { Source::Constant };
             constants.push(Arc::clone(array));
             graph.push(leaf(source(constants.len() - 1), array, scalar))

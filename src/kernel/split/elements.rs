@@ -60,6 +60,12 @@ impl Splitter<'_> {
     }
 
     pub fn map(&self, map: &Map, operands: &[&Array]) -> Result<Option<Array>> {
+        if !map.views.is_empty() {
+            let copy = |(x, view): (&&Array, &View)| self.run(&Op::View(view.clone()), [*x]);
+            let copies = operands.iter().zip(&map.views).map(copy).collect::<Result<Vec<_>>>()?;
+            let map = Map { views: Vec::new(), ..map.clone() };
+            return self.run_on(&Op::Map(map), &Vec::from_iter(copies.iter().map(Some))).map(Some);
+        }
         let Some(split) = Split::outermost(&map.shape, map.formula.dtype()) else { return Ok(None) };
         let piece = |range: std::ops::Range<usize>| {
             let part = |x: &&Array| match (split.axis + x.shape.len()).checked_sub(map.shape.len()) {
@@ -83,9 +89,12 @@ impl Splitter<'_> {
             let distance = |(walk, size): (&Option<(usize, isize)>, &usize)| {
                 walk.filter(|(source, _)| *source == axis).map(|(_, step)| step * (*size as isize - 1))
             };
-            let first = view.start[axis];
-            let last = first.saturating_add_signed(walks.filter_map(distance).sum());
-            (axis, first.min(last)..first.max(last) + 1)
+            // Several of the view's axes may walk along this one, in either direction.
+            let farthest = |way: fn(isize, isize) -> isize| {
+                let distances = walks.clone().filter_map(distance);
+                view.start[axis].saturating_add_signed(distances.map(|distance| way(distance, 0)).sum())
+            };
+            (axis, farthest(isize::min)..farthest(isize::max) + 1)
         };
         let y = if let Some((axis, range)) =
             (0..x.shape.len()).map(reach).find(|(axis, range)| range.len() < x.shape[*axis])

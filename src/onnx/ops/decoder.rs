@@ -8,7 +8,7 @@ use super::{
     operator::{op, single},
 };
 use crate::{
-    DType, Padding, Pairing, Tensor,
+    DType, Pairing, Tensor,
     error::{Result, bail, ensure},
     onnx::{attributes::Attributes, port::ElementType, value::Value},
 };
@@ -143,13 +143,10 @@ fn grouped(attributes: &mut Attributes) -> Result<Kernel> {
         let slots = counting(call.device, capacity, 0)?;
         let sources = slots.less(&starts)?.select(&slots, &slots.sub(&starts)?.add(held as i32)?)?;
         let present = |new: &Tensor, position: usize| {
-            let new = query
-                .like(new.clone())?
-                .plain()?
-                .pad([(0, 0), (0, 0), (0, 1), (0, 0)], Padding::Constant(0.0))?;
-            let all = call
-                .optional(position)
-                .map_or(Ok(new.clone()), |past| Tensor::concat([&past.plain()?, &new], 2))?;
+            let (past, new) =
+                (call.optional(position).map(Value::plain).transpose()?, query.like(new.clone())?.plain()?);
+            let zeros = Tensor::zeros(call.device, new.dtype(), [batch, key_heads, 1, new.shape()[3]])?;
+            let all = Tensor::concat(past.iter().chain([&new, &zeros]), 2)?;
             let sequence = |index: isize| {
                 all.slice(0, index..=index)?.gather(2, &sources.slice(0, index..=index)?.reshape([capacity])?)
             };

@@ -160,8 +160,14 @@ fn rms_norm(attributes: &mut Attributes) -> Result<Kernel> {
     let (first, epsilon) =
         (attributes.int("axis").unwrap_or(-1), attributes.float("epsilon").unwrap_or(1e-5));
     single(move |call| {
-        let (x, weight) = (call.input(0)?, call.input(1)?);
-        weight.like(rms(&x.tensor()?, weight, axis(first, x.shape().len())?, epsilon)?)
+        let (x, first) = (call.input(0)?, axis(first, call.input(0)?.shape().len())?);
+        match call.optional(1) {
+            Some(weight) => weight.like(rms(&x.tensor()?, weight, first, epsilon)?),
+            // A norm that was spelled out may have no weight.
+            None => x.like(
+                x.tensor()?.rms_norm(&Norm::new().last_axes(x.shape().len() - first).epsilon(epsilon))?,
+            ),
+        }
     })
 }
 
