@@ -58,8 +58,9 @@ def recurrent() -> Iterator[Case]:
     values = {"x": floats(3, 2, 3), "w": floats(1, 8, 3), "r": floats(1, 8, 2)}
     yield "y", "y = LSTM<hidden_size = 2, input_forget = 1>(x, w, r)", values
     for columns in [(), (8,)]:
-        values = {"x": floats(3, 2, 3), "w": codes("int8", 2, 3, 8), "r": codes("int8", 2, 2, 8)}
-        values |= {"s": (floats(2, *columns) + 2) / 512, "z": np.zeros((2, *columns), "int8")}
+        # With weights of all eight bits, ONNX Runtime's sums saturate on a CPU without VNNI.
+        values = {"x": floats(3, 2, 3), "w": codes("int8", 2, 3, 8) // 2, "r": codes("int8", 2, 2, 8) // 2}
+        values |= {"s": (floats(2, *columns) + 2) / 256, "z": np.zeros((2, *columns), "int8")}
         layer = 'com.microsoft.DynamicQuantizeLSTM<hidden_size = 2, direction = "bidirectional">'
         yield "y", f"y = {layer}(x, w, r, , , , , , s, z, s, z)", values
 
