@@ -104,8 +104,11 @@ fn quantize_lanes(four: vec4f, scales: vec4f, zeros: vec4i) -> vec4i {
     let doubts = (low ^ high) | ((low ^ vec4u(ROUNDER_BITS)) & vec4u(SIGN_BIT | INFINITY_BITS));
     var bytes = clamp(bitcast<vec4i>(low - ROUNDER_BITS) + zeros, vec4i(-128), vec4i(127));
     if (doubts.x | doubts.y | doubts.z | doubts.w) != 0 || !are_ordinary(scales) {
+        // A short dispatch lasts as long as its slowest invocation, so only the lanes in doubt divide.
         for (var lane = 0u; lane < 4; lane++) {
-            bytes = select(bytes, vec4i(quantize_i8(lane_of(four, lane), Encoding(lane_of(scales, lane), zeros[lane]))), is_lane(lane));
+            if doubts[lane] != 0 || !are_ordinary(scales) {
+                bytes = select(bytes, vec4i(quantize_i8(lane_of(four, lane), Encoding(lane_of(scales, lane), zeros[lane]))), is_lane(lane));
+            }
         }
     }
     return bytes;
