@@ -176,8 +176,12 @@ fn an_awaited_read_wakes_its_task_though_nobody_polls_the_device() {
 
     let (sender, woken) = mpsc::channel();
     let (waker, own) = (Waker::from(Arc::new(Signal(sender))), builder().open().unwrap());
-    let mut wakes = 0;
-    for _ in 0..4 {
+    // OpenGL on a CPU does the work within the submission.
+    let is_gl = wgpu30::handles(&own).unwrap().0.adapter_info().backend == wgpu::Backend::Gl;
+    let (mut reads, mut wakes) = (0, 0);
+    // A GPU may finish before the first poll, if this thread loses its core in between.
+    while reads < 4 || (wakes == 0 && !is_gl && reads < 1000) {
+        reads += 1;
         let mut readback = pin!(slow_sum(&own).read::<i32>().unwrap());
         let values = loop {
             match readback.as_mut().poll(&mut Context::from_waker(&waker)) {
@@ -188,9 +192,7 @@ fn an_awaited_read_wakes_its_task_though_nobody_polls_the_device() {
         };
         assert_eq!(values.unwrap(), [8 << 20]);
     }
-    // OpenGL on a CPU does the work within the submission.
-    let is_gl = wgpu30::handles(&own).unwrap().0.adapter_info().backend == wgpu::Backend::Gl;
-    assert!(wakes <= 4 && (wakes > 0 || is_gl), "{wakes} wakes");
+    assert!(wakes <= reads && (wakes > 0 || is_gl), "{wakes} wakes in {reads} reads");
 }
 
 #[test]
