@@ -260,17 +260,30 @@ fn a_qdq_block_stays_in_integers() {
 
 #[test]
 fn a_bias_of_zeros_with_a_large_scale_stays_in_its_layer() {
-    for (bias, last, is_fused) in [([3i8; 4], 12.0, true), ([3, 3, 3, 4], 112.0, false)] {
+    let cases = [([3i8; 4], 12.0, true), ([3, 3, 3, 4], 112.0, false)];
+    for ((bias, last, is_fused), is_shared) in
+        cases.into_iter().flat_map(|case| [(case, false), (case, true)])
+    {
         let graph = x_to_y(INT8, &["1", "4"])
             .scalar("s", 0.01)
             .scalar("one", 1.0)
             .constant("z", INT8, &[], &[0i8])
             .constant("three", INT8, &[], &[3i8])
             .constant("w", INT8, &[4, 4], &[1i8; 16])
-            .constant("b", INT8, &[4], &bias)
-            .nodes(&["xf = DequantizeLinear x s z", "wf = DequantizeLinear w one z", "p = MatMul xf wf"])
-            .nodes(&["q = QuantizeLinear p s z", "qf = DequantizeLinear q s z"])
-            .nodes(&["bf = DequantizeLinear b one three", "a = Add bf qf", "y = QuantizeLinear a s z"]);
+            .nodes(&["xf = DequantizeLinear x s z", "wf = DequantizeLinear w one z", "p = MatMul xf wf"]);
+        // An exporter keeps one of several equal constants, and the quantizer takes the copies for activations.
+        let graph = match is_shared {
+            true => graph
+                .constant("first", INT8, &[4], &bias)
+                .nodes(&["reals = DequantizeLinear first one three", "copy = Identity reals"])
+                .nodes(&["b = QuantizeLinear copy one three"]),
+            false => graph.constant("b", INT8, &[4], &bias),
+        };
+        let graph = graph.nodes(&["q = QuantizeLinear p s z", "qf = DequantizeLinear q s z"]).nodes(&[
+            "bf = DequantizeLinear b one three",
+            "a = Add bf qf",
+            "y = QuantizeLinear a s z",
+        ]);
         let (y, dispatches) = run(&graph, 13, &tensor(device(), &[3i8; 4], [1, 4]));
         assert_eq!(y, [12.0, 12.0, 12.0, last]);
         assert_eq!(dispatches.iter().all(|name| name.contains("matmul")), is_fused, "{dispatches:?}");

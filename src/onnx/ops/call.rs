@@ -5,7 +5,11 @@ use std::sync::Arc;
 use crate::{
     Addition, DType, Device, Quant, Tensor,
     error::{Result, bail, ensure},
-    onnx::{checks::Checks, port::ElementType, value::Value},
+    onnx::{
+        checks::Checks,
+        port::ElementType,
+        value::{Value, is_small},
+    },
 };
 
 pub(in crate::onnx) struct Call<'a> {
@@ -110,6 +114,19 @@ impl Output {
     pub fn finish(&self, result: &Value) -> Result<Value> {
         if result.ty == self.ty {
             return Ok(result.clone());
+        }
+        // A constant of zeros stays on the host, where an addition can tell that its scale means nothing.
+        if result.magnitude() == 0.0
+            && is_small(result.shape())
+            && (self.bounds, self.quant.axis()) == (None, None)
+            && let Ok(&[zero_point]) = self.quant.zero_points().as_deref()
+        {
+            return Value::host(
+                result.device(),
+                self.ty,
+                result.shape(),
+                vec![zero_point.into(); result.elements()],
+            );
         }
         let x = result.tensor()?;
         let unchanged = x.quant().is_some_and(|own| same(&own, &self.quant));
