@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tensor8::{
     Attention,
     DType::{self, Bool, F16, F32, I8, I32},
-    Device, Program, Tensor, internals,
+    Device, Program, State, Tensor, internals,
 };
 
 use crate::{
@@ -89,7 +89,9 @@ fn sizes_around_the_tiles() {
     on_both_wgsl_paths(|device| {
         for queries in [1, 31, 32, 33, 63, 64, 65] {
             for keys in [1, 31, 32, 33, 63, 64, 65, 129] {
-                Case { queries, keys, causal: keys % 2 == 1, ..PLAIN }.check(device);
+                for dtype in [F32, F16] {
+                    Case { dtype, queries, keys, causal: keys % 2 == 1, ..PLAIN }.check(device);
+                }
             }
         }
         let wide: &[_] = if full() { &[[36, 128], [3, 132], [4, 256], [4, 261]] } else { &[] };
@@ -127,11 +129,12 @@ fn masks_groups_and_types() {
 fn extreme_scores() {
     on_both_wgsl_paths(|device| {
         let values = tensor(device, &[2.0f32, 6.0], [1, 1, 2, 1]);
-        let (hidden, lowest) = (f32::NEG_INFINITY, f32::MIN);
-        let mask = [hidden, hidden, lowest, lowest, lowest, 0.0, f32::NAN, 0.0, f32::INFINITY, 0.0];
-        // Few queries never take the kernel on matrix units.
-        for copies in [1, 3] {
-            let zeros = tensor(device, &vec![0.0f32; 5 * copies], [1, 1, 5 * copies, 1]);
+        let hidden = f32::NEG_INFINITY;
+        // The kernel on matrix units takes many queries of `f16`, in which the lowest `f32` is infinite.
+        for (copies, dtype, lowest) in [(1, F32, f32::MIN), (3, F16, -65504.0)] {
+            let mask = [hidden, hidden, lowest, lowest, lowest, 0.0, f32::NAN, 0.0, f32::INFINITY, 0.0];
+            let (zeros, values) =
+                (Tensor::zeros(device, dtype, [1, 1, 5 * copies, 1]).unwrap(), values.cast(dtype).unwrap());
             let options = Attention::new().mask(&tensor(device, &mask.repeat(copies), [5 * copies, 2]));
             let y = zeros.attention(&values, &values, &options).unwrap();
             let expected = [0.0, 4.0, 6.0, f64::NAN, f64::NAN].repeat(copies);
@@ -140,27 +143,24 @@ fn extreme_scores() {
     });
 }
 
-/// Matrix units multiply `f16`, which must cost `f32` neither its range nor its precision.
+/// Matrix units multiply `f16`, which must cost queries of `f32` neither their range nor their precision.
 #[test]
-fn operands_far_outside_the_range_of_f16() {
+fn queries_far_outside_the_range_of_f16() {
     on_both_wgsl_paths(|device| {
         let rng = &mut Rng::with_seed(0);
-        let [q, k, v] = [(); 3].map(|()| Host::random(rng, F32, &[1, 1, 40, 20]).upload(device));
-        // The mask hides the first key, whose value is then free to dwarf the others.
-        let (mut mask, mut sizes) = ([0.0f32; 40], [1.0f32; 40]);
-        (mask[0], sizes[0]) = (f32::NEG_INFINITY, 1e12);
-        let (options, sizes) =
-            (Attention::new().mask(&tensor(device, &mask, [40])), tensor(device, &sizes, [40, 1]));
-        let plain = q.attention(&k, &v, &options).unwrap();
-        assert_eq!(
-            plain.kernel().unwrap().starts_with("attention_matrix"),
-            internals::has_wgsl_matrices(device)
-        );
-        let expected = Host::read(&plain);
-        for factor in [2f32.powi(-70), 2f32.powi(70)] {
-            let [k, v] = [&k, &v].map(|x| x.mul(&sizes).unwrap().mul(factor).unwrap());
-            let y = q.div(factor).unwrap().attention(&k, &v, &options).unwrap().div(factor).unwrap();
-            assert_close(&Host::read(&y), &expected, |_| 1e-6, factor);
+        let [q, k, v] = [F32, F16, F16]
+            .map(|dtype| Host::random(rng, dtype, &[40, 1, 24]).upload(device).cast(F32).unwrap());
+        let options = Attention::new().causal();
+        let [queries, keys, values] = [&q, &k, &v].map(|x| x.reshape([1, 1, 40, 24]).unwrap());
+        let expected = Host::read(&queries.attention(&keys, &values, &options.clone().scale(0.25)).unwrap());
+        for factor in [1.0, 2f32.powi(-70), 2f32.powi(70)] {
+            let (state, q) = (State::new(device, [1, 40, 1, 24]).unwrap(), q.mul(factor).unwrap());
+            let y = state.attend(0, [&q, &k, &v], &options.clone().scale(0.25 / factor)).unwrap();
+            assert_eq!(
+                y.kernel().unwrap().starts_with("attention_matrix"),
+                internals::has_wgsl_matrices(device)
+            );
+            assert_close(&Host::read(&y), &expected, |_| 1e-5, factor);
         }
     });
 }

@@ -1,7 +1,7 @@
-// Attention on matrix units, which multiply f16.
+// Attention on matrix units, for keys and values of f16.
 //
-// An f32 operand keeps its precision by being split in two. Each of its rows is scaled by a power of two into the range of
-// f16, and stored as a high part and as what that leaves over. Three products of parts then give 22 bits of the whole one.
+// Queries of f32, and their weights, keep their precision by being split in two. Each row is scaled by a power of two into the
+// range of f16, and stored as a high part and as what that leaves over. Together they hold 22 bits.
 //
 // A workgroup walks the keys in tiles of TILE_K. The layout of a matrix among invocations is unspecified, so the scores and
 // the weighted sums of each tile pass through `staged`. There two neighbouring invocations own a query, and take turns with
@@ -13,7 +13,6 @@ const TILE_K = 32u;
 // Features are padded with zeros to whole slices of TILE_K.
 const FEATURES = SLICES * TILE_K;
 const X_PARTS = select(1u, 2u, X_TYPE == F32);
-const K_PARTS = select(1u, 2u, K_TYPE == F32);
 
 // The queries that a subgroup multiplies, and the hardware's matrices along those and along the features.
 const OWN_QUERIES = max(TILE_Q / SUBGROUPS, SIDE);
@@ -25,13 +24,14 @@ const PITCH = (FEATURES + 8) / CELL_LANES;
 const TILE_PITCH = (TILE_K + 8) / CELL_LANES;
 const QUAD = 4 / CELL_LANES;
 
-// Each part holds K, whose place the weights then take, and V. Before the first tile it holds Q.
+// The first part holds K, whose place the weights then take, and V. Before the first tile it holds Q. The second holds the low
+// parts of Q, and then those of the weights.
 const V_START = max(TILE_K * PITCH, TILE_Q * TILE_PITCH);
 const PART = V_START + TILE_K * PITCH;
 var<workgroup> operands: array<Cell, X_PARTS * PART>;
 var<workgroup> staged: array<SumCell, TILE_Q * TILE_PITCH>;
-// The powers of two that the rows of Q, or those of K and then of V, have been divided by.
-var<workgroup> factors: array<f32, 2 * TILE_K>;
+// The powers of two that the rows of Q have been divided by.
+var<workgroup> factors: array<f32, TILE_Q>;
 
 // [band][depth][part]
 var<private> queries: array<LeftMatrix, BANDS * DEPTH * X_PARTS>;
@@ -40,7 +40,6 @@ var<private> queries: array<LeftMatrix, BANDS * DEPTH * X_PARTS>;
 const HELD = FEATURES / 16;
 var<private> next_keys: array<KQuad, HELD>;
 var<private> next_values: array<KQuad, HELD>;
-var<private> row_quads: array<vec4f, HELD>;
 
 // The weighted sums of the invocation's query.
 var<private> outputs: array<vec4f, 4 * SLICES>;
@@ -53,8 +52,8 @@ fn factor_of(magnitude: f32) -> vec2f {
     return bitcast<vec2f>(vec2u(exponent, 254 - exponent) << vec2u(23));
 }
 
-fn put_parts(at: u32, four: vec4f, parts: u32) {
-    if parts == 1 {
+fn put_parts(at: u32, four: vec4f) {
+    if X_PARTS == 1 {
         put_quad(at, vec4<f16>(four));
     } else {
         // The high part is rounded in integers, since a compiler may cancel a conversion to f16 and back.
@@ -64,34 +63,25 @@ fn put_parts(at: u32, four: vec4f, parts: u32) {
     }
 }
 
-// Stores `row_quads` in the row of `operands` that starts at `start`, and that row's factor.
-fn put_row(start: u32, factor_index: u32, parts: u32, thread: u32) {
-    var factor = vec2f(1);
-    if parts == 2 {
-        var sizes = vec4f(0);
-        for (var i = 0u; i < HELD; i++) { sizes = max(sizes, abs(row_quads[i])); }
-        var size = largest(sizes);
-        size = max(size, subgroupShuffleXor(size, 1u));
-        factor = factor_of(max(size, subgroupShuffleXor(size, 2u)));
-        if thread % 4 == 0 { factors[factor_index] = factor.x; }
-    }
-    for (var i = 0u; i < HELD; i++) { put_parts(start + (4 * i + thread % 4) * QUAD, row_quads[i] * factor.y, parts); }
-}
-
-fn key_factors(at: u32) -> vec4f {
-    if K_PARTS == 1 { return vec4f(1); }
-    return vec4f(factors[at], factors[at + 1], factors[at + 2], factors[at + 3]);
-}
-
 // Positions past the end repeat the last one.
 fn stash_queries(work: Work, row: u32, thread: u32) {
     let quads = known(KEY_QUADS, params.key_quads);
     let start = head_start(params.q_strides, work.batch, work.head) + min(work.first_query + row, params.queries - 1) * params.q_strides.z;
+    var held: array<vec4f, HELD>;
+    var sizes = vec4f(0);
     for (var i = 0u; i < HELD; i++) {
         let quad = 4 * i + thread % 4;
-        row_quads[i] = select(vec4f(0), decode_x(q[start + min(quad, quads - 1)]), quad < quads);
+        held[i] = select(vec4f(0), decode_x(q[start + min(quad, quads - 1)]), quad < quads);
+        sizes = max(sizes, abs(held[i]));
     }
-    put_row(row * PITCH, row, X_PARTS, thread);
+    var factor = vec2f(1);
+    if X_PARTS == 2 {
+        var size = largest(sizes);
+        size = max(size, subgroupShuffleXor(size, 1u));
+        factor = factor_of(max(size, subgroupShuffleXor(size, 2u)));
+        if thread % 4 == 0 { factors[row] = factor.x; }
+    }
+    for (var i = 0u; i < HELD; i++) { put_parts(row * PITCH + (4 * i + thread % 4) * QUAD, held[i] * factor.y); }
 }
 
 fn fetch(work: Work, first_key: u32, thread: u32) {
@@ -107,17 +97,16 @@ fn fetch(work: Work, first_key: u32, thread: u32) {
 // Features past the end repeat the last ones. Those of a key meet zeros in Q, and those of a value are never stored.
 fn stash(first_key: u32, thread: u32) {
     let row = thread / 4;
-    for (var i = 0u; i < HELD; i++) { row_quads[i] = decode_k(next_keys[i]); }
-    put_row(row * PITCH, row, K_PARTS, thread);
-    // A weight of 0 would not cancel an infinite value.
-    for (var i = 0u; i < HELD; i++) { row_quads[i] = select(vec4f(0), decode_k(next_values[i]), first_key + row < key_count()); }
-    put_row(V_START + row * PITCH, TILE_K + row, K_PARTS, thread);
+    for (var i = 0u; i < HELD; i++) {
+        let at = row * PITCH + (4 * i + thread % 4) * QUAD;
+        put_quad(at, vec4<f16>(decode_k(next_keys[i])));
+        // A weight of 0 would not cancel an infinite value.
+        put_quad(V_START + at, vec4<f16>(select(vec4f(0), decode_k(next_values[i]), first_key + row < key_count())));
+    }
 }
 
-// The product of the two low parts is too small to matter.
-fn multiply(left: LeftMatrix, left_low: LeftMatrix, right: RightMatrix, right_low: RightMatrix, earlier: Fragment) -> Fragment {
+fn multiply(left: LeftMatrix, left_low: LeftMatrix, right: RightMatrix, earlier: Fragment) -> Fragment {
     var sums = earlier;
-    if K_PARTS == 2 { sums = coopMultiplyAdd(left, right_low, sums); }
     if X_PARTS == 2 { sums = coopMultiplyAdd(left_low, right, sums); }
     return coopMultiplyAdd(left, right, sums);
 }
@@ -139,8 +128,7 @@ fn multiply_keys(first_row: u32) {
                 let own = (band * DEPTH + step) * X_PARTS;
                 let at = key * PITCH + step * SIDE / CELL_LANES;
                 let right = coopLoad<RightMatrix>(&operands[at], PITCH);
-                let right_low = coopLoad<RightMatrix>(&operands[at + (K_PARTS - 1) * PART], PITCH);
-                sums = multiply(queries[own], queries[own + X_PARTS - 1], right, right_low, sums);
+                sums = multiply(queries[own], queries[own + X_PARTS - 1], right, sums);
             }
             coopStoreT(sums, &staged[(first_row + band * SIDE) * TILE_PITCH + key / CELL_LANES], TILE_PITCH);
         }
@@ -159,8 +147,7 @@ fn multiply_values(first_row: u32, slice: u32) {
                 let left_low = coopLoadT<LeftMatrix>(&operands[own + (X_PARTS - 1) * PART], TILE_PITCH);
                 let at = V_START + key * PITCH + (slice * TILE_K + feature) / CELL_LANES;
                 let right = coopLoadT<RightMatrix>(&operands[at], PITCH);
-                let right_low = coopLoadT<RightMatrix>(&operands[at + (K_PARTS - 1) * PART], PITCH);
-                sums = multiply(left, left_low, right, right_low, sums);
+                sums = multiply(left, left_low, right, sums);
             }
             coopStoreT(sums, &staged[row * TILE_PITCH + feature / CELL_LANES], TILE_PITCH);
         }
@@ -219,7 +206,7 @@ fn main(
         var highest = maximum;
         for (var i = 0u; i < 4; i++) {
             let column = own_column(i, thread);
-            let unhidden = staged_quad(own_cell(i, thread)) * (key_factors(column) * query_factor) + scores[i];
+            let unhidden = staged_quad(own_cell(i, thread)) * query_factor + scores[i];
             scores[i] = select(vec4f(-infinity()), unhidden, vec4i(first_key + column + LANE) <= vec4i(last_key));
             highest = max(highest, largest(scores[i]));
         }
@@ -229,16 +216,15 @@ fn main(
         maximum = highest;
         totals *= correction;
 
-        // The weights take over the factors of the values, and then get a factor of their own.
+        // A tile's weights may all be far under 1, so they get a factor too.
         var heaviest = 0.0;
         for (var i = 0u; i < 4; i++) {
-            let weights = weights_of(scores[i], vec4f(maximum));
-            totals += weights;
-            scores[i] = weights * key_factors(TILE_K + own_column(i, thread));
+            scores[i] = weights_of(scores[i], vec4f(maximum));
+            totals += scores[i];
             heaviest = max(heaviest, largest(scores[i]));
         }
         let factor = factor_of(max(heaviest, subgroupShuffleXor(heaviest, 1u)));
-        for (var i = 0u; i < 4; i++) { put_parts(own_cell(i, thread), scores[i] * factor.y, X_PARTS); }
+        for (var i = 0u; i < 4; i++) { put_parts(own_cell(i, thread), scores[i] * factor.y); }
 
         for (var slice = 0u; slice < SLICES; slice++) {
             workgroupBarrier();

@@ -7,7 +7,7 @@ use dispatch::dispatch;
 pub(super) use shaders::variants;
 use shaders::{Algorithm, MATRIX};
 
-use super::array::Array;
+use super::{array::Array, convert::cast};
 use crate::{
     dtype::DType,
     error::{Result, bail},
@@ -33,15 +33,16 @@ pub(super) fn attention(
     operands: &[&Array],
     length: Option<&Array>,
 ) -> Result<Array> {
-    dispatch(stream, choose(stream, op, operands[AttentionOp::QUERIES].dtype)?, op, operands, length)
+    let types = [AttentionOp::QUERIES, AttentionOp::KEYS].map(|position| operands[position].dtype);
+    dispatch(stream, choose(stream, op, types)?, op, operands, length)
 }
 
-fn choose(stream: &Stream, op: &AttentionOp, dtype: DType) -> Result<Algorithm> {
+fn choose(stream: &Stream, op: &AttentionOp, types: [DType; 2]) -> Result<Algorithm> {
     let ([.., queries, depth], [.., keys, features]) =
         (op.sizes(AttentionOp::QUERIES), op.sizes(AttentionOp::VALUES));
     let (software, self_tests) = (stream.caps.software, &stream.pipelines.self_tests);
     let suits_units = queries >= FEWEST_MATRIX_QUERIES && (!software || keys <= MOST_SOFTWARE_MATRIX_KEYS);
-    if let Some(matrix) = Algorithm::matrix(&stream.caps, dtype, depth.max(features)).filter(|_| suits_units)
+    if let Some(matrix) = Algorithm::matrix(&stream.caps, types, depth.max(features)).filter(|_| suits_units)
         && self_tests.is_usable(MATRIX.name, || agrees(&stream.immediate()))?
     {
         return Ok(matrix);
@@ -61,7 +62,9 @@ fn choose(stream: &Stream, op: &AttentionOp, dtype: DType) -> Result<Algorithm> 
 /// are partly empty.
 fn agrees(stream: &Stream) -> Result<bool> {
     const FEATURES: usize = 28;
-    let Some(matrix) = Algorithm::matrix(&stream.caps, DType::F32, FEATURES) else { return Ok(false) };
+    let Some(matrix) = Algorithm::matrix(&stream.caps, [DType::F32, DType::F16], FEATURES) else {
+        return Ok(false);
+    };
     let shape = Shape::new([1, 2, 75, FEATURES])?;
     let operand = |seed: u32| {
         let noise =
@@ -69,7 +72,8 @@ fn agrees(stream: &Stream) -> Result<bool> {
         let values = Vec::from_iter((0..shape.elements() as u32).map(noise));
         Array::upload(stream, bytemuck::cast_slice(&values), shape.clone(), DType::F32)
     };
-    let (q, k, v) = (operand(0)?, operand(1 << 20)?, operand(1 << 21)?);
+    let halves = |seed: u32| cast(stream, &operand(seed)?, DType::F16);
+    let (q, k, v) = (operand(0)?, halves(1 << 20)?, halves(1 << 21)?);
     let views = vec![View::whole(&shape); 3];
     let op = AttentionOp { views, scale: 1.0, lookahead: Some(0), undefined_rows: UndefinedRows::Nan };
     let run = |algorithm| dispatch(stream, algorithm, &op, &[&q, &k, &v], None);

@@ -66,9 +66,11 @@ impl Algorithm {
         Self::Plain(features.div_ceil(64).next_power_of_two())
     }
 
-    /// For queries of type `x`, where keys and values have at most this many features. `None` if the device cannot run it.
-    pub fn matrix(caps: &Caps, x: DType, features: usize) -> Option<Self> {
-        let slices = SLICES.into_iter().find(|slices| 32 * slices >= features)?;
+    /// For these types of the queries and of the keys, where keys and values have at most this many features. `None` if the
+    /// device cannot run it.
+    pub fn matrix(caps: &Caps, [x, keys]: [DType; 2], features: usize) -> Option<Self> {
+        // Keys of `f32` would have to be split into two `f16` as well, which on an H100 is slower than the plain kernel.
+        let slices = SLICES.into_iter().find(|slices| keys == F16 && 32 * slices >= features)?;
         // The sizes of the shader's arrays. An `f32` takes two halves.
         let (rows, weights) = (32 * (32 * slices + 8), 64 * 40);
         let bytes = (rows.max(weights) + rows) * x.size_in_bytes() + 4 * (weights + 64);
@@ -96,7 +98,7 @@ impl Algorithm {
 pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
     let of_types = |types: [DType; 2]| {
         let on_matrices =
-            SLICES.into_iter().filter_map(move |slices| Algorithm::matrix(caps, types[0], 32 * slices));
+            SLICES.into_iter().filter_map(move |slices| Algorithm::matrix(caps, types, 32 * slices));
         SLICES
             .map(Algorithm::Plain)
             .into_iter()
