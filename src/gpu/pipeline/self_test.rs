@@ -12,19 +12,14 @@ const FORMAT: u32 = 1;
 const RIGHT: &str = "right";
 const WRONG: &str = "wrong";
 
-/// The drivers that the whole test suite has run on: a part of the adapter's name, the driver's version, and the
-/// kernels that are newer than that run.
-const TESTED: [(&str, &str, &[&str]); 3] = [
-    ("NVIDIA H100", "580.178.04", &["attention_matrix"]),
-    ("llvmpipe", "Mesa 22.3.6", &[]),
-    ("llvmpipe", "Mesa 26.2.3", &[]),
-];
+/// The drivers that the whole test suite has run on: a part of the adapter's name, and the driver's version.
+const TESTED: [(&str, &str); 3] =
+    [("NVIDIA H100", "580.178.04"), ("llvmpipe", "Mesa 22.3.6"), ("llvmpipe", "Mesa 26.2.3")];
 
 pub(crate) struct SelfTests {
-    /// On a tested driver, the only kernels that need a self-test.
-    untested: Option<&'static [&'static str]>,
-    /// The results of this and earlier processes. Locked during a self-test, so that each runs once.
-    results: Mutex<KeyValueFile>,
+    /// The results of this and earlier processes, or `None` on a tested driver. Locked during a self-test, so
+    /// that each runs once.
+    results: Option<Mutex<KeyValueFile>>,
     /// Whether each kernel that has been asked about may run. A failure to build is here and not in the file, so
     /// the next process tries that kernel again.
     usable: Mutex<HashMap<&'static str, bool, foldhash::fast::RandomState>>,
@@ -33,15 +28,16 @@ pub(crate) struct SelfTests {
 impl SelfTests {
     pub(super) fn new(context: &Context, folder: &CacheFolder) -> Self {
         let info = &context.adapter;
-        let is_this = |(name, version, _): &(&str, &str, _)| {
+        let is_this = |(name, version): &(&str, &str)| {
             let rest = info.driver_info.strip_prefix(version);
             info.name.contains(name) && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
         };
-        let untested = TESTED.into_iter().find(is_this).map(|(.., kernels)| kernels);
+        let tested = TESTED.iter().any(is_this);
         #[cfg(feature = "__internals")]
-        let untested = untested.filter(|_| !context.hooks.untested);
-        let results = KeyValueFile::open(folder.file("verdicts", "txt", FORMAT, info)).into();
-        Self { untested, results, usable: Mutex::default() }
+        let tested = tested && !context.hooks.untested;
+        let results =
+            (!tested).then(|| KeyValueFile::open(folder.file("verdicts", "txt", FORMAT, info)).into());
+        Self { results, usable: Mutex::default() }
     }
 
     pub fn is_rejected(&self, kernel: &str) -> bool {
@@ -53,8 +49,8 @@ impl SelfTests {
         if let Some(&usable) = lock(&self.usable).get(kernel) {
             return Ok(usable);
         }
-        if self.untested.is_none_or(|kernels| kernels.contains(&kernel)) {
-            let results = lock(&self.results);
+        if let Some(results) = &self.results {
+            let results = lock(results);
             if !matches!(results.get(kernel).as_deref(), Some(RIGHT | WRONG)) {
                 results.insert(kernel, if self_test()? { RIGHT } else { WRONG });
             }
