@@ -147,11 +147,12 @@ fn group_norm(attributes: &mut Attributes, groups: Option<usize>) -> Result<Kern
 }
 
 /// The root mean square norm over the axes from `first` on.
-fn rms(x: &Tensor, weight: &Value, first: usize, epsilon: f32) -> Result<Tensor> {
+fn rms(x: &Tensor, weight: Option<&Value>, first: usize, epsilon: f32) -> Result<Tensor> {
     let norm = Norm::new().last_axes(x.shape().len() - first).epsilon(epsilon);
-    match weight.shape() == &x.shape()[first..] {
-        true => x.rms_norm(&norm.weight(&weight.plain()?)),
-        false => x.dequantize()?.rms_norm(&norm)?.mul(&weight.tensor()?),
+    match weight {
+        None => x.rms_norm(&norm),
+        Some(weight) if weight.shape() == &x.shape()[first..] => x.rms_norm(&norm.weight(&weight.plain()?)),
+        Some(weight) => x.dequantize()?.rms_norm(&norm)?.mul(&weight.tensor()?),
     }
 }
 
@@ -161,13 +162,9 @@ fn rms_norm(attributes: &mut Attributes) -> Result<Kernel> {
         (attributes.int("axis").unwrap_or(-1), attributes.float("epsilon").unwrap_or(1e-5));
     single(move |call| {
         let (x, first) = (call.input(0)?, axis(first, call.input(0)?.shape().len())?);
-        match call.optional(1) {
-            Some(weight) => weight.like(rms(&x.tensor()?, weight, first, epsilon)?),
-            // A norm that was spelled out may have no weight.
-            None => x.like(
-                x.tensor()?.rms_norm(&Norm::new().last_axes(x.shape().len() - first).epsilon(epsilon))?,
-            ),
-        }
+        // A norm that was spelled out may have no weight.
+        let weight = call.optional(1);
+        weight.unwrap_or(x).like(rms(&x.tensor()?, weight, first, epsilon)?)
     })
 }
 
@@ -189,7 +186,7 @@ fn skip_norm(attributes: &mut Attributes, centers: bool) -> Result<Kernel> {
             );
             sum.layer_norm(&bias.iter().fold(norm, Norm::bias))
         } else {
-            rms(&sum, weight, axis(-1, sum.shape().len())?, epsilon)
+            rms(&sum, Some(weight), axis(-1, sum.shape().len())?, epsilon)
         }?;
         // The two statistics are unnamed, so any value fills their places.
         Ok([vec![x.like(y)?], vec![x.like(sum)?; 3]].concat())
