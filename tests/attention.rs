@@ -131,7 +131,7 @@ fn extreme_scores() {
         let values = tensor(device, &[2.0f32, 6.0], [1, 1, 2, 1]);
         let hidden = f32::NEG_INFINITY;
         // The kernel on matrix units takes many queries of `f16`, in which the lowest `f32` is infinite.
-        for (copies, dtype, lowest) in [(1, F32, f32::MIN), (3, F16, -65504.0)] {
+        for (copies, dtype, lowest) in [(1, F32, f32::MIN), (3, F32, f32::MIN), (3, F16, -65504.0)] {
             let mask = [hidden, hidden, lowest, lowest, lowest, 0.0, f32::NAN, 0.0, f32::INFINITY, 0.0];
             let (zeros, values) =
                 (Tensor::zeros(device, dtype, [1, 1, 5 * copies, 1]).unwrap(), values.cast(dtype).unwrap());
@@ -139,6 +139,25 @@ fn extreme_scores() {
             let y = zeros.attention(&values, &values, &options).unwrap();
             let expected = [0.0, 4.0, 6.0, f64::NAN, f64::NAN].repeat(copies);
             assert_same(&Host::read(&y), &expected, "the rows of the mask");
+        }
+    });
+}
+
+#[test]
+fn keys_and_values_far_outside_the_range_of_f16() {
+    on_both_wgsl_paths(|device| {
+        let rng = &mut Rng::with_seed(0);
+        let [q, k, v] = [(); 3].map(|()| Host::random(rng, F32, &[1, 1, 40, 20]).upload(device));
+        // The mask hides the first key, whose value is then free to dwarf the others.
+        let (mut mask, mut sizes) = ([0.0f32; 40], [1.0f32; 40]);
+        (mask[0], sizes[0]) = (f32::NEG_INFINITY, 1e12);
+        let (options, sizes) =
+            (Attention::new().mask(&tensor(device, &mask, [40])), tensor(device, &sizes, [40, 1]));
+        let expected = Host::read(&q.attention(&k, &v, &options).unwrap());
+        for factor in [2f32.powi(-70), 2f32.powi(70)] {
+            let [k, v] = [&k, &v].map(|x| x.mul(&sizes).unwrap().mul(factor).unwrap());
+            let y = q.div(factor).unwrap().attention(&k, &v, &options).unwrap().div(factor).unwrap();
+            assert_close(&Host::read(&y), &expected, |_| 1e-6, factor);
         }
     });
 }
