@@ -10,7 +10,7 @@
 @group(0) @binding(3) var<storage, read> norm_weight: array<vec4f>;
 
 const STAGED_UNITS = 128u;
-const MOST_STAGING_LANES = 32u;
+const MOST_STAGING_LANES = 64u;
 // [quad of the unit][unit]: the inputs times the norm's weight. The padding avoids bank conflicts.
 const PLANE = STAGED_UNITS + 2;
 var<workgroup> staged: array<vec4f, 4 * PLANE>;
@@ -102,10 +102,10 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
         }
     }
 
-    sums = merge_team(sums, thread, subgroup_size, 1, lanes);
-    if has_flag(NORMALIZES) {
-        squares = merge_team(vec4f(squares), thread, subgroup_size, 1, lanes).x;
-        sums *= inverseSqrt(squares / f32(known(COLUMNS, params.columns)) + params.epsilon);
-    }
-    if lane < 2 { store_pair(select(sums.xy, sums.zw, lane == 1), addends, row, pair); }
+    // Once two neighbours have merged, each goes on with one pair. That leaves room in a `State` for the squares.
+    sums = merge_team(sums, thread, subgroup_size, 1, 2);
+    if has_flag(NORMALIZES) { squares = merge_team(vec4f(squares), thread, subgroup_size, 1, 2).x; }
+    var merged = merge_team(vec4f(select(sums.xy, sums.zw, lane % 2 == 1), squares, 0), thread, subgroup_size, 2, lanes / 2);
+    if has_flag(NORMALIZES) { merged *= inverseSqrt(merged.z / f32(known(COLUMNS, params.columns)) + params.epsilon); }
+    if lane < 2 { store_pair(merged.xy, addends, row, pair); }
 }
