@@ -70,6 +70,11 @@ impl Queue {
         lock(&self.batch).submit().map(drop)
     }
 
+    /// Whether submitted work was unfinished when the device was last polled.
+    pub(super) fn is_busy(&self) -> bool {
+        self.progress.is_busy()
+    }
+
     /// Submits all queued work and waits for it.
     pub(super) fn finish(&self) -> Result<()> {
         let submission = lock(&self.batch).submit()?;

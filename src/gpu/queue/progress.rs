@@ -107,6 +107,10 @@ impl Progress {
         submission
     }
 
+    pub fn is_busy(&self) -> bool {
+        !self.has_finished(self.submitted.load(Ordering::Relaxed))
+    }
+
     fn has_finished(&self, submission: Submission) -> bool {
         self.finished.load(Ordering::Acquire) >= submission
     }

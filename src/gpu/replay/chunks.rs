@@ -4,6 +4,7 @@
 //! A chunk that binds none of a run's inputs and outputs is the same in every run, so it can be encoded before the
 //! run is called. The first submission is short, so that the GPU starts early. So is the last, because wgpu cleans up
 //! after a submission before it reports it done. Those between grow, since each costs an H100 about 6 µs.
+//! A device that is still busy has no need to start early, and gets fewer and longer chunks.
 
 use std::ops::Range;
 
@@ -22,14 +23,20 @@ const FEWEST_FIXED: usize = 8;
 const SHORT: usize = 16;
 /// The dispatches in the others. A thread encodes this many in less time than the GPU takes for a short model.
 const LONG: usize = 64;
+/// The dispatches in all but the last, for a busy device. Each further command buffer costs an H100 about 10 µs.
+const LONGEST: usize = 128;
 
 /// `dispatches` gives for each whether its bindings are fixed, and its work.
-pub(super) fn cut(dispatches: &[(bool, u64)], work_budget: u64) -> Vec<Chunk> {
+pub(super) fn cut(dispatches: &[(bool, u64)], work_budget: u64, device_is_busy: bool) -> Vec<Chunk> {
     let (mut chunks, mut start) = (Vec::new(), 0);
     for mut run in dispatches.chunk_by(|a, b| a.0 == b.0) {
         let is_fixed = run[0].0 && run.len() >= FEWEST_FIXED;
         while !run.is_empty() {
-            let size = if start < SHORT { SHORT } else { LONG };
+            let size = match (device_is_busy, start < SHORT) {
+                (true, _) => LONGEST,
+                (false, true) => SHORT,
+                (false, false) => LONG,
+            };
             let before_last = if run.len() >= 2 * SHORT { run.len() - SHORT } else { run.len() };
             // A chunk takes a short remainder too.
             let (part, rest) = run.split_at(if before_last < size + size / 4 { before_last } else { size });
@@ -66,17 +73,23 @@ mod tests {
     use super::*;
 
     /// The sizes of the chunks, negative where they are encoded at the call.
-    fn sizes(runs: &[(bool, usize)], work_budget: u64) -> Vec<isize> {
+    fn sizes(runs: &[(bool, usize)], work_budget: u64, device_is_busy: bool) -> Vec<isize> {
         let dispatches = Vec::from_iter(runs.iter().flat_map(|&(fixed, count)| vec![(fixed, 1); count]));
         let size = |chunk: Chunk| chunk.dispatches.len() as isize * if chunk.is_fixed { 1 } else { -1 };
-        cut(&dispatches, work_budget).into_iter().map(size).collect()
+        cut(&dispatches, work_budget, device_is_busy).into_iter().map(size).collect()
     }
 
     #[test]
     fn chunks_are_short_at_both_ends_and_keep_within_the_budget() {
-        assert_eq!(sizes(&[(false, 1), (true, 200), (false, 2)], 1000), [-1, 16, 64, 64, 40, 16, -2]);
-        assert_eq!(sizes(&[(false, 1), (true, 7), (false, 1), (true, 12)], 1000), [-1, -7, -1, 12]);
-        assert_eq!(sizes(&[(true, 12)], 5), [5, 5, 2]);
+        assert_eq!(sizes(&[(false, 1), (true, 200), (false, 2)], 1000, false), [-1, 16, 64, 64, 40, 16, -2]);
+        assert_eq!(sizes(&[(false, 1), (true, 7), (false, 1), (true, 12)], 1000, false), [-1, -7, -1, 12]);
+        assert_eq!(sizes(&[(true, 12)], 5, false), [5, 5, 2]);
+    }
+
+    #[test]
+    fn a_busy_device_gets_fewer_chunks() {
+        assert_eq!(sizes(&[(false, 1), (true, 200), (false, 2)], 1000, true), [-1, 128, 56, 16, -2]);
+        assert_eq!(sizes(&[(true, 12)], 5, true), [5, 5, 2]);
     }
 
     #[test]

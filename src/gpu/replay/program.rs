@@ -39,7 +39,8 @@ struct Stage {
 
 /// The chunks for the pipelines that were ready at some time.
 struct Current {
-    chunks: Arc<[ReadyChunk]>,
+    /// For an idle device, and for a busy one.
+    chunks: [Arc<[ReadyChunk]>; 2],
     /// [`Pipelines::generation`] when that was last checked, and how many stages had been upgraded by then.
     generation: u64,
     upgraded_stages: usize,
@@ -97,19 +98,19 @@ impl Replay {
     /// command buffers that were encoded with the generic one.
     pub(super) fn chunks(&self, queue: &Queue, pipelines: &Pipelines) -> Result<Arc<[ReadyChunk]>> {
         let (current, generation) = (&mut *lock(&self.current), pipelines.generation());
+        let choose = |chunks: &[_; 2]| Arc::clone(&chunks[usize::from(queue.is_busy())]);
         if let Some(current) = current.as_ref().filter(|current| current.generation == generation) {
-            return Ok(Arc::clone(&current.chunks));
+            return Ok(choose(&current.chunks));
         }
         let upgraded_stages = self.stages.iter().filter(|stage| stage.pipeline.is_upgraded()).count();
         let chunks = match current.take().filter(|current| current.upgraded_stages == upgraded_stages) {
             Some(current) => current.chunks,
-            None => self.cut(queue)?,
+            None => [self.cut(queue, false)?, self.cut(queue, true)?],
         };
-        *current = Some(Current { chunks: Arc::clone(&chunks), generation, upgraded_stages });
-        Ok(chunks)
+        Ok(choose(&current.insert(Current { chunks, generation, upgraded_stages }).chunks))
     }
 
-    fn cut(&self, queue: &Queue) -> Result<Arc<[ReadyChunk]>> {
+    fn cut(&self, queue: &Queue, device_is_busy: bool) -> Result<Arc<[ReadyChunk]>> {
         let dispatches =
             Vec::from_iter(self.stages.iter().map(|stage| (stage.fixed.is_some(), stage.step.work)));
         let ready = |Chunk { dispatches, is_fixed }| match is_fixed {
@@ -118,7 +119,10 @@ impl Replay {
             }
             false => Ok(ReadyChunk::PerRun(dispatches)),
         };
-        chunks::cut(&dispatches, queue.context.caps.work_budget).into_iter().map(ready).collect()
+        chunks::cut(&dispatches, queue.context.caps.work_budget, device_is_busy)
+            .into_iter()
+            .map(ready)
+            .collect()
     }
 
     /// Every dispatch of a run on `arguments`.
