@@ -161,7 +161,7 @@ fn one_program_decodes_at_every_position_and_conversations_stay_apart() {
         let step = Program::trace([case.tokens(device, 0, 1).spec()], function).unwrap();
         (state, step)
     });
-    assert_eq!((state.len(), step.dispatch_count()), (0, 5), "tracing runs nothing, and slices cost nothing");
+    assert_eq!((state.len(), step.dispatch_count()), (0, 4), "tracing runs nothing, and slices cost nothing");
     let check = |token: usize| {
         let [before, y, after] = step.run([&case.tokens(device, token, 1)]).unwrap();
         other_step.run([&case.tokens(device, 5, 1)]).and_then(|_| other.reset()).unwrap();
@@ -179,11 +179,63 @@ fn one_program_decodes_at_every_position_and_conversations_stay_apart() {
     assert_eq!(case.step(&state, &case.tokens(device, 4, 2), &options).unwrap_err().kind(), ErrorKind::Limit);
     assert_error(state.advance(2), "State::advance", &["holds 3 of its 4"]);
     if let Ok(profile) = step.profile([&junk]) {
-        assert_eq!(profile.dispatches().len(), 5);
+        assert_eq!(profile.dispatches().len(), 4);
     }
     check(3);
     state.reset().unwrap();
     (0..2).for_each(check);
+}
+
+#[test]
+fn a_program_splits_the_keys_only_while_its_state_is_long() {
+    support::on_both_wgsl_paths(|device| {
+        let case = Case::new([520, 4, 2, 16, 8], Pairing::Halves);
+        let (state, options) = (State::new(device, [2, 520, 2, 16]).unwrap(), case.options(device, 520));
+        let function = |[qkv]: [Tensor; 1]| case.step(&state, &qkv, &options);
+        let step = Program::trace([case.tokens(device, 0, 1).spec()], function).unwrap();
+        case.step(&state, &case.tokens(device, 0, 511), &options).unwrap();
+        for (token, dispatches) in [(511, 2), (512, 2), (513, 3), (514, 3), (256, 2), (0, 2)] {
+            state.truncate(token).unwrap();
+            assert_eq!(step.dispatch_count(), dispatches, "at {token}");
+            let y = step.run([&case.tokens(device, token, 1)]).unwrap();
+            assert_close(&values(&y), &case.expected(token, 0..=token), |_| 3e-3, token);
+        }
+    });
+}
+
+/// One long state makes the program split the keys of the other too.
+#[test]
+fn split_keys_with_heads_of_every_size_and_few_keys() {
+    support::on_both_wgsl_paths(|device| {
+        let long = State::new(device, [1, 600, 1, 8]).unwrap();
+        long.advance(600).unwrap();
+        for features in [8, 24, 80, 256] {
+            let case = Case::new([3, 2, 1, features, 4], Pairing::Halves);
+            let (state, options) =
+                (State::new(device, [2, 600, 1, features]).unwrap(), case.options(device, 600));
+            let function =
+                |[qkv]: [Tensor; 1]| long.position().and_then(|_| case.step(&state, &qkv, &options));
+            let step = Program::trace([case.tokens(device, 0, 1).spec()], function).unwrap();
+            assert_eq!(step.dispatch_count(), 3);
+            for token in 0..3 {
+                let y = step.run([&case.tokens(device, token, 1)]).unwrap();
+                assert_close(&values(&y), &case.expected(token, 0..=token), |_| 3e-3, features);
+            }
+        }
+    });
+}
+
+/// The plan is chosen by the length at the start of a run, which the run itself may take far beyond a short one.
+#[test]
+fn a_program_that_starts_short_is_right_at_any_length() {
+    let (device, case) = (support::device(), Case::new([1100, 2, 1, 8, 4], Pairing::Halves));
+    let (state, options) = (State::new(device, [2, 1100, 1, 8]).unwrap(), case.options(device, 1100));
+    let inputs = [case.tokens(device, 0, 1099), case.tokens(device, 1099, 1)];
+    let program = Program::trace(inputs.each_ref().map(Tensor::spec), |[prompt, token]| {
+        case.step(&state, &prompt, &options).and_then(|_| case.step(&state, &token, &options))
+    });
+    let y = program.unwrap().run(&inputs).unwrap();
+    assert_close(&values(&y), &case.expected(1099, 0..=1099), |_| 3e-3, "the last token");
 }
 
 #[test]

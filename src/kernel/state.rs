@@ -86,7 +86,7 @@ params! {
     }
 }
 
-/// The grid is fixed when a program is traced, so a short context still launches this many workgroups for each head.
+/// The grid is fixed when a program is traced, so a large cache launches this many workgroups for each head at any length.
 const MOST_SPLITS: usize = 32;
 
 pub(super) fn variants() -> Vec<Variant> {
@@ -113,7 +113,7 @@ pub(super) fn attend(stream: &Stream, op: &Attend, operands: &[Option<&Array>]) 
         let Strided { start, strides, .. } = Strided::new(operand(position), &op.new.views[position]);
         UVec([strides[1], strides[2], strides[3], start])
     });
-    let splits = op.capacity.div_ceil(WORKGROUP).min(MOST_SPLITS);
+    let splits = if op.splits_keys() { op.capacity.div_ceil(WORKGROUP).min(MOST_SPLITS) } else { 1 };
     let params = Params {
         q_strides,
         k_strides,
@@ -144,9 +144,12 @@ pub(super) fn attend(stream: &Stream, op: &Attend, operands: &[Option<&Array>]) 
     };
     let y = Array::allocate(stream, Shape::new([1, tokens, heads, features])?, DType::F32, Layout::Dense)?;
 
-    if tokens == 1 && mask.is_none() {
-        let parts = stream.allocate((heads * (splits + 1) * (features + 4) * 4) as u64)?;
-        append(&DECODE, &parts, heads * (splits + 1))?;
+    if op.decodes() && splits == 1 {
+        return Ok(Array { kernel: Some(append(&DECODE, &y.buffer, heads)?), ..y });
+    }
+    if op.decodes() {
+        let parts = stream.allocate((heads * splits * (features + 4) * 4) as u64)?;
+        append(&DECODE, &parts, heads * splits)?;
         let params = MergeParams { heads: heads as u32, quads: features as u32 / 4, splits: splits as u32 };
         return y.fill(
             stream,

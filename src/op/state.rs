@@ -22,6 +22,8 @@ pub(crate) struct Attend {
     pub capacity: usize,
     /// How the queries and the new keys are rotated, and how many pairs of their features.
     pub rotary: Option<(Pairing, usize)>,
+    /// Whether the cache is expected to be [short](Self::is_short). The result is right at any length.
+    pub expects_short: bool,
 }
 
 impl Attend {
@@ -29,4 +31,19 @@ impl Attend {
     pub const ROTATIONS: usize = 4;
     pub const LENGTH: usize = 5;
     pub const CACHE: usize = 6;
+
+    /// Whether one workgroup walks this many keys sooner than a second dispatch could merge the parts of several.
+    pub fn is_short(keys: usize) -> bool {
+        keys <= 512
+    }
+
+    /// Whether this is a step of decoding that shares each head's keys among workgroups.
+    pub fn splits_keys(&self) -> bool {
+        self.decodes() && !self.expects_short
+    }
+
+    /// Whether there is one new token, and no mask.
+    pub fn decodes(&self) -> bool {
+        self.new.sizes(AttentionOp::QUERIES)[2] == 1 && self.new.views.get(AttentionOp::MASK).is_none()
+    }
 }

@@ -18,9 +18,11 @@ mod ranges;
 mod repeats;
 mod requantize;
 pub(crate) mod schedule;
+mod short_caches;
 mod views;
 
 use graph::Graph;
+pub(crate) use short_caches::for_short_caches;
 
 /// What the passes may do.
 #[derive(Clone, Copy, Debug, Default)]

@@ -15,7 +15,6 @@ use crate::{
 pub(crate) struct Activations {
     pub buffers: Vec<Buffer>,
     /// The bytes of those that were allocated for this program.
-    #[cfg_attr(not(feature = "onnx"), expect(dead_code, reason = "only a model's programs share buffers"))]
     pub new_bytes: u64,
     /// The least that any placement could take.
     pub peak_live_bytes: u64,
@@ -28,7 +27,7 @@ pub(super) fn accesses(step: &Step) -> Accesses {
     }
 }
 
-/// Replaces every placeholder in `steps` with a real buffer, except for the `arguments`. The `shared` buffers are in order of size, and are used first.
+/// Replaces every placeholder in `steps` with a real buffer, except for the `arguments`. The `shared` buffers are used first.
 pub(super) fn place(
     gpu: &Gpu,
     steps: &mut [Step],
@@ -55,6 +54,8 @@ pub(super) fn place(
 
     let assignment = memory::assign(&lifetimes);
     let (mut unused, mut new_bytes) = (shared.to_vec(), 0);
+    unused.sort_by_key(|buffer| (buffer.bytes(), buffer.id()));
+    unused.dedup_by_key(|buffer| buffer.id());
     let take = |&bytes: &u64| {
         if let Some(position) = unused.iter().position(|buffer| buffer.bytes() >= bytes) {
             return Ok(unused.remove(position));

@@ -33,7 +33,6 @@ pub(crate) struct Executable {
     /// What each dispatch of a run does.
     pub work: Vec<Work>,
     pub memory: ProgramMemory,
-    #[cfg_attr(not(feature = "onnx"), expect(dead_code, reason = "only a model's programs share buffers"))]
     pub activations: Activations,
     /// Whether a run reads a host application's buffer besides its inputs.
     pub reads_external: bool,
@@ -60,7 +59,7 @@ fn placeholders(arrays: &[Array]) -> impl Iterator<Item = &Buffer> {
 }
 
 impl Executable {
-    /// `make_inputs` gives new placeholders each time. Activations may use the `shared` buffers, which are in order of size.
+    /// `make_inputs` gives new placeholders each time. Activations may use the `shared` buffers.
     pub fn build(
         gpu: &Arc<Gpu>,
         graph: &Graph,

@@ -7,7 +7,7 @@ use crate::{
     gpu::{Gpu, Mode, Stream},
     kernel::{self, array::Array},
     lock::lock,
-    op::Op,
+    op::{Op, state::Attend},
 };
 
 pub(super) struct Length {
@@ -29,6 +29,10 @@ pub(super) struct Usage {
 }
 
 impl Length {
+    pub fn is_short(&self) -> bool {
+        Attend::is_short(*lock(&self.queued))
+    }
+
     /// Queues a change of the length on the device alone. The caller holds the lock of [`Self::queued`].
     pub fn set(&self, gpu: &Arc<Gpu>, positions: usize) -> Result<()> {
         let op = Op::WriteLength { keep: false, add: positions };

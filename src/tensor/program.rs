@@ -47,6 +47,8 @@ pub struct Program<O = Tensor> {
     /// The messages for the flags in each of the executable's last outputs, which come from a model within the trace.
     checks: Arc<[Vec<String>]>,
     pub(crate) executable: Arc<Executable>,
+    /// The same with fewer dispatches, which is faster while the states are short.
+    for_short_states: Option<Arc<Executable>>,
     outputs: PhantomData<fn() -> O>,
 }
 
@@ -126,8 +128,8 @@ impl<O: ProgramOutputs> Program<O> {
     /// If the inputs are not of the kinds that were traced, or if a [`State`](crate::State) has no room.
     pub fn run<'a>(&self, inputs: impl IntoIterator<Item = &'a Tensor>) -> Result<O> {
         let outputs = during("Program::run", || {
-            let inputs = self.admit(inputs)?;
-            let arrays = Usage::apply(&self.device.gpu, &self.states, || self.executable.run(&inputs))?;
+            let (inputs, executable) = (self.admit(inputs)?, self.next_executable());
+            let arrays = Usage::apply(&self.device.gpu, &self.states, || executable.run(&inputs))?;
             let mut outputs =
                 Vec::from_iter(arrays.into_iter().map(|array| Tensor::new(&self.device, array)));
             for (flags, messages) in outputs.drain(outputs.len() - self.checks.len()..).zip(&*self.checks) {
@@ -147,7 +149,7 @@ impl<O: ProgramOutputs> Program<O> {
     /// As [`run`](Self::run), and if the adapter has no timestamps or is already being timed.
     pub fn profile<'a>(&self, inputs: impl IntoIterator<Item = &'a Tensor>) -> Result<Profile> {
         during("Program::profile", || {
-            let (gpu, inputs) = (&self.device.gpu, self.admit(inputs)?);
+            let (gpu, inputs, executable) = (&self.device.gpu, self.admit(inputs)?, self.next_executable());
             let lengths = Usage::reserve(gpu, &self.states)?;
             let undo = || {
                 self.states
@@ -155,7 +157,7 @@ impl<O: ProgramOutputs> Program<O> {
                     .zip(&lengths)
                     .try_for_each(|(usage, queued)| usage.length.set(gpu, **queued))
             };
-            self.executable.profile(&inputs, undo)
+            executable.profile(&inputs, undo)
         })
     }
 
@@ -164,20 +166,27 @@ impl<O: ProgramOutputs> Program<O> {
         &self.specs
     }
 
-    /// The dispatches in one run.
+    /// The dispatches in the next run. Attention over a [`State`](crate::State) takes one more once that is long.
     pub fn dispatch_count(&self) -> usize {
-        self.executable.work.len()
+        self.next_executable().work.len()
     }
 
     /// The device memory that the program uses.
     pub fn memory(&self) -> ProgramMemory {
-        self.executable.memory
+        let memory = self.executable.memory;
+        let unshared = self.for_short_states.as_ref().map_or(0, |short| short.activations.new_bytes);
+        ProgramMemory { activations: memory.activations + unshared, ..memory }
     }
 
     /// The bytes of those buffers for activations that it did not get from [other programs](ProgramBuilder::sharing).
     #[cfg(feature = "onnx")]
     pub(crate) fn own_activation_bytes(&self) -> u64 {
         self.executable.activations.new_bytes
+    }
+
+    fn next_executable(&self) -> &Executable {
+        let are_short = || self.states.iter().all(|usage| usage.length.is_short());
+        self.for_short_states.as_ref().filter(|_| are_short()).unwrap_or(&self.executable)
     }
 
     fn admit<'a>(&self, inputs: impl IntoIterator<Item = &'a Tensor>) -> Result<Vec<Array>> {
@@ -212,6 +221,7 @@ impl<O> Clone for Program<O> {
             states: Arc::clone(&self.states),
             checks: Arc::clone(&self.checks),
             executable: Arc::clone(&self.executable),
+            for_short_states: self.for_short_states.clone(),
             outputs: PhantomData,
         }
     }
@@ -262,10 +272,7 @@ impl ProgramBuilder {
     /// Lets the program keep its activations in the buffers of `others`. A run reaches the queue in one piece, so runs never meet there.
     #[cfg(feature = "onnx")]
     pub(crate) fn sharing<'a, O: 'a>(self, others: impl Iterator<Item = &'a Program<O>>) -> Self {
-        let mut shared =
-            Vec::from_iter(others.flat_map(|other| other.executable.activations.buffers.iter().cloned()));
-        shared.sort_by_key(|buffer| (buffer.bytes(), buffer.id()));
-        shared.dedup_by_key(|buffer| buffer.id());
+        let shared = others.flat_map(|other| other.executable.activations.buffers.iter().cloned()).collect();
         Self { shared, ..self }
     }
 
@@ -293,22 +300,28 @@ impl ProgramBuilder {
             tape.finish(outputs.iter().flat_map(O::tensors).map(Tensor::as_operand))
         });
         let (outputs, recording, device) = (outputs?, recording?, &inputs[0].device);
-        let executable = during("Program::trace", || {
+        let (executable, for_short_states) = during("Program::trace", || {
             outputs
                 .tensors()
                 .iter()
                 .try_for_each(|output| device.check_same("the inputs and an output", &output.device))?;
             let graph = plan::optimize(recording.graph, self.options);
-            Executable::build(&device.gpu, &graph, &recording.constants, &self.shared, || {
-                inputs.iter().map(Spec::placeholder).collect()
-            })
+            let build = |graph: &_, shared: &[Buffer]| {
+                let make_inputs = || inputs.iter().map(Spec::placeholder).collect();
+                Executable::build(&device.gpu, graph, &recording.constants, shared, make_inputs).map(Arc::new)
+            };
+            let executable = build(&graph, &self.shared)?;
+            let short =
+                plan::for_short_caches(&graph).map(|graph| build(&graph, &executable.activations.buffers));
+            Ok((executable, short.transpose()?))
         })?;
         Ok(Program {
             device: device.clone(),
             specs: inputs.into(),
             states: recording.states.into(),
             checks: recording.checks.into_iter().map(|(_, messages)| messages).collect(),
-            executable: Arc::new(executable),
+            executable,
+            for_short_states,
             outputs: PhantomData,
         })
     }

@@ -166,7 +166,11 @@ impl State {
                 lookahead: options.causal.then_some(0),
                 undefined_rows: UndefinedRows::ZeroIfMasked,
             };
-            let op = Attend { new, capacity, rotary: rotary.map(|rotary| (rotary.pairing, rotary.pairs())) };
+            // A trace must serve every length.
+            let expects_short =
+                Attend::is_short(if Tape::active().is_some() { capacity } else { self.len() });
+            let rotary = rotary.map(|rotary| (rotary.pairing, rotary.pairs()));
+            let op = Attend { new, capacity, rotary, expects_short };
             self.apply(Op::Attend(op), &operands, Some(cache), [tokens, 0])?.reshape(queries.shape())
         })
     }

@@ -23,7 +23,7 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
     let head = index / params.quads;
     let quad = index % params.quads;
     if head < params.heads {
-        let last = min(params.splits, div_ceil(length[0], TILE_KEYS));
+        let last = busy_splits(length[0], params.splits) - 1;
         var merged = Partial(NO_SCORE, 0, vec4f(0));
         for (var part = 0u; part <= last; part += 4) {
             let a = load_part(head, quad, part, last);

@@ -20,6 +20,8 @@ fn merge_partials(a: Partial, b: Partial) -> Partial {
 // The earlier keys are walked in tiles of this many.
 const TILE_KEYS = WORKGROUP;
 
-// The decoding kernel hands its results to the merging one as [head][part][quad]. Part 0 is the new key's, and part
-// 1 + s is that of split s. A last quad holds `highest` and `total`.
-fn part_index(head: u32, part: u32, splits: u32, quads: u32) -> u32 { return (head * (splits + 1) + part) * (quads + 1); }
+// How many splits have a key. The first always has the new one.
+fn busy_splits(earlier_keys: u32, splits: u32) -> u32 { return clamp(div_ceil(earlier_keys, TILE_KEYS), 1, splits); }
+
+// The decoding kernel hands its parts to the merging one as [head][split][quad]. A last quad holds `highest` and `total`.
+fn part_index(head: u32, split: u32, splits: u32, quads: u32) -> u32 { return (head * splits + split) * (quads + 1); }
