@@ -6,7 +6,7 @@
 use std::{collections::HashMap, fmt::Display, sync::Mutex};
 
 use super::{cache_file::CacheFolder, key_value::KeyValueFile};
-use crate::{error::Result, gpu::device::Context, lock::lock};
+use crate::{error::Result, gpu::device::Context, lock::lock, platform::IS_BROWSER};
 
 const FORMAT: u32 = 1;
 const RIGHT: &str = "right";
@@ -46,6 +46,10 @@ impl SelfTests {
 
     /// Whether the kernel may run. `self_test` is called if no result is known yet.
     pub fn is_usable(&self, kernel: &'static str, self_test: impl FnOnce() -> Result<bool>) -> Result<bool> {
+        // A browser cannot wait for a self-test. Saying so here also keeps their code out of the WebAssembly.
+        if IS_BROWSER {
+            return Ok(false);
+        }
         if let Some(&usable) = lock(&self.usable).get(kernel) {
             return Ok(usable);
         }

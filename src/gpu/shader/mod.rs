@@ -23,12 +23,20 @@ macro_rules! wgsl {
     };
 }
 
-/// The [`Code`] compiled from `spirv/NAME.comp`.
+/// The [`Code`] compiled from `spirv/NAME.comp`. A browser cannot run SPIR-V, and so need not download it.
 macro_rules! spirv_code {
     ($name:literal) => {
-        $crate::gpu::shader::Code::Spirv($crate::gpu::shader::Modules {
-            pushed: include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/spirv/", $name, ".spv")),
-            uniform: include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/spirv/", $name, ".uniform.spv")),
+        $crate::gpu::shader::Code::Spirv(match $crate::platform::IS_BROWSER {
+            true => $crate::gpu::shader::Modules { pushed: &[], uniform: &[] },
+            false => $crate::gpu::shader::Modules {
+                pushed: include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/spirv/", $name, ".spv")),
+                uniform: include_bytes!(concat!(
+                    env!("CARGO_MANIFEST_DIR"),
+                    "/spirv/",
+                    $name,
+                    ".uniform.spv"
+                )),
+            },
         })
     };
 }
