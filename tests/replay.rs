@@ -122,6 +122,7 @@ fn an_idle_program_uses_no_cpu() {
     for value in 0..4 {
         program.run([&input(&device, value)]).unwrap().to_vec::<i32>().unwrap();
         device.settle();
+        internals::finish_encoding_ahead(&device);
     }
     assert!(internals::finish_encoding_ahead(&device) > 0);
 
