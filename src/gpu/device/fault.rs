@@ -10,6 +10,8 @@ use std::{
     sync::mpsc,
 };
 
+#[cfg(not(target_family = "wasm"))]
+use parking_lot::ReentrantMutex;
 use wgpu::ErrorFilter;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -18,15 +20,28 @@ use crate::platform::event_loop;
 #[cfg(not(target_family = "wasm"))]
 use crate::platform::time::block_on;
 
+/// Held during every guarded call on OpenGL. An adapter has one context, which a compile or a submission may keep for
+/// long, and wgpu panics when a thread has waited six seconds for it. Several devices may share that context, and a
+/// callback may make a call within a call.
+#[cfg(not(target_family = "wasm"))]
+static OPENGL: ReentrantMutex<()> = ReentrantMutex::new(());
+
 pub(in crate::gpu) struct Faults {
     device: wgpu::Device,
+    #[cfg(not(target_family = "wasm"))]
+    is_opengl: bool,
     /// The first failure after which the contents of the device's buffers cannot be trusted.
     fatal: Arc<OnceLock<Error>>,
 }
 
 impl Faults {
     pub fn new(device: &wgpu::Device) -> Self {
-        Self { device: device.clone(), fatal: Arc::default() }
+        Self {
+            device: device.clone(),
+            #[cfg(not(target_family = "wasm"))]
+            is_opengl: device.adapter_info().backend == wgpu::Backend::Gl,
+            fatal: Arc::default(),
+        }
     }
 
     /// Sets the device-lost callback, to learn the reason for a loss. A host application keeps that callback for
@@ -82,6 +97,7 @@ impl Faults {
     }
 
     fn scoped<T>(&self, calls: impl FnOnce() -> T) -> Result<(T, Option<wgpu::Error>)> {
+        let _turn = self.is_opengl.then(|| OPENGL.lock());
         self.check()?;
         let [outer, middle, inner] =
             [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory]
@@ -143,4 +159,30 @@ fn failure(what: impl Display, error: &wgpu::Error) -> Error {
 
 fn lost(reason: impl Display) -> Error {
     Error::new(ErrorKind::DeviceLost, format_args!("the device was lost ({reason})"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{thread, time::Duration};
+
+    use super::*;
+    use crate::gpu::device::adapter;
+
+    #[test]
+    fn calls_on_opengl_take_turns_and_may_nest() {
+        let (device, _queue) =
+            block_on(adapter::choose(None).unwrap().request_device(&Default::default())).unwrap();
+        let [first, second] = [(); 2].map(|()| Faults { is_opengl: true, ..Faults::new(&device) });
+        let allocate = |faults: &Faults| faults.create_buffer(4, wgpu::BufferUsages::STORAGE, false).unwrap();
+        thread::scope(|scope| {
+            let long_call = || {
+                let other = scope.spawn(|| allocate(&second));
+                allocate(&first);
+                thread::sleep(Duration::from_millis(300));
+                other.is_finished()
+            };
+            let overtaken = first.guarded(format_args!("submit work"), long_call).unwrap();
+            assert!(!overtaken, "another thread entered wgpu during the call");
+        });
+    }
 }

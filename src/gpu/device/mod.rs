@@ -20,14 +20,13 @@ mod unguarded;
 )]
 mod vulkan;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use caps::{Caps, ShaderPath};
 use fault::Faults;
 
 use crate::{
     error::{Error, ErrorKind, Result},
-    lock::lock,
     platform::{
         IS_BROWSER,
         time::{block_on, check_may_block},
@@ -52,7 +51,6 @@ pub(crate) struct Context {
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     pub(super) faults: Faults,
-    long_calls: Mutex<()>,
     #[cfg(feature = "__internals")]
     pub hooks: hooks::TestHooks,
     _closer: lifecycle::Closer,
@@ -100,7 +98,6 @@ impl Context {
             adapter,
             shared,
             faults: Faults::new(&device),
-            long_calls: Mutex::default(),
             device,
             queue,
             #[cfg(feature = "__internals")]
@@ -115,12 +112,6 @@ impl Context {
 
     pub(super) fn has_timestamps(&self) -> bool {
         self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY)
-    }
-
-    /// To be held during a compile and during a submission. OpenGL has one context, which either may keep for long, and
-    /// wgpu gives the device up when a thread has waited six seconds for it.
-    pub(super) fn take_turn(&self) -> Option<MutexGuard<'_, ()>> {
-        (self.adapter.backend == wgpu::Backend::Gl).then(|| lock(&self.long_calls))
     }
 
     /// Lets wgpu notice finished work and run its callbacks. Does not wait.

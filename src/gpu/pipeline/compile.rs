@@ -81,7 +81,6 @@ impl Compiler {
             .collect();
 
         let (raw, bindings) = self.context.faults.guarded(format_args!("compile {name}"), || {
-            let _turn = self.context.take_turn();
             let bindings = self.bind_group_layout(variant, place);
             let layout = self.context.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
                 label: Some(&name),

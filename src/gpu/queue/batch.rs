@@ -158,7 +158,6 @@ impl Batch {
             if !(self.uploads.is_empty() && self.dispatches.is_empty() && last.is_none()) {
                 buffers.extend(self.encode(last));
             }
-            let _turn = context.take_turn();
             let groups = within_budget(&buffers, context.caps.work_budget, |encoded| encoded.work);
             let (sizes, mut buffers) = (Vec::from_iter(groups.map(<[_]>::len)), buffers.into_iter());
             let mut submit =
