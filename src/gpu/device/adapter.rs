@@ -67,10 +67,18 @@ fn instance(backends: wgpu::Backends) -> wgpu::Instance {
 fn enumerate(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
     let mut adapters = block_on(instance(backends).enumerate_adapters(backends));
     adapters.retain(|adapter| {
+        let info = adapter.get_info();
         adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+            && !(info.backend == Backend::Gl && is_before_opengl_4_3(&info.driver_info))
     });
     adapters.sort_by_key(|adapter| rank(&adapter.get_info()));
     adapters
+}
+
+/// NVIDIA's driver gives wgpu a context of OpenGL 3.3 with compute shaders as an extension, for which naga cannot write GLSL.
+/// A desktop version starts with its number, and one of OpenGL ES with its name.
+fn is_before_opengl_4_3(version: &str) -> bool {
+    ("1".."4.3").contains(&version)
 }
 
 /// The best adapter whose name contains `wanted`, or else `WGPU_ADAPTER_NAME`.
@@ -118,4 +126,14 @@ fn rank(info: &wgpu::AdapterInfo) -> (u8, bool) {
         DeviceType::Cpu => 4,
     };
     (class, info.backend != Backend::Vulkan)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn opengl_needs_version_4_3_or_es() {
+        let versions =
+            ["3.3.0 NVIDIA 580.178.04", "4.2 Mesa", "4.3.0", "4.5 (Core Profile)", "OpenGL ES 3.1", ""];
+        assert_eq!(versions.map(super::is_before_opengl_4_3), [true, true, false, false, false, false]);
+    }
 }
