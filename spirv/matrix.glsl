@@ -1,13 +1,31 @@
-// Convolution on matrix units, as an implicit GEMM: the left matrix is gathered from the input as it is loaded.
+// A tiled product on matrix units.
 //
-// A workgroup owns TILE_M output pixels by TILE_N output channels, and walks their sums in steps of CHUNKS
+// A workgroup owns TILE_M rows by TILE_N channels, and walks their sums in steps of CHUNKS
 // chunks of 16 bytes. A subgroup owns FRAGMENTS_M by FRAGMENTS_N of the hardware's matrices. Where there are
 // too few outputs to fill the device, SLICES subgroups own the same ones and divide each step among them.
 //
 // THREADS assumes the device's largest subgroups. If the driver picks smaller ones, the surplus subgroups
 // help to load and store, and multiply nothing.
 //
-// The kernel defines the types Element and Sum before it includes this file.
+// The operands are bytes, or with HALVES f16 that are summed in f32. The weights may then be Q8 too.
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+#ifdef HALVES
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#define Element float16_t
+#define Sum float
+#else
+#extension GL_EXT_integer_dot_product : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#define Element int8_t
+#define Sum int
+#ifndef NO_SHARED_LOOKUP
+#define SHARED_LOOKUP
+#endif
+#endif
 
 layout(constant_id = 0) const uint THREADS = 128;
 layout(constant_id = 1) const uint TILE_M = 64;
@@ -35,7 +53,7 @@ const uint STAGED_PITCH = TILE_N / 4 + 2;
 const uint ROW_STRIDE = THREADS / (TILE_N / 4);
 const uint TOTALS = (STAGED_ROWS + ROW_STRIDE - 1) / ROW_STRIDE;
 
-#include "conv.glsl"
+#include "gemm.glsl"
 
 // Workgroup memory is counted in cells of 16 bytes. A matrix must start on a cell, so where matrices are
 // only 8 bytes deep, a chunk is spread over the first halves of two.
@@ -61,7 +79,44 @@ void put(uint row, uvec4 chunk) {
     if (CHUNK_CELLS == 2) scratch[at + 1] = chunk.zwzw;
 }
 
+#ifndef HALVES
+// If ASYMMETRIC: the sums of the inputs that the invocation has loaded, and those of whole rows. The weights' zero points
+// multiply them.
+int input_sums[INPUT_LOADS];
+shared int row_sums[ASYMMETRIC != 0 ? TILE_M : 1];
+// Whether the prefetched chunks lie within the sum.
+bool fetched_terms;
+
+void clear_row_sums() {
+    [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) input_sums[i] = 0;
+    for (uint row = gl_LocalInvocationIndex; row < TILE_M; row += THREADS) row_sums[row] = 0;
+}
+
+void sum_inputs() {
+    int ones = fetched_terms ? 0x01010101 : 0;
+    [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
+        [[unroll]] for (uint word = 0; word < 4; word++) input_sums[i] += dotPacked4x8EXT(int(next_inputs[i][word]), ones);
+    }
+}
+
+void sum_rows() {
+    [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
+        if (load_row(i) < TILE_M) atomicAdd(row_sums[load_row(i)], input_sums[i], gl_ScopeWorkgroup, gl_StorageSemanticsNone, gl_SemanticsRelaxed);
+    }
+}
+
+#define IF_ASYMMETRIC(statement) if (ASYMMETRIC != 0) statement
+#else
+#define IF_ASYMMETRIC(statement)
+#endif
+
+void prefetch(uint padding) {
+    fetch(padding);
+    IF_ASYMMETRIC(fetched_terms = is_in_sum());
+}
+
 void stash() {
+    IF_ASYMMETRIC(sum_inputs());
     [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
         if (TILE_M % LOAD_STRIDE == 0 || load_row(i) < TILE_M) put(load_row(i), next_inputs[i]);
     }
@@ -75,28 +130,27 @@ Sums sums[FRAGMENTS_M * FRAGMENTS_N];
 // One step of one subgroup, whose first rows are at these cells.
 void multiply(uint input_cell, uint weight_cell) {
     [[unroll]] for (uint k = 0; k < SLICE_DEPTH; k++) {
-        Filters w[FRAGMENTS_N];
+        Filters filters[FRAGMENTS_N];
         [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
             uint at = weight_cell + j * MATRIX_N * ROW_CELLS + k * MATRIX_CELLS;
-            coopMatLoad(w[j], scratch, at, ROW_CELLS, gl_CooperativeMatrixLayoutColumnMajor);
+            coopMatLoad(filters[j], scratch, at, ROW_CELLS, gl_CooperativeMatrixLayoutColumnMajor);
         }
         [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
             Inputs x;
             uint at = input_cell + i * MATRIX_M * ROW_CELLS + k * MATRIX_CELLS;
             coopMatLoad(x, scratch, at, ROW_CELLS, gl_CooperativeMatrixLayoutRowMajor);
             [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
-                sums[i * FRAGMENTS_N + j] = coopMatMulAdd(x, w[j], sums[i * FRAGMENTS_N + j]);
+                sums[i * FRAGMENTS_N + j] = coopMatMulAdd(x, filters[j], sums[i * FRAGMENTS_N + j]);
             }
         }
     }
 }
 
 void main() {
-    Params g = geometry();
-    Work work = find_work(g);
+    find_work();
+    IF_ASYMMETRIC(clear_row_sums());
     uint padding = table.padding;
     uint column = gl_LocalInvocationIndex % COLUMNS, quad = work.first_quad + column;
-    find_anchors(g, work);
 
     uint subgroup_n = gl_SubgroupID % SUBGROUPS_N;
     uint subgroup_m = gl_SubgroupID / SUBGROUPS_N % SUBGROUPS_M;
@@ -109,24 +163,26 @@ void main() {
 
     // `padding` is still being loaded. So the first fetch fills with 0 rather than wait for it, and `pad` corrects
     // that.
-    aim(g, work, work.first_step);
-    fetch(g, work, 0);
-    Epilogue epilogue = load_epilogue(g, work, quad);
+    aim(work.first_step);
+    prefetch(0);
+    Epilogue epilogue = load_epilogue(quad);
+    epilogue.channels.offset += int(prefetch_residual());
     pad(padding);
-    aim(g, work, work.first_step + 1);
+    aim(work.first_step + 1);
     stash();
 
     // Each iteration multiplies one step, prefetches the next, and computes the indices of the one after. A deeper
     // prefetch gains nothing: NVIDIA's compiler waits for all loads whenever it waits for one.
     [[dont_unroll]] for (uint step = work.first_step + 1; step < work.end_step; step++) {
-        fetch(g, work, padding);
+        prefetch(padding);
         barrier();
-        aim(g, work, step + 1);
+        aim(step + 1);
         if (multiplies) multiply(input_cell, weight_cell);
         barrier();
         stash();
     }
     barrier();
+    IF_ASYMMETRIC(sum_rows());
     if (multiplies) multiply(input_cell, weight_cell);
 
     // The layout of a cooperative matrix across invocations is unspecified, so the sums pass through workgroup
@@ -149,9 +205,10 @@ void main() {
                 total = FLOATS ? floatBitsToUint(uintBitsToFloat(total) + uintBitsToFloat(part)) : total + part;
             }
             totals[t] = ivec4(total);
-            total_pixels[t] = work.first_pixel + (row / MATRIX_M * FRAGMENTS_M + i) * MATRIX_M + row % MATRIX_M;
-            if (STAGED_ROWS % ROW_STRIDE != 0 && row >= STAGED_ROWS) total_pixels[t] = g.window.pixels;
+            uint tile_row = (row / MATRIX_M * FRAGMENTS_M + i) * MATRIX_M + row % MATRIX_M;
+            IF_ASYMMETRIC(totals[t] -= epilogue.channels.weight_zero * row_sums[tile_row % TILE_M]);
+            total_rows[t] = STAGED_ROWS % ROW_STRIDE != 0 && row >= STAGED_ROWS ? NO_ROW : work.first_row + tile_row;
         }
-        store_totals(g, work, quad, epilogue);
+        store_totals(quad, epilogue);
     }
 }

@@ -1,10 +1,5 @@
 // Finds the input pixel under each tap of a sliding window. The WGSL version, wgsl/window.wgsl, explains the fields.
 
-const uint GENERIC = 0xffffffffu;
-
-uint known(uint constant, uint pushed) { return constant == GENERIC ? pushed : constant; }
-uint div_ceil(uint value, uint divisor) { return (value + divisor - 1) / divisor; }
-
 layout(constant_id = 100) const uint AXES = GENERIC;
 layout(constant_id = 101) const uint TRANSPOSED = GENERIC;
 layout(constant_id = 102) const uint KERNEL_X = GENERIC;
@@ -50,13 +45,6 @@ Window specialize(Window w) {
     return w;
 }
 
-uint flatten(uvec3 position, uvec3 size) { return (position.z * size.y + position.y) * size.x + position.x; }
-
-uvec4 unflatten(uint index, uvec3 size) {
-    uint row = index / size.x, plane = row / size.y;
-    return uvec4(index % size.x, row % size.y, plane % size.z, plane / size.z);
-}
-
 struct Anchor {
     uvec3 corner;
     uint pixel;
@@ -71,11 +59,16 @@ uvec2 divide(uint value, uint divisor, uint inverse) {
     return rest < divisor ? uvec2(rest, quotient) : uvec2(rest - divisor, quotient + 1);
 }
 
-Anchor anchor_of(Window w, uint output_pixel) {
+// A pixel's position in the output, and its image.
+uvec4 place_of_pixel(Window w, uint output_pixel) {
     uvec4 place = uvec4(0, 0, 0, output_pixel);
     if (w.axes > 0) place.xw = divide(place.w, w.out_size.x, w.inverse_x);
     if (w.axes > 1) place.yw = divide(place.w, w.out_size.y, w.inverse_y);
     if (w.axes > 2) place.zw = divide(place.w, w.out_size.z, w.inverse_z);
+    return place;
+}
+
+Anchor anchor_at(Window w, uvec4 place) {
     uint first = place.w * w.in_size.x * w.in_size.y * w.in_size.z;
     if (w.transposed != 0) return Anchor(place.xyz - w.pad, first);
     uvec3 corner = place.xyz * w.stride - w.pad;

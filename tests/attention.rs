@@ -126,6 +126,45 @@ fn masks_groups_and_types() {
 }
 
 #[test]
+fn the_spirv_kernel_passes_its_self_test() {
+    let has_kernel = device().path() == tensor8::ShaderPath::Native && internals::has_wgsl_matrices(device());
+    let verdict = internals::attention_self_test(device()).unwrap();
+    assert!(verdict != Some(false) && (has_kernel || verdict.is_none()), "{verdict:?}");
+    if verdict.is_none() {
+        crate::support::skip("matrix", device());
+    }
+}
+
+/// Scores that climb make the kernel on matrix units rescale in every tile. An infinite value stays infinite.
+#[test]
+fn rising_scores_and_an_infinite_value() {
+    on_both_wgsl_paths(|device| {
+        let keys = Vec::from_iter((0..200).flat_map(|key| [key as f32 * 0.75, 0.0, 0.0, 0.0]));
+        let values = Vec::from_iter((0..200).flat_map(|key| [key as f32, 1.0, -1.0, 2.0]));
+        let q = tensor(device, &[1.0f32; 4 * 20], [1, 1, 20, 4]);
+        let run = |values: &[f32]| {
+            let [k, v] = [&keys[..], values].map(|x| tensor(device, x, [1, 1, 200, 4]));
+            Host::read(&q.attention(&k, &v, &Attention::new().scale(1.0)).unwrap())
+        };
+        let mean = 199.0 - 1.0 / 0.75f64.exp_m1();
+        assert_close(&run(&values), &[mean, 1.0, -1.0, 2.0].repeat(20), |_| 2e-4, "rising scores");
+        let infinite = [&values[..799], &[f32::INFINITY]].concat();
+        assert_close(&run(&infinite), &[mean, 1.0, -1.0, f64::INFINITY].repeat(20), |_| 2e-4, "infinity");
+    });
+}
+
+#[test]
+fn a_dynamic_quantization_gets_its_range_from_attention() {
+    on_both_wgsl_paths(|device| {
+        let x = Host::random(&mut Rng::with_seed(0), F32, &[2, 3, 70, 12]).upload(device);
+        let block =
+            |x: &Tensor| x.attention(x, x, &Attention::new())?.quantize_dynamic(DType::U8)?.dequantize();
+        let program = Program::trace([x.spec()], |[x]| block(&x)).unwrap();
+        assert_same(&Host::read(&program.run([&x]).unwrap()), &Host::read(&block(&x).unwrap()), "fused");
+    });
+}
+
+#[test]
 fn extreme_scores() {
     on_both_wgsl_paths(|device| {
         let values = tensor(device, &[2.0f32, 6.0], [1, 1, 2, 1]);

@@ -5,11 +5,11 @@ use tensor8::{
     Conv2d,
     DType::{self, F16, F32, I8, I32, U8},
     Device, Linear, ShaderPath,
-    internals::ConvPlan,
+    internals::LayerPlan,
 };
 
 use crate::{
-    reference::conv::Geometry,
+    reference::{Window, conv::Geometry},
     support::{
         Host, assert_close,
         conv_case::{ConvCase, Kernels, Types},
@@ -40,13 +40,13 @@ fn random_float_case(seed: u64) -> ConvCase {
 }
 
 /// Kernel number `index` of those on offer, so that a run of seeds visits them all.
-fn in_turn(index: u64) -> impl Fn(Vec<ConvPlan>) -> Vec<ConvPlan> {
+fn in_turn(index: u64) -> impl Fn(Vec<LayerPlan>) -> Vec<LayerPlan> {
     move |plans| vec![plans[index as usize % plans.len()]]
 }
 
-fn plans_for(device: &Device, types: Types) -> Vec<ConvPlan> {
+fn plans_for(device: &Device, types: Types) -> Vec<LayerPlan> {
     let [x, weights] = [types[0], types[1]].map(|dtype| Host::new(dtype, &[1; 4], vec![0.0]).upload(device));
-    ConvPlan::all(&x, &weights, &Conv2d::new(), false).unwrap()
+    LayerPlan::all(&x, &weights, &Conv2d::new(), false).unwrap()
 }
 
 #[test]
@@ -120,6 +120,63 @@ fn sizes_around_each_tile_edge() {
     });
 }
 
+/// Kernels that are no multiple of the stride leave some phases fewer taps, and outputs that are none leave them fewer pixels.
+#[test]
+fn transposed_convolutions_run_by_phases() {
+    let case = |seed: u64| {
+        let rng = &mut Rng::with_seed(seed);
+        let kernel = Vec::from_iter((0..[2, 1, 2, 3][seed as usize % 4]).map(|_| rng.usize(2..6)));
+        let mut window = Window::same(&kernel);
+        window.stride = Vec::from_iter(kernel.iter().map(|&size| rng.usize(2..=size.min(3))));
+        let geometry = Geometry {
+            batch: 2,
+            transposed: Some(window.stride.iter().map(|&stride| rng.usize(..stride)).collect()),
+            window,
+            ..Geometry::same(
+                &vec![3; kernel.len()],
+                &kernel,
+                [[1, 3, 9], [1, 24, 10], [2, 8, 4]][rng.usize(..3)],
+            )
+        };
+        ConvCase::new(
+            seed,
+            geometry,
+            [Q8, [U8, U8, I8], [F32; 3], Q8, [F16; 3]][seed as usize % 5],
+            rng.bool(),
+        )
+    };
+    let whole_and_split = |seed: u64| {
+        move |plans| in_turn(seed)(plans).iter().flat_map(|plan| [*plan, plan.split(2)]).collect()
+    };
+    on_every_path(|device| {
+        seeds(6).for_each(|seed| drop(case(seed).check(device, &Kernels::Forced(&whole_and_split(seed)))))
+    });
+    specialized_on_every_path(|device| {
+        seeds(1).for_each(|seed| drop(case(seed).check(device, &Kernels::Default)))
+    });
+}
+
+/// A phase with fewer taps must not multiply the input by the zeros that pad its weights.
+#[test]
+fn infinity_reaches_only_the_outputs_under_its_window() {
+    on_every_path(|device| {
+        for dtype in [F32, F16] {
+            let x = Host::new(dtype, &[1, 8, 3], [f64::INFINITY, 1.0, 1.0].repeat(8)).upload(device);
+            let weights = Host::new(dtype, &[8, 4, 3], vec![1.0; 96]).upload(device);
+            let conv = tensor8::Conv1d::new().stride(2);
+            let expected = [f64::INFINITY, f64::INFINITY, f64::INFINITY, 8.0, 16.0, 8.0, 8.0].repeat(4);
+            for plan in LayerPlan::all(&x, &weights, &conv, true).unwrap().into_iter().step_by(if full() {
+                1
+            } else {
+                5
+            }) {
+                let y = x.conv_transpose1d(&weights, &plan.force(conv.clone())).unwrap();
+                assert_close(&Host::read(&y), &expected, |_| 0.0, plan);
+            }
+        }
+    });
+}
+
 /// Eight channels to a chunk are what the matrix kernel for `f16` needs.
 #[test]
 fn halves_in_whole_chunks() {
@@ -136,7 +193,7 @@ fn halves_in_whole_chunks() {
                 ..Geometry::random(rng)
             };
             let types = [F16, [F16, U8][seed as usize % 2], [F16, F32, I8][seed as usize % 3]];
-            let on_matrices = |mut plans: Vec<ConvPlan>| {
+            let on_matrices = |mut plans: Vec<LayerPlan>| {
                 plans.retain(|plan| plan.to_string().starts_with(name));
                 vec![plans[2 * seed as usize % plans.len()].split(1 + seed as usize / 5 % 2)]
             };
@@ -239,7 +296,7 @@ fn long_sums_of_extreme_bytes_are_exact_on_every_kernel() {
         let x = crate::support::tensor(device, &values, [2, 2100, 1]);
         let sum = (0..2100).map(|index| i32::from(values[index]).pow(2)).sum::<i32>();
         let conv = tensor8::Conv1d::new().output_dtype(tensor8::DType::I32);
-        for plan in tensor8::internals::ConvPlan::all(&x, &x, &conv, false).unwrap() {
+        for plan in tensor8::internals::LayerPlan::all(&x, &x, &conv, false).unwrap() {
             assert_eq!(
                 x.conv1d(&x, &plan.force(conv.clone())).unwrap().to_vec::<i32>().unwrap(),
                 [sum; 4],
@@ -260,7 +317,7 @@ fn a_group_of_floats_keeps_its_nan_to_itself() {
             );
             let weights = tensor(device, &vec![1.0f32; 8 * channels], [8, channels, 1, 1]);
             let conv = Conv2d::new().groups(2).relu();
-            for plan in ConvPlan::all(&x, &weights, &conv, false).unwrap() {
+            for plan in LayerPlan::all(&x, &weights, &conv, false).unwrap() {
                 let y = Host::read(&x.conv2d(&weights, &plan.force(conv.clone())).unwrap());
                 assert_close(&y, &[[f64::NAN; 4], [2.0 * channels as f64; 4]].concat(), |_| 0.0, plan);
             }

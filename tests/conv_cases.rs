@@ -2,7 +2,7 @@
 
 use tensor8::{
     Conv2d, ConvAlgorithm, DType, Device, Element, Quant, Tensor,
-    internals::{ConvPlan, TestHooks as _},
+    internals::{LayerPlan, TestHooks as _},
 };
 
 use crate::support::{Host, full, on_every_path, open_all, tensor};
@@ -28,7 +28,7 @@ fn to_i32() -> Conv2d {
 /// The default kernel and the direct one give `expected`; in a full run, every kernel does.
 #[track_caller]
 fn assert_conv(x: &Tensor, weights: &Tensor, conv: Conv2d, expected: &[i32]) {
-    let mut plans = ConvPlan::all(x, weights, &conv, false).unwrap();
+    let mut plans = LayerPlan::all(x, weights, &conv, false).unwrap();
     if !full() {
         plans.drain(..plans.len() - 1);
     }

@@ -94,23 +94,27 @@ fn native_kernels() -> Vec<(&'static str, tensor8::DType)> {
     if device().path() != ShaderPath::Native {
         skip("native", device());
     }
-    let kernels = [("conv_matrix", I8), ("conv_dot", I8), ("conv_matrix_f16", F16)];
-    kernels.into_iter().filter(|&(kernel, dtype)| layer(device(), dtype, false).0 == kernel).collect()
+    let of_bytes = ["conv_matrix", "conv_dot", "matmul_matrix", "matmul_dot"].map(|kernel| (kernel, I8));
+    let kernels = of_bytes.into_iter().chain([("conv_matrix_f16", F16), ("matmul_matrix_f16", F16)]);
+    kernels.filter(|&case| layer(device(), case, false).0 == case.0).collect()
 }
 
-/// The kernel's name, and its results. Halves hold small integers, so every kernel gives the same.
-fn layer(device: &Device, dtype: tensor8::DType, planned: bool) -> (String, Vec<f64>) {
+/// Runs a layer that may take the given kernel. Returns the name of the one that ran, and its results. Halves hold small
+/// integers, so every kernel gives the same.
+fn layer(device: &Device, (kernel, dtype): (&str, tensor8::DType), planned: bool) -> (String, Vec<f64>) {
     let rng = &mut fastrand::Rng::with_seed(0);
     let [x, weights] = [[2, 32, 16, 16], [64, 32, 3, 3]].map(|shape| {
         let values = (0..shape.iter().product()).map(|_| rng.i8(-3..4).into()).collect();
         Host::new(dtype, &shape, values).upload(device)
     });
     let conv = if dtype == I8 { Conv2d::new().output(Quant::i8(2.0, 0)) } else { Conv2d::new() };
+    let apply = |x: &Tensor| match kernel.starts_with("conv") {
+        true => x.conv2d(&weights, &conv),
+        false => x.reshape([256, 64])?.matmul(&weights.reshape([64, 288])?),
+    };
     let y = match planned {
-        true => {
-            Program::trace([x.spec()], |[x]| x.conv2d(&weights, &conv)).and_then(|program| program.run([&x]))
-        }
-        false => x.conv2d(&weights, &conv),
+        true => Program::trace([x.spec()], |[x]| apply(&x)).and_then(|program| program.run([&x])),
+        false => apply(&x),
     };
     let y = y.unwrap();
     (y.kernel().unwrap().split(' ').next().unwrap().to_owned(), Host::read(&y))
@@ -124,9 +128,9 @@ fn open(builder: DeviceBuilder) -> Device {
 fn a_kernel_that_fails_to_build_gives_way() {
     for (kernel, dtype) in native_kernels() {
         for planned in [false, true] {
-            let (found, values) = layer(&open(builder().break_kernel(kernel)), dtype, planned);
+            let (found, values) = layer(&open(builder().break_kernel(kernel)), (kernel, dtype), planned);
             assert_ne!(found, kernel);
-            assert_eq!(values, layer(device(), dtype, false).1);
+            assert_eq!(values, layer(device(), (kernel, dtype), false).1);
         }
         assert!(was_logged([&format!("{kernel} gives way"), "cannot compile"]));
     }
@@ -158,27 +162,27 @@ fn spoil(words: &mut [u32]) {
 #[test]
 fn a_wrong_kernel_is_caught_on_an_untested_driver_and_remembered() {
     for (kernel, dtype) in native_kernels() {
-        let (folder, expected) = (tempfile::tempdir().unwrap(), layer(device(), dtype, false).1);
+        let (folder, expected) = (tempfile::tempdir().unwrap(), layer(device(), (kernel, dtype), false).1);
         let untested = || builder().cache_folder(folder.path()).untested();
         let verdicts = || {
             let mut files = std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
             files.find(|path| path.extension().is_some_and(|extension| extension == "txt")).unwrap()
         };
 
-        let (found, values) = layer(&open(untested().edit_kernel(kernel, spoil)), dtype, true);
+        let (found, values) = layer(&open(untested().edit_kernel(kernel, spoil)), (kernel, dtype), true);
         assert!(found != kernel && values == expected, "{found}");
         assert!(was_logged([&format!("{kernel} gives way"), "differ"]));
-        assert_ne!(layer(&open(untested()), dtype, false).0, kernel, "the verdict is remembered");
+        assert_ne!(layer(&open(untested()), (kernel, dtype), false).0, kernel, "the verdict is remembered");
 
         // Another driver's verdicts do not count.
         let text = std::fs::read_to_string(verdicts()).unwrap();
         std::fs::write(verdicts(), text.replacen('\n', ".1\n", 1)).unwrap();
         let compared = open(untested());
-        assert_eq!(layer(&compared, dtype, false), (kernel.to_owned(), expected.clone()));
+        assert_eq!(layer(&compared, (kernel, dtype), false), (kernel.to_owned(), expected.clone()));
 
         // Nothing is compared twice, which also shows that the fault is one.
         let trusting = open(untested().edit_kernel(kernel, spoil));
-        let (found, values) = layer(&trusting, dtype, false);
+        let (found, values) = layer(&trusting, (kernel, dtype), false);
         assert!(found == kernel && values != expected, "{found}");
         assert!(internals::pipeline_counts(&trusting) < internals::pipeline_counts(&compared));
     }

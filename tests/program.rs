@@ -137,7 +137,7 @@ fn the_profile_has_a_row_for_each_dispatch() {
         (2 * 64 * 32 * 16, 0, 2 * 4 * 64 * 16)
     );
     assert!(
-        product.kernel.starts_with("conv_")
+        product.kernel.starts_with("matmul_")
             && product.teraops() > 0.0
             && softmax.gigabytes_per_second() > 0.0
             && softmax.start > product.start,

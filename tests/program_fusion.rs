@@ -5,7 +5,7 @@ use tensor8::{
     Addition, Axes, Conv2d, ConvAlgorithm,
     DType::{self, F32, I8, U8},
     Device, Linear, Norm, Pairing, Pool1d, Pool2d, Program, Quant, Result, Rotary, Tensor,
-    internals::{self, ConvPlan},
+    internals::{self, LayerPlan},
 };
 
 use crate::support::{
@@ -33,7 +33,7 @@ fn check(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor>) -> Vec<String
 
 /// The default kernel, then others in turn: all in a full run. Each is also split, and explicit.
 fn kernels(x: &Tensor, weights: &Tensor, conv: &Conv2d, turn: usize) -> Vec<Conv2d> {
-    let plans = ConvPlan::all(x, weights, conv, false).unwrap();
+    let plans = LayerPlan::all(x, weights, conv, false).unwrap();
     let plans: Vec<_> = if full() { plans } else { vec![plans[turn % plans.len()]] };
     let forced = plans.iter().copied().chain([plans[0].split(2)]).map(|plan| plan.force(conv.clone()));
     forced.chain(full().then(|| conv.clone().algorithm(ConvAlgorithm::Im2col))).collect()
@@ -397,4 +397,82 @@ fn a_norm_reads_and_writes_bytes() {
     };
     on_both_wgsl_paths(case);
     on_cramped_devices(case);
+}
+
+#[test]
+fn zero_points_of_the_weights_take_no_dispatch() {
+    on_every_path(|device| {
+        let (x, weights) = (random(device, 0, U8, &[2, 21, 5, 7]), random(device, 1, U8, &[10, 21, 3, 3]));
+        let plan = LayerPlan::all(&x, &weights, &Conv2d::new(), false).unwrap()[0];
+        let conv = plan.force(Conv2d::new().padding(1).output_dtype(DType::I32));
+        // The first dispatch makes the input channels-last.
+        assert_eq!(check(&x, |x| x.conv2d(&weights, &conv)), ["conv2d"; 2]);
+    });
+}
+
+#[test]
+fn convolutions_write_into_their_concatenation() {
+    let copies = |device: &Device, dtype: DType, channels: [usize; 3], shares_last: bool| {
+        let x = random(device, 0, dtype, &[2, 8, 5, 7]);
+        let conv = Conv2d::new().padding(1);
+        let conv = if dtype == I8 { conv.output(Quant::i8(0.3, -7)) } else { conv };
+        let weights = channels.map(|channels| random(device, channels as u64, dtype, &[channels, 8, 3, 3]));
+        let operations = check(&x, |x| {
+            let last = conv.clone().algorithm(ConvAlgorithm::Im2col);
+            let parts = [
+                x.conv2d(&weights[0], &conv)?.relu()?,
+                x.conv2d(&weights[1], &conv)?,
+                x.conv2d(&weights[2], &last)?,
+            ];
+            let y = Tensor::concat(&parts, 1)?;
+            if shares_last {
+                y.slice(3, ..1)?.add(&parts[2].mean([1, 2, 3])?.reshape([2, 1, 1, 1])?.max([0])?)
+            } else {
+                Ok(y)
+            }
+        });
+        operations.iter().filter(|operation| *operation == "concat").count()
+    };
+    on_every_path(|device| {
+        assert_eq!([I8, F32].map(|dtype| copies(device, dtype, [4, 24, 7], false)), [0; 2]);
+        // A part that another node reads is copied, and so is one that starts within a quad.
+        assert_eq!(copies(device, I8, [4, 24, 7], true), 1);
+        assert_eq!(copies(device, I8, [4, 6, 7], false), 1);
+    });
+    on_cramped_devices(|device| _ = copies(device, I8, [4, 24, 7], false));
+}
+
+#[test]
+fn squeeze_and_excitation_is_one_dispatch_after_the_mean() {
+    let is_fused = |device: &Device, [batch, channels, hidden, side]: [usize; 4], weights_type: DType| {
+        let x = random(device, 0, U8, &[batch, channels, side, 3]);
+        let [first, second] =
+            [[hidden, channels, 1, 1], [channels, hidden, 1, 1]].map(|shape| match weights_type {
+                I8 => random(device, 1, F32, &shape).quantize_per_channel().unwrap(),
+                _ => random(device, 1, weights_type, &shape),
+            });
+        let [first_bias, second_bias] = [hidden, channels].map(|size| random(device, 2, F32, &[size]));
+        let block = |x: &Tensor| {
+            let pooled = x.mean(Axes::from([2, 3]).keep())?.quantize(Quant::i8(0.02, 3))?;
+            let hidden =
+                pooled.conv2d(&first, &Conv2d::new().bias(&first_bias).relu().output(Quant::u8(0.05, 4)))?;
+            let gates =
+                hidden.conv2d(&second, &Conv2d::new().bias(&second_bias).output(Quant::i8(0.1, -3)))?;
+            x.mul(&gates.sigmoid()?.quantize(Quant::u8(1.0 / 255.0, 0))?)?.quantize(Quant::i8(0.011, 5))
+        };
+        check(&x, block);
+        let y = Program::trace([x.spec()], |[x]| block(&x)).unwrap().run([&x]).unwrap();
+        y.kernel().unwrap().starts_with("conv_excite")
+    };
+    let test = |device: &Device| {
+        for sizes in [[1, 5, 1, 1], [3, 72, 24, 22], [2, 130, 33, 43], [1, 64, 256, 2]] {
+            assert!(is_fused(device, sizes, I8), "{sizes:?}");
+        }
+        // These do not suit the kernel, and run apart.
+        assert!(!is_fused(device, [1, 20, 257, 2], I8) && !is_fused(device, [1, 20, 8, 2], U8));
+    };
+    on_both_wgsl_paths(test);
+    if full() {
+        specialized_on_every_path(test);
+    }
 }

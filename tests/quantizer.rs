@@ -110,7 +110,8 @@ fn the_layers_of_a_static_model_run_on_bytes() {
             .unwrap()
             .profile([("x", &sample(0).unwrap()[0].1)])
             .unwrap();
-        let layers = profile.dispatches().iter().filter(|dispatch| dispatch.kernel.starts_with("conv_"));
+        let is_layer = |kernel: &str| kernel.starts_with("conv_") || kernel.starts_with("matmul_");
+        let layers = profile.dispatches().iter().filter(|dispatch| is_layer(&dispatch.kernel));
         Vec::from_iter(layers.map(|dispatch| dispatch.shapes.split('[').next().unwrap().to_owned()))
     };
     assert_eq!(inputs(files.quantizer()), ["i8", "i8", "i8"]);

@@ -24,7 +24,7 @@ override PAD_Z = GENERIC;
 // The head of every parameter block that has a window.
 struct Window {
     in_size: vec3u,
-    // Output pixels over the whole batch.
+    // Output pixels over the whole batch, or the rows of a convolution that runs by phases.
     pixels: u32,
     out_size: vec3u,
     // Spatial axes. A pointwise convolution passes 0, and so treats every pixel as an image of its own.
@@ -55,16 +55,6 @@ fn window() -> Window {
     w.in_size = select(vec3u(1), w.in_size, exists);
     w.out_size = select(vec3u(1), w.out_size, exists);
     return w;
-}
-
-fn volume(size: vec3u) -> u32 { return size.x * size.y * size.z; }
-fn flatten(position: vec3u, size: vec3u) -> u32 { return (position.z * size.y + position.y) * size.x + position.x; }
-
-// Splits a linear index into a position within `size`, in xyz, and the remaining outer index, in w.
-fn unflatten(index: u32, size: vec3u) -> vec4u {
-    let row = index / size.x;
-    let plane = row / size.y;
-    return vec4u(index % size.x, row % size.y, plane % size.z, plane / size.z);
 }
 
 // Where the window of one output pixel lies.

@@ -66,6 +66,11 @@ impl Stream {
         Self::new(&self.gpu, Mode::Record)
     }
 
+    /// Whether the dispatches are a program's, which computes only once what is derived from its constants.
+    pub fn is_recording(&self) -> bool {
+        self.mode != Mode::Now
+    }
+
     /// A buffer for a dispatch to fill. Until then its contents are undefined.
     pub fn allocate(&self, bytes: u64) -> Result<Buffer> {
         self.caps.check_bindable(bytes)?;

@@ -12,15 +12,15 @@ use crate::{
     Conv, Device, Linear, Program, Result, Tensor,
     kernel::{
         self,
-        conv::{
-            algorithm::{Algorithm, Plan, Problem},
+        gemm::{
+            algorithm::{Algorithm, Plan},
             choice,
+            problem::Problem,
         },
+        matmul::Product,
     },
-    op::{
-        conv::{Choice, ConvShape},
-        window::Mode,
-    },
+    op::{layer::Choice, view::View, window::Mode},
+    shape::Shape,
 };
 
 /// Destroys the wgpu device, as if it had been lost.
@@ -120,20 +120,26 @@ pub fn has_wgsl_matrices(device: &Device) -> bool {
     device.gpu.caps.wgsl_matrices.is_some()
 }
 
+/// Whether the SPIR-V attention kernel passes the driver self-test, or `None` if the device cannot run it. A CPU adapter runs
+/// it only here.
+pub fn attention_self_test(device: &Device) -> Result<Option<bool>> {
+    kernel::attention::spirv_self_test(&crate::gpu::Stream::new(&device.gpu, crate::gpu::Mode::Now))
+}
+
 /// The largest buffer that the device can bind.
 pub fn binding_bytes(device: &Device) -> u64 {
     device.gpu.caps.binding_bytes
 }
 
-/// One way to run a convolution.
+/// One way to run a convolution or a matrix product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ConvPlan {
+pub struct LayerPlan {
     algorithm: Algorithm,
     candidate: usize,
     splits: usize,
 }
 
-impl ConvPlan {
+impl LayerPlan {
     /// Every kernel that can run this convolution, which must be valid.
     pub fn all<const N: usize>(
         x: &Tensor,
@@ -141,25 +147,20 @@ impl ConvPlan {
         conv: &Conv<N>,
         transposed: bool,
     ) -> Result<Vec<Self>> {
-        Ok(Self::for_shape(
-            x,
-            weights,
-            &conv.shape(x, weights, if transposed { Mode::Transposed } else { Mode::Floor })?,
-        ))
+        let shape = conv.shape(x, weights, if transposed { Mode::Transposed } else { Mode::Floor })?;
+        Ok(Self::for_problem(x, &kernel::conv::problem(&shape, [x.dtype(), weights.dtype()])))
     }
 
-    /// Every kernel that can multiply `a` by a batch of several matrices `b`.
-    pub fn all_for_batches(a: &Tensor, b: &Tensor) -> Result<Vec<Self>> {
+    /// Every kernel that can multiply `a` by `b`, which is no vector.
+    pub fn all_for_product(a: &Tensor, b: &Tensor) -> Result<Vec<Self>> {
         let size = |from_end: usize| b.shape()[b.shape().len() - from_end];
-        Ok(Self::for_shape(
-            a,
-            b,
-            &ConvShape { matrices: 2, ..ConvShape::product(2, size(2), size(1), false)? },
-        ))
+        let views =
+            [Shape::new([1, size(2)])?, Shape::new([size(1), size(2)])?].map(|shape| View::whole(&shape));
+        Ok(Self::for_problem(a, &Product::new(views).sizes([a.dtype(), b.dtype()])))
     }
 
-    fn for_shape(x: &Tensor, weights: &Tensor, shape: &ConvShape) -> Vec<Self> {
-        let (problem, caps) = (Problem::new(shape, x.dtype(), weights.dtype()), &x.device().gpu.caps);
+    fn for_problem(x: &Tensor, problem: &Problem) -> Vec<Self> {
+        let caps = &x.device().gpu.caps;
         let plan = |(candidate, algorithm): (usize, Algorithm)| Self {
             algorithm,
             candidate,
@@ -173,7 +174,7 @@ impl ConvPlan {
         Self { splits: splits.max(self.splits), ..self }
     }
 
-    /// Pixels, channels and 16-byte chunks in the kernel's tile, if it has one.
+    /// Rows, channels and 16-byte chunks in the kernel's tile, if it has one.
     pub fn tile(self) -> Option<[usize; 3]> {
         self.algorithm.tile()
     }
@@ -191,9 +192,9 @@ impl ConvPlan {
     }
 }
 
-impl fmt::Display for ConvPlan {
+impl fmt::Display for LayerPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Plan { algorithm: self.algorithm, splits: self.splits, explicit: false }.fmt(f)
+        Plan { algorithm: self.algorithm, splits: self.splits }.fmt(f)
     }
 }
 

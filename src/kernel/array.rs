@@ -118,9 +118,14 @@ impl Array {
         self.encoding.clone().map_or_else(|| Encoding::identity(stream, self.dtype), Ok)
     }
 
+    /// Which elements each scale serves. Plain values count as having one.
+    pub fn granularity(&self) -> Granularity {
+        self.encoding.as_ref().map(|encoding| encoding.granularity).unwrap_or_default()
+    }
+
     /// The axis that the scales vary along.
     pub fn quant_axis(&self) -> Option<usize> {
-        self.encoding.as_ref().and_then(|encoding| encoding.granularity.axis)
+        self.granularity().axis
     }
 
     /// The [`pitch`] that this array has, or would have, in [`Layout::ChannelsLast`].

@@ -2,6 +2,7 @@
 
 use super::{
     array::{Array, Layout},
+    copy::{Side, copy},
     relayout::relayout,
     workgroups_for,
 };
@@ -37,6 +38,14 @@ params! {
 
 pub(crate) fn variants() -> Vec<Variant> {
     [8u32, 16, 32].map(|bits| CONCAT.variant().constant("BITS", bits)).into()
+}
+
+/// Copies an image into the channels of `whole`, which is channels-last, from `first` on.
+pub(crate) fn copy_into(stream: &Stream, part: &Array, (whole, first): (&Array, usize)) -> Result<()> {
+    let part = relayout(stream, part, Layout::ChannelsLast)?;
+    let from = Side { buffer: &part.buffer, start: 0, stride: part.pitch() };
+    let to = Side { buffer: &whole.buffer, start: first, stride: whole.pitch() };
+    copy(stream, [from, to], [part.shape[0] * part.shape.inner(1), part.shape[1]], part.dtype.size_in_bytes())
 }
 
 /// The parts have one type and encoding, and none is empty.

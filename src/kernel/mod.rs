@@ -2,9 +2,9 @@
 
 mod add;
 pub(crate) mod array;
-mod attention;
+pub(crate) mod attention;
 mod clear;
-mod concat;
+pub(crate) mod concat;
 pub(crate) mod conv;
 mod convert;
 mod copy;
@@ -12,11 +12,13 @@ mod custom;
 mod dynamic;
 pub(crate) mod encoding;
 mod gather;
+pub(crate) mod gemm;
 mod global_mean;
 mod half_tile;
 #[cfg(feature = "onnx")]
 mod histogram;
 mod map;
+pub(crate) mod matmul;
 mod measure;
 mod normalize;
 mod packed;
@@ -41,7 +43,7 @@ mod whole;
 mod window;
 
 use crate::dtype::DType;
-pub(crate) use split::run;
+pub(crate) use split::{run, run_into};
 
 /// The workgroup size of every kernel that is not tiled: `WORKGROUP` in the shaders.
 const WORKGROUP: usize = 256;

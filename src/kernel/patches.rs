@@ -28,13 +28,13 @@ use crate::{
 
 static IM2COL: Kernel = Kernel {
     name: "im2col",
-    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("window"), wgsl!("im2col")]),
+    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("position"), wgsl!("window"), wgsl!("im2col")]),
     bindings: &[Read, Read, Write],
     params: Im2colParams::block,
 };
 static COL2IM: Kernel = Kernel {
     name: "col2im",
-    code: Code::Wgsl(&[wgsl!("window"), wgsl!("col2im")]),
+    code: Code::Wgsl(&[wgsl!("position"), wgsl!("window"), wgsl!("col2im")]),
     bindings: &[Read, Read, Write],
     params: Col2imParams::block,
 };

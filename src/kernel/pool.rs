@@ -23,7 +23,7 @@ use crate::{
 
 static POOL: Kernel = Kernel {
     name: "pool",
-    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("window"), wgsl!("pool")]),
+    code: Code::Wgsl(&[wgsl!("exact"), wgsl!("position"), wgsl!("window"), wgsl!("pool")]),
     bindings: &[Read, Read, Read, Write],
     params: Params::block,
 };

@@ -169,5 +169,5 @@ pub(super) fn attend(stream: &Stream, op: &Attend, operands: &[Option<&Array>]) 
         ..op.new.clone()
     };
     let operands = Vec::from_iter([&y, cache, cache].into_iter().chain(mask));
-    attention(stream, &op, &operands, Some(length))
+    Ok(attention(stream, &op, &operands, Some(length), false)?.y)
 }

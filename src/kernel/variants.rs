@@ -1,8 +1,8 @@
 //! The list of all kernel variants.
 
 use super::{
-    add, attention, clear, concat, conv, convert, copy, dynamic, gather, global_mean, map, normalize, packed,
-    patches, pool, quant, reduce, relayout, sample, state, texture, topk, transfer,
+    add, attention, clear, concat, conv, convert, copy, dynamic, gather, global_mean, map, matmul, normalize,
+    packed, patches, pool, quant, reduce, relayout, sample, state, texture, topk, transfer,
 };
 use crate::gpu::{Caps, shader::Variant};
 
@@ -43,6 +43,7 @@ pub(crate) fn all(caps: &Caps) -> Vec<Variant> {
         .flat_map(|variants| variants())
         .chain(attention::variants(caps))
         .chain(conv::variants(caps))
+        .chain(matmul::variants(caps))
         .chain(packed::variants(caps))
         .collect()
 }

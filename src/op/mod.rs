@@ -4,7 +4,10 @@ pub(crate) mod activation;
 pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod custom;
+pub(crate) mod excite;
 pub(crate) mod formula;
+pub(crate) mod layer;
+pub(crate) mod matmul;
 pub(crate) mod normalize;
 pub(crate) mod packed;
 pub(crate) mod patches;
@@ -70,8 +73,12 @@ pub(crate) enum Op {
     AddQ8(activation::Clamp),
     /// `x`, which is Q8 with one scale, and keeps it.
     ClampQ8(activation::Clamp),
-    /// See [`conv::ConvOp`].
+    /// See [`layer::Layer`].
     Conv(Box<conv::ConvOp>),
+    /// See [`layer::Layer`].
+    MatMul(Box<matmul::MatMulOp>),
+    /// See [`excite::Excite`].
+    Excite(Box<excite::Excite>),
     /// `x, qparams?`
     Pool { window: window::Window, pooling: pool::Pooling },
     /// `x, qparams?`
@@ -126,6 +133,23 @@ impl Op {
     /// Whether the operation changes a state, and so must run even if nothing reads its result.
     pub fn has_effect(&self) -> bool {
         matches!(self, Self::Attend(_) | Self::WriteLength { .. })
+    }
+
+    /// What a convolution or a matrix product does with its sums.
+    pub fn layer(&self) -> Option<&layer::Layer> {
+        match self {
+            Self::Conv(op) => Some(&op.layer),
+            Self::MatMul(op) => Some(&op.layer),
+            _ => None,
+        }
+    }
+
+    pub fn layer_mut(&mut self) -> Option<&mut layer::Layer> {
+        match self {
+            Self::Conv(op) => Some(&mut op.layer),
+            Self::MatMul(op) => Some(&mut op.layer),
+            _ => None,
+        }
     }
 
     /// Where an operation that computes floats takes the `qparams` that quantize them.

@@ -134,6 +134,12 @@ impl View {
         }
     }
 
+    /// The view without its repeats: each axis that repeats has size 1, except for `kept`.
+    pub fn distinct_but(&self, kept: usize) -> Result<Self> {
+        let size = |axis: usize| if self.axes[axis].is_none() && axis != kept { 1 } else { self.shape[axis] };
+        Ok(Self { shape: Shape::new(Vec::from_iter((0..self.shape.len()).map(size)))?, ..self.clone() })
+    }
+
     /// Whether both pick the same elements. What an axis of size 1 walks along makes no difference.
     pub fn reads_as(&self, other: &Self) -> bool {
         let walks_alike = |axis: usize| self.shape[axis] == 1 || self.axes[axis] == other.axes[axis];

@@ -7,10 +7,9 @@ use super::{
 use crate::{
     op::{
         Op,
-        activation::Clamp,
         attention::{AttentionOp, MOST_VALUE_FEATURES, UndefinedRows},
-        conv::{ConvOp, PostOp},
         formula::{Argument, Function, Step},
+        layer::Layer,
         normalize::Normalization,
         view::View,
     },
@@ -41,10 +40,9 @@ pub(super) fn find_attention(mut graph: Graph) -> Graph {
     inserted.apply(graph)
 }
 
-/// Node `source` as a tensor of four axes. One of three axes gets a single head.
-fn as_heads(graph: &Graph, source: Id) -> Option<Viewed> {
-    let shape = &graph.nodes[source].value.shape;
-    Some(Viewed { source, view: View::reshape(shape, &with_heads(shape)?)? })
+/// A side of a product, with four axes. One of three axes gets a single head.
+fn as_heads(Viewed { source, view }: Viewed) -> Option<Viewed> {
+    Some(Viewed { source, view: view.then(&View::reshape(&view.shape, &with_heads(&view.shape)?)?) })
 }
 
 /// Steps back over views and multiplications by a number. Returns the product of those numbers too.
@@ -98,16 +96,15 @@ fn scaled(graph: &Graph, id: Id) -> Option<(Id, f32)> {
 }
 
 /// If node `id` is a plain batched product of floats: its left side, and its right side transposed.
-fn product(graph: &Graph, id: Id) -> Option<[Id; 2]> {
+fn product(graph: &Graph, id: Id) -> Option<[Viewed; 2]> {
     let node = &graph.nodes[id];
-    let Op::Conv(conv) = node.op()? else { return None };
-    let sides = [node.operands[ConvOp::INPUT]?, node.operands[ConvOp::WEIGHTS]?];
-    let is_plain = conv.clamp == Clamp::NONE && conv.post_op == PostOp::None && node.ids().count() == 2;
-    let is_same_float = |side: &Id| {
-        let value = &graph.nodes[*side].value;
-        value.dtype == conv.dtype && conv.dtype.is_float() && value.shape.len() == node.value.shape.len()
-    };
-    (conv.shape.matrices > 1 && is_plain && sides.iter().all(is_same_float)).then_some(sides)
+    let Op::MatMul(op) = node.op()? else { return None };
+    let sources = [node.operands[Layer::INPUT]?, node.operands[Layer::WEIGHTS]?];
+    let dtype = op.layer.dtype;
+    let is_plain = op.layer == Layer::plain(dtype) && dtype.is_float() && node.ids().count() == 2;
+    let is_batched = op.rows() > op.views[0].shape[op.own_axis()] && op.full_output().ok()? == op.output;
+    (is_plain && is_batched && sources.iter().all(|&side| graph.nodes[side].value.dtype == dtype))
+        .then(|| [0, 1].map(|side| Viewed { source: sources[side], view: op.views[side].clone() }))
 }
 
 /// If node `id` is `select(x != x, 0, x)`: `x`.
@@ -125,7 +122,7 @@ fn without_nan(graph: &Graph, uses: &[usize], id: Id) -> Option<Id> {
 
 /// Scores as `scale * Q K^T + mask`.
 struct Scores {
-    sides: [Id; 2],
+    sides: [Viewed; 2],
     scale: f32,
     mask: Option<Id>,
 }
@@ -156,7 +153,10 @@ fn attention_ending_at(
     uses: &[usize],
     id: Id,
 ) -> Option<(AttentionOp, Vec<Option<Id>>, View)> {
-    let [weights, values] = product(graph, id).filter(|&[weights, _]| uses[weights] == 1)?;
+    let [Viewed { source: weights, view }, values] = product(graph, id)?;
+    if uses[weights] != 1 || !view.reads_as(&View::whole(&graph.nodes[weights].value.shape)) {
+        return None;
+    }
     let (softmax, undefined_rows) =
         without_nan(graph, uses, weights).map_or((weights, UndefinedRows::Nan), |x| (x, UndefinedRows::Zero));
     let (shape, input) = (&graph.nodes[softmax].value.shape, graph.nodes[softmax].ids().next()?);
@@ -169,11 +169,11 @@ fn attention_ending_at(
 
     let mut operands = Vec::new();
     for side in sides {
-        let (operand, factor) = unscaled(graph, as_heads(graph, side)?);
+        let (operand, factor) = unscaled(graph, as_heads(side)?);
         scale *= factor;
         operands.push(operand);
     }
-    let transposed = as_heads(graph, values)?;
+    let transposed = as_heads(values)?;
     let view = transposed.view.then(&View::permute(&transposed.view.shape, &[0, 1, 3, 2]).ok()?);
     operands.push(Viewed { view, ..transposed });
     if let Some(source) = mask {

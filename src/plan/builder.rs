@@ -6,8 +6,9 @@ use crate::{
     op::{
         Op,
         activation::Clamp,
-        conv::{Choice, ConvOp, ConvShape, PostOp},
+        conv::{ConvOp, ConvShape},
         formula::{Argument, Formula, Function, Map},
+        layer::Layer,
         quant::Granularity,
         view::{View, broadcast_shape},
         window::{Mode, Slide},
@@ -139,14 +140,7 @@ impl GraphBuilder {
         let (image, dtype) = (self.shape(x), if to_bytes { DType::I8 } else { DType::F32 });
         let weights = self.leaf(Source::Constant, value(DType::I8, &[image[1], image[1], 1, 1]));
         let shape = ConvShape::new(&image, &self.shape(weights), &[Slide::UNIT; 2], 1, Mode::Floor).unwrap();
-        let conv = ConvOp {
-            shape,
-            rows: None,
-            clamp: Clamp::NONE,
-            dtype,
-            post_op: PostOp::None,
-            choice: Choice::default(),
-        };
+        let conv = ConvOp { shape, layer: Layer::plain(dtype) };
         let output = self.qparams().filter(|_| to_bytes);
         self.op(
             "conv",

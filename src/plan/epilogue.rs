@@ -7,8 +7,8 @@ use crate::{
     op::{
         Op,
         activation::Clamp,
-        conv::{ConvOp, PostOp},
         formula::{Argument, Function, Step},
+        layer::{Layer, PostOp},
     },
 };
 
@@ -19,59 +19,61 @@ pub(super) fn fuse_epilogues(mut graph: Graph) -> Graph {
         let fused =
             producers.find_map(|producer| Some((producer, fused(&graph, &graph.nodes[id], producer)?)));
         drop(producers);
-        if let Some((producer, (conv, operands))) = fused {
+        if let Some((producer, (op, operands))) = fused {
             let (earlier, node) = (graph.nodes[producer].clone(), &mut graph.nodes[id]);
-            (node.source, node.operands) = (Source::Op(Op::Conv(Box::new(conv))), operands);
+            (node.source, node.operands) = (Source::Op(op), operands);
             node.absorb(&earlier);
         }
     }
     graph
 }
 
-/// The convolution `producer`, changed to do the work of `node` too.
-fn fused(graph: &Graph, node: &Node, producer: Id) -> Option<(ConvOp, Vec<Option<Id>>)> {
+/// The layer `producer`, changed to do the work of `node` too.
+fn fused(graph: &Graph, node: &Node, producer: Id) -> Option<(Op, Vec<Option<Id>>)> {
     let earlier = &graph.nodes[producer];
-    let Op::Conv(conv) = earlier.op()? else { return None };
-    let (mut conv, mut operands) = ((**conv).clone(), earlier.operands.clone());
+    let op = earlier.op()?;
+    let (mut layer, mut operands) = (*op.layer()?, earlier.operands.clone());
     let other = node.ids().find(|&operand| operand != producer);
     let is_f32 = |id: Id| graph.nodes[id].value.dtype == DType::F32;
 
-    match (node.op()?, conv.post_op) {
+    match (node.op()?, layer.post_op) {
         _ if node.value.shape != earlier.value.shape => return None,
-        (&Op::ClampQ8(clamp), PostOp::None | PostOp::Add(_)) => bound(&mut conv, clamp)?,
+        (&Op::ClampQ8(clamp), PostOp::None | PostOp::Add(_)) => bound(&mut layer, clamp)?,
         (&Op::AddQ8(clamp), PostOp::None) if node.operands[2] != Some(producer) => {
             let addend = &graph.nodes[other?].value.shape;
-            if addend.elements() != node.value.shape.elements() && !runs_along_channels(&conv, addend) {
+            if addend.elements() != node.value.shape.elements() && !runs_along_channels(op, addend) {
                 return None;
             }
-            (conv.post_op, operands[ConvOp::RESIDUAL], operands[ConvOp::LAST]) =
+            (layer.post_op, operands[Layer::RESIDUAL], operands[Layer::LAST]) =
                 (PostOp::Add(clamp), other, node.operands[2]);
         }
         (Op::Quantize(granularity), PostOp::None)
             if is_f32(producer) && granularity.axis.is_none() && node.value.dtype.is_byte() =>
         {
-            (conv.post_op, operands[ConvOp::LAST]) = (PostOp::Quantize, other);
+            (layer.post_op, operands[Layer::LAST]) = (PostOp::Quantize, other);
         }
         (Op::Map(map), _) if is_f32(producer) => {
             let (adds, clamp) = sum_and_bounds(&map.formula.steps)?;
-            match other.filter(|&other| adds && is_f32(other) && conv.post_op == PostOp::None) {
+            match other.filter(|&other| adds && is_f32(other) && layer.post_op == PostOp::None) {
                 None if !adds => {}
-                Some(bias) if takes_bias(&conv, &operands, &graph.nodes[bias], node) => {
-                    operands[ConvOp::BIAS] = other
+                Some(bias) if takes_bias(op, &operands, &graph.nodes[bias], node) => {
+                    operands[Layer::BIAS] = other
                 }
                 // Broadcasting to as many elements only adds axes of size 1.
                 Some(residual)
                     if graph.nodes[residual].value.shape.elements() == node.value.shape.elements() =>
                 {
-                    (conv.post_op, operands[ConvOp::RESIDUAL]) = (PostOp::Add(Clamp::NONE), other);
+                    (layer.post_op, operands[Layer::RESIDUAL]) = (PostOp::Add(Clamp::NONE), other);
                 }
                 _ => return None,
             }
-            bound(&mut conv, clamp)?;
+            bound(&mut layer, clamp)?;
         }
         _ => return None,
     }
-    Some((conv, operands))
+    let mut op = op.clone();
+    *op.layer_mut()? = layer;
+    Some((op, operands))
 }
 
 /// Whether the steps add two tensors, and their bounds, if they do nothing else in `f32`.
@@ -95,25 +97,30 @@ fn sum_and_bounds(steps: &[Step]) -> Option<(bool, Clamp)> {
 }
 
 /// Whether `addend` should become the bias, where `sum` is the addition.
-fn takes_bias(conv: &ConvOp, operands: &[Option<Id>], addend: &Node, sum: &Node) -> bool {
+fn takes_bias(op: &Op, operands: &[Option<Id>], addend: &Node, sum: &Node) -> bool {
     let shape = &addend.value.shape;
     // A bias goes into the layer's table, and one that varies would take a dispatch in each run to get there.
     if shape.elements() == sum.value.shape.elements() && !matches!(addend.source, Source::Constant(_)) {
         return false;
     }
-    runs_along_channels(conv, shape) && operands[ConvOp::BIAS].is_none() && conv.clamp == Clamp::NONE
+    runs_along_channels(op, shape)
+        && operands[Layer::BIAS].is_none()
+        && op.layer().is_some_and(|layer| layer.clamp == Clamp::NONE)
 }
 
 /// Whether a tensor of this shape has one value for each channel of the result that it is broadcast to.
-fn runs_along_channels(conv: &ConvOp, shape: &[usize]) -> bool {
-    let (channels, axes_after) =
-        (conv.shape.out_channels(), if conv.rows.is_some() { 0 } else { conv.shape.window.axes.len() });
+fn runs_along_channels(op: &Op, shape: &[usize]) -> bool {
+    let (channels, axes_after) = match op {
+        Op::Conv(conv) => (conv.shape.out_channels(), conv.shape.window.axes.len()),
+        Op::MatMul(product) => (product.columns(), 0),
+        _ => return false,
+    };
     shape.iter().product::<usize>() == channels && shape.iter().rev().nth(axes_after) == Some(&channels)
 }
 
 /// Gives the kernel's last stage these bounds, unless it has its own.
-fn bound(conv: &mut ConvOp, clamp: Clamp) -> Option<()> {
-    let last = if let PostOp::Add(bounds) = &mut conv.post_op { bounds } else { &mut conv.clamp };
+fn bound(layer: &mut Layer, clamp: Clamp) -> Option<()> {
+    let last = if let PostOp::Add(bounds) = &mut layer.post_op { bounds } else { &mut layer.clamp };
     (clamp == Clamp::NONE || std::mem::replace(last, clamp) == Clamp::NONE).then_some(())
 }
 
@@ -154,10 +161,9 @@ mod tests {
         let graph = drop_dead(fuse_epilogues(builder.finish(&[y])));
         let last = graph.nodes.last().unwrap();
         assert_eq!(last.methods, ["conv", "add", "relu"]);
-        assert!(
-            matches!(last.op(), Some(Op::Conv(conv)) if conv.post_op == PostOp::Add(Clamp::RELU) && conv.clamp == Clamp::NONE)
-        );
-        assert_eq!(last.operands[ConvOp::RESIDUAL], last.operands[ConvOp::INPUT]);
+        let layer = last.op().and_then(Op::layer).unwrap();
+        assert_eq!((layer.post_op, layer.clamp), (PostOp::Add(Clamp::RELU), Clamp::NONE));
+        assert_eq!(last.operands[Layer::RESIDUAL], last.operands[Layer::INPUT]);
     }
 
     #[test]

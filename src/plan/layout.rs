@@ -5,7 +5,7 @@
 //! the dispatch that would convert its result.
 
 use super::graph::Graph;
-use crate::op::{Op, conv::ConvOp};
+use crate::op::{Op, layer::Layer};
 
 pub(super) fn keep_channels_last(mut graph: Graph) -> Graph {
     let mut wanted = vec![false; graph.nodes.len()];
@@ -18,7 +18,7 @@ pub(super) fn keep_channels_last(mut graph: Graph) -> Graph {
         }
         let node = &graph.nodes[id];
         let images: &[usize] = match node.op() {
-            Some(Op::Conv(conv)) if conv.rows.is_none() => &[ConvOp::INPUT, ConvOp::RESIDUAL],
+            Some(Op::Conv(_)) => &[Layer::INPUT, Layer::RESIDUAL],
             Some(Op::Pool { .. }) => &[0],
             Some(Op::AddQ8(_)) if wanted[id] => &[0, 1],
             _ => &[],

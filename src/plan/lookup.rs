@@ -1,4 +1,4 @@
-//! Replaces an activation function after a Q8 convolution by a table that the convolution looks its result up in.
+//! Replaces an activation function after a Q8 layer by a table that the layer looks its result up in.
 //!
 //! A byte has 256 values, so any elementwise function from one byte to another is a table, however many operations
 //! spell it out. The table is made by running those same operations once on all 256 values, so it gives their bytes.
@@ -7,13 +7,13 @@ use std::collections::HashMap;
 
 use super::graph::{Graph, Id, Insertions, Node, Scales, Source, Value};
 use crate::{
-    op::{Op, conv::ConvOp, formula::Map},
+    op::{Op, formula::Map, layer::Layer},
     shape::Shape,
 };
 
-/// The elementwise nodes that depend on one convolution and on nothing else that varies.
+/// The elementwise nodes that depend on one layer and on nothing else that varies.
 struct Region {
-    /// In the graph's order, starting with the convolution.
+    /// In the graph's order, starting with the layer.
     nodes: Vec<Id>,
     /// The uses of those nodes by nodes that are not among them.
     outside_uses: usize,
@@ -26,12 +26,12 @@ pub(super) fn fuse_lookups(mut graph: Graph) -> Graph {
     for Region { nodes, replaceable, .. } in
         regions(&graph).into_iter().filter(|region| region.replaceable > 1)
     {
-        let (conv, last) = (nodes[0], nodes[replaceable - 1]);
+        let (layer, last) = (nodes[0], nodes[replaceable - 1]);
         // With the rank of the result, the table's constants broadcast as they did.
-        let rank = graph.nodes[conv].value.shape.len();
+        let rank = graph.nodes[layer].value.shape.len();
         let shape =
             Shape::new([vec![1; rank.max(1) - 1], vec![256]].concat()).expect("the rank is a tensor's");
-        let (mut fused, mut copies) = (graph.nodes[conv].clone(), HashMap::new());
+        let (mut fused, mut copies) = (graph.nodes[layer].clone(), HashMap::new());
         for &id in &nodes[..replaceable] {
             let copy = on_all_bytes(&graph.nodes[id], &shape, &copies);
             copies.insert(id, inserted.before(last, copy));
@@ -39,18 +39,18 @@ pub(super) fn fuse_lookups(mut graph: Graph) -> Graph {
         for &id in &nodes[1..replaceable] {
             fused.methods.extend(&graph.nodes[id].methods);
         }
-        fused.operands[ConvOp::LOOKUP] = Some(copies[&last]);
+        fused.operands[Layer::LOOKUP] = Some(copies[&last]);
         graph.nodes[last] = Node { value: graph.nodes[last].value.clone(), ..fused };
     }
     inserted.apply(graph)
 }
 
-/// A node of a region, for a convolution's result that holds every byte once. `copies` has the nodes before it.
+/// A node of a region, for a layer's result that holds every byte once. `copies` has the nodes before it.
 fn on_all_bytes(node: &Node, shape: &Shape, copies: &HashMap<Id, Id>) -> Node {
     let mut copy = Node { value: Value { shape: shape.clone(), ..node.value.clone() }, ..node.clone() };
     copy.operands.iter_mut().flatten().for_each(|operand| *operand = *copies.get(operand).unwrap_or(operand));
     match (node.op(), node.value.scales) {
-        (Some(Op::Conv(_)), Scales::Constant(scale, zero_point)) => {
+        (Some(Op::Conv(_) | Op::MatMul(_)), Scales::Constant(scale, zero_point)) => {
             let op =
                 Op::AllBytes { shape: shape.clone(), dtype: node.value.dtype, quant: (scale, zero_point) };
             (copy.source, copy.operands) = (Source::Op(op), Vec::new());
@@ -68,7 +68,7 @@ fn regions(graph: &Graph) -> Vec<Region> {
         (graph.uses(), Vec::<Region>::new(), HashMap::<Id, usize>::new());
     let is_q8 = |value: &Value| value.dtype.is_byte() && matches!(value.scales, Scales::Constant(..));
     for (id, node) in graph.nodes.iter().enumerate() {
-        if matches!(node.op(), Some(Op::Conv(_))) && is_q8(&node.value) {
+        if node.op().and_then(Op::layer).is_some() && is_q8(&node.value) {
             region_of.insert(id, regions.len());
             regions.push(Region { nodes: vec![id], outside_uses: uses[id], replaceable: 1 });
         }

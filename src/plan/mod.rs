@@ -1,13 +1,15 @@
 //! The passes that plan a program. Each maps plain data to plain data, and none needs a GPU.
 //!
-//! [`optimize`] rewrites the graph of operations. [`schedule`], [`overlap`] and [`memory`] then work on its dispatches.
+//! [`optimize`] rewrites the graph of operations. [`concat`] guides its lowering, and [`schedule`], [`overlap`] and [`memory`] work on its dispatches.
 
 mod attention;
 #[cfg(test)]
 mod builder;
 mod chains;
+pub(crate) mod concat;
 mod dead;
 mod epilogue;
+mod excite;
 mod fold;
 pub(crate) mod graph;
 mod layout;
@@ -40,11 +42,13 @@ pub(crate) fn optimize(graph: Graph, options: Options) -> Graph {
     // Convolutions choose ahead of chains, which would swallow the bias or activation that they can take for free.
     let fusion: &[Pass] = &[
         views::fold_into_attention,
+        views::fold_into_products,
         epilogue::fuse_epilogues,
         lookup::fuse_lookups,
         requantize::fuse_quantizations,
         chains::fuse_chains,
         layout::keep_channels_last,
+        excite::fuse_excitations,
         views::fold_into_formulas,
         repeats::merge_repeats,
         ranges::fuse_ranges,

@@ -1,4 +1,4 @@
-//! Has attention and elementwise formulas read their operands in place, through the slices, permutes and broadcasts
+//! Has attention, matrix products and elementwise formulas read their operands in place, through the slices, permutes and broadcasts
 //! before them.
 
 use std::iter::successors;
@@ -76,11 +76,31 @@ pub(super) fn fold_into_attention(mut graph: Graph) -> Graph {
 
         let node = &mut graph.nodes[id];
         if let Source::Op(Op::Attention(op) | Op::Attend(Attend { new: op, .. })) = &mut node.source {
-            let places = node.operands.iter_mut().flatten().zip(&mut op.views);
-            places.zip(operands).for_each(|((source, view), new)| (*source, *view) = (new.source, new.view));
+            redirect(&mut node.operands, &mut op.views, operands);
         }
     }
     graph
+}
+
+pub(super) fn fold_into_products(mut graph: Graph) -> Graph {
+    for id in 0..graph.nodes.len() {
+        let node = &graph.nodes[id];
+        let Some(Op::MatMul(op)) = node.op() else { continue };
+        let side = |(source, view): (Id, &View)| {
+            before_copies(&graph, Viewed { source, view: view.clone() }, |_, _| true)
+        };
+        let sides = Vec::from_iter(node.ids().zip(&op.views).map(side));
+        let node = &mut graph.nodes[id];
+        if let Source::Op(Op::MatMul(op)) = &mut node.source {
+            redirect(&mut node.operands, &mut op.views, sides);
+        }
+    }
+    graph
+}
+
+fn redirect(operands: &mut [Option<Id>], views: &mut [View], new: Vec<Viewed>) {
+    let places = operands.iter_mut().flatten().zip(views);
+    places.zip(new).for_each(|((source, view), new)| (*source, *view) = (new.source, new.view));
 }
 
 /// No later pass may take a formula apart or join it to another, since those know nothing of its views.
@@ -90,7 +110,10 @@ pub(super) fn fold_into_formulas(mut graph: Graph) -> Graph {
         let Some(Op::Map(map)) = node.op() else { continue };
         let operands = Vec::from_iter(node.ids().map(|source| {
             let view = View::broadcast(&graph.nodes[source].value.shape, &map.shape);
-            before_copies(&graph, Viewed { source, view: view.expect("a formula's operands broadcast") })
+            let operand = Viewed { source, view: view.expect("a formula's operands broadcast") };
+            // A view that moves the last axis stays, since it may be no more than a change between the dense layout and
+            // channels-last, which costs nothing.
+            before_copies(&graph, operand, View::keeps_last_axis)
         }));
         if operands.iter().map(|operand| operand.source).ne(node.ids()) {
             let (sources, views) =
@@ -102,16 +125,15 @@ pub(super) fn fold_into_formulas(mut graph: Graph) -> Graph {
     graph
 }
 
-/// Steps back over the views that would copy a formula's operand. One that moves the last axis stays, since it may
-/// be no more than a change between the dense layout and channels-last, which costs nothing.
-fn before_copies(graph: &Graph, operand: Viewed) -> Viewed {
+/// Steps back over the views that would copy an operand, as far as `folds` accepts each with the shape of its source.
+fn before_copies(graph: &Graph, operand: Viewed, folds: fn(&View, &Shape) -> bool) -> Viewed {
     let (mut best, mut current) = (operand.clone(), operand);
     while let Some(earlier) = current.through(graph, View::split_axes)
         && let source = &graph.nodes[earlier.source].value
         && source.scales != Scales::Other
     {
         if let Some(Op::View(view)) = graph.nodes[current.source].op() {
-            if !view.keeps_last_axis(&source.shape) {
+            if !folds(view, &source.shape) {
                 break;
             }
             best = earlier.clone();

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use super::joins::Joins;
 use crate::{
     error::Result,
     gpu::{Step, Stream},
@@ -37,7 +38,8 @@ pub(super) fn lower(
 ) -> Result<Lowered> {
     // For each node, all of its results. Its own value is the first. A range that no kernel found is absent.
     let (mut results, mut steps, mut work) = (Vec::<Vec<Array>>::new(), Vec::new(), Vec::new());
-    for node in &graph.nodes {
+    let mut joins = Joins::new(graph);
+    for (id, node) in graph.nodes.iter().enumerate() {
         results.push(match &node.source {
             &Source::Input(index) => vec![inputs[index].clone()],
             &Source::Constant(index) | &Source::External(index) | &Source::State(index) => {
@@ -47,7 +49,10 @@ pub(super) fn lower(
             Source::Op(op) => {
                 let operands: Vec<_> =
                     node.operands.iter().map(|operand| operand.and_then(|id| results[id].first())).collect();
-                kernel::run(stream, op, &operands)?
+                match joins.run(stream, id, op, &operands)? {
+                    Some(whole) => vec![whole],
+                    None => kernel::run(stream, op, &operands)?,
+                }
             }
         });
         for step in stream.take_steps() {

@@ -1,6 +1,7 @@
 //! From a planned graph to a list of dispatches that is ready to replay.
 
 mod activations;
+mod joins;
 mod lower;
 pub(crate) mod profile;
 

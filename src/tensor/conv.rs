@@ -8,7 +8,9 @@ use super::{
 use crate::{
     error::{Result, during},
     op::{
-        conv::{Choice, ConvAlgorithm, ConvShape},
+        Op,
+        conv::{ConvAlgorithm, ConvOp, ConvShape},
+        layer::Choice,
         window::{Mode, PerAxis, Slide},
     },
 };
@@ -53,7 +55,10 @@ impl<const N: usize> Conv<N> {
 
     /// Chooses how the convolution is computed.
     pub fn algorithm(mut self, algorithm: ConvAlgorithm) -> Self {
-        self.choice = Choice::Among(algorithm);
+        self.choice = match algorithm {
+            ConvAlgorithm::Auto => Choice::Fastest,
+            ConvAlgorithm::Im2col => Choice::Im2col,
+        };
         self
     }
 
@@ -192,8 +197,12 @@ impl Tensor {
     ) -> Result<Self> {
         during(operation, || {
             let shape = conv.shape(self, weights, mode)?;
-            check_scales(self, weights, &shape)?;
-            conv.epilogue.after(self, weights, shape, None, conv.choice)
+            check_scales(self, weights, shape.filter_axis(), false)?;
+            let keeps_integers = shape.keeps_integers(weights.array.granularity());
+            let checked =
+                conv.epilogue.check([self, weights], shape.out_channels(), keeps_integers, conv.choice)?;
+            let op = Op::Conv(Box::new(ConvOp { shape, layer: checked.layer }));
+            Self::apply(op, &checked.operands(self, weights))
         })
     }
 }

@@ -75,8 +75,7 @@ impl Device {
 
     /// Whether Q8 convolutions can run on matrix units.
     pub fn has_matrix_units(&self) -> bool {
-        let caps = crate::kernel::conv::self_test::usable_caps(&self.gpu);
-        caps.matrix.is_some() || caps.wgsl_matrices.is_some()
+        crate::kernel::conv::has_matrix_units(&self.gpu)
     }
 
     /// The device memory that tensors, packed weights and the pool of idle buffers take.

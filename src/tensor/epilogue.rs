@@ -5,11 +5,9 @@ use crate::{
     dtype::DType,
     error::{Result, ensure},
     op::{
-        Op,
         activation::Clamp,
-        conv::{Choice, ConvOp, ConvShape, PostOp},
+        layer::{Choice, Layer, PostOp},
     },
-    shape::Shape,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -28,42 +26,56 @@ pub(super) enum Output {
     Quantized(Quant),
 }
 
+/// A layer whose types have been checked, with the operands of its epilogue.
+pub(super) struct Checked {
+    pub layer: Layer,
+    bias: Option<Tensor>,
+    pub qparams: Option<Tensor>,
+}
+
+impl Checked {
+    /// The operands of the layer's operation.
+    pub fn operands<'a>(
+        &'a self,
+        x: &'a Tensor,
+        weights: &'a Tensor,
+    ) -> [Option<&'a Tensor>; Layer::OPERANDS] {
+        let mut operands = [None; Layer::OPERANDS];
+        (operands[Layer::INPUT], operands[Layer::WEIGHTS], operands[Layer::BIAS]) =
+            (Some(x), Some(weights), self.bias.as_ref());
+        let position = if self.layer.post_op == PostOp::Quantize { Layer::LAST } else { Layer::OUTPUT };
+        operands[position] = self.qparams.as_ref();
+        operands
+    }
+}
+
 impl Epilogue {
-    /// Checks the types of a convolution or a matrix product that ends in this epilogue, and applies it.
-    pub fn after(
+    /// Checks the types of a convolution or a matrix product that ends in this epilogue. `has_one_unit` says whether the scales
+    /// give each channel's integer sums one unit.
+    pub fn check(
         &self,
-        x: &Tensor,
-        weights: &Tensor,
-        shape: ConvShape,
-        rows: Option<Shape>,
+        [x, weights]: [&Tensor; 2],
+        channels: usize,
+        has_one_unit: bool,
         choice: Choice,
-    ) -> Result<Tensor> {
+    ) -> Result<Checked> {
         for (name, dtype) in [("input", x.dtype()), ("weights", x.operand("the weights", weights)?.dtype())] {
             ensure!(dtype.is_float() || dtype.is_byte(), "{name} must be f32, f16, i8 or u8, not {dtype}");
         }
-        let granularity =
-            weights.array.encoding.as_ref().map(|encoding| encoding.granularity).unwrap_or_default();
-        let bytes = x.dtype().is_byte()
-            && weights.dtype().is_byte()
-            && shape.keeps_integers(granularity, weights.shape().len());
+        let bytes = x.dtype().is_byte() && weights.dtype().is_byte() && has_one_unit;
         if let Some(bias) = &self.bias {
-            shape.check_bias(&x.operand("the bias", bias)?.array.shape)?;
+            let shape = x.operand("the bias", bias)?.shape();
+            ensure!(
+                shape == [channels],
+                "bias has shape {shape:?}, expected one value for each of {channels} channels"
+            );
             check_bias_type(bias, bytes)?;
         }
 
-        let mut conv = ConvOp {
-            shape,
-            rows,
-            clamp: self.clamp.checked()?,
-            dtype: DType::F32,
-            post_op: PostOp::None,
-            choice,
-        };
-        let (mut operands, qparams) = ([None; ConvOp::OPERANDS], self.output.qparams(x)?);
-        (operands[ConvOp::INPUT], operands[ConvOp::WEIGHTS], operands[ConvOp::BIAS]) =
-            (Some(x), Some(weights), self.bias.as_ref());
+        let mut layer = Layer { clamp: self.clamp.checked()?, choice, ..Layer::plain(DType::F32) };
+        let qparams = self.output.qparams(x)?;
         match &self.output {
-            Output::Float => conv.dtype = if x.dtype().is_float() { x.dtype() } else { DType::F32 },
+            Output::Float => layer.dtype = if x.dtype().is_float() { x.dtype() } else { DType::F32 },
             &Output::Plain(dtype) => {
                 ensure!(
                     dtype.size_in_bytes() > 1,
@@ -71,27 +83,16 @@ impl Epilogue {
                 );
                 ensure!(
                     dtype.is_float() || bytes,
-                    "an i32 output needs Q8 operands, not {} and {}",
+                    "an i32 output needs Q8 operands with one scale for the input, not {} and {}",
                     x.dtype(),
                     weights.dtype()
                 );
-                conv.dtype = dtype;
+                layer.dtype = dtype;
             }
-            Output::Quantized(quant) if bytes => {
-                (conv.dtype, operands[ConvOp::OUTPUT]) = (quant.dtype(), qparams.as_ref())
-            }
-            Output::Quantized(_) => {
-                (conv.post_op, operands[ConvOp::LAST]) = (PostOp::Quantize, qparams.as_ref())
-            }
+            Output::Quantized(quant) if bytes => layer.dtype = quant.dtype(),
+            Output::Quantized(_) => layer.post_op = PostOp::Quantize,
         }
-        let is_plain_product = conv.shape.matrices == 1 && conv.choice == Choice::default();
-        if let Some(rows) = conv.rows.as_ref().filter(|rows| is_plain_product && rows.elements() > 0)
-            && let Some(y) = x.blocked_product(weights, conv.shape.is_transposed(), self.bias.as_ref())?
-        {
-            let y = if conv.clamp == Clamp::NONE { y } else { y.clamp(conv.clamp.low, conv.clamp.high)? };
-            return y.cast(conv.dtype)?.reshape(&**rows)?.quantized_by(qparams);
-        }
-        Tensor::apply(Op::Conv(Box::new(conv)), &operands)
+        Ok(Checked { layer, bias: self.bias.clone(), qparams })
     }
 }
 
@@ -104,8 +105,9 @@ impl Output {
     }
 }
 
-/// Refuses weights whose scales run along another axis than the output channels, which is nearly always a mistake.
-pub(super) fn check_scales(x: &Tensor, weights: &Tensor, shape: &ConvShape) -> Result<()> {
+/// Refuses weights whose scales run along another axis than the output channels, which is nearly always a mistake. The
+/// input may have one scale, or with `by_rows` one for each row.
+pub(super) fn check_scales(x: &Tensor, weights: &Tensor, expected: usize, by_rows: bool) -> Result<()> {
     let Some(granularity) = weights
         .array
         .encoding
@@ -115,7 +117,6 @@ pub(super) fn check_scales(x: &Tensor, weights: &Tensor, shape: &ConvShape) -> R
     else {
         return Ok(());
     };
-    let expected = shape.filter_axis(weights.shape().len());
     if let Some(axis) = granularity.axis.filter(|_| granularity.block.is_none()) {
         ensure!(
             axis == expected,
@@ -124,7 +125,7 @@ pub(super) fn check_scales(x: &Tensor, weights: &Tensor, shape: &ConvShape) -> R
     }
     if let Some(encoding) = x.array.encoding.as_ref().filter(|_| granularity.block.is_none()) {
         ensure!(
-            encoding.entries == 1,
+            encoding.entries == 1 || by_rows,
             "the input has {} scales, but integer sums need one; dequantize it",
             encoding.entries
         );
@@ -135,7 +136,10 @@ pub(super) fn check_scales(x: &Tensor, weights: &Tensor, shape: &ConvShape) -> R
 fn check_bias_type(bias: &Tensor, bytes: bool) -> Result<()> {
     if !bias.dtype().is_float() {
         ensure!(bias.dtype() == DType::I32, "the bias must be f32, f16 or i32, not {}", bias.dtype());
-        ensure!(bytes, "an i32 bias needs Q8 input and weights; give this one as floats");
+        ensure!(
+            bytes,
+            "an i32 bias needs Q8 input and weights with one scale for the input; give this one as floats"
+        );
         ensure!(
             bias.array.encoding.is_none(),
             "the bias has scales of its own; `dequantize` it, or use `without_quant` if they are the input's \

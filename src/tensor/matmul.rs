@@ -1,14 +1,18 @@
-//! Matrix products. They are pointwise convolutions, and run on the same kernels.
+//! Matrix products.
 
 use super::{
     Tensor,
     epilogue::{Epilogue, check_scales, weighted_options},
 };
 use crate::{
+    dtype::DType,
     error::{Result, bail, during, ensure},
     op::{
-        conv::{Choice, ConvShape},
-        view::broadcast_shape,
+        Op,
+        activation::Clamp,
+        layer::{Choice, Layer},
+        matmul::MatMulOp,
+        view::{View, broadcast_shape},
     },
     shape::Shape,
 };
@@ -32,7 +36,8 @@ impl Linear {
 
 impl Tensor {
     /// Multiplies `[.., in]` by the transpose of weights `[out, in]`, giving `[.., out]`.
-    /// Types, rounding and packing are those of [`conv2d`](Self::conv2d).
+    /// Types, rounding and packing are those of [`conv2d`](Self::conv2d), and the input may also have a scale for each row, as in
+    /// [`matmul`](Self::matmul).
     ///
     /// ```
     /// # use tensor8::{Device, Linear, Tensor};
@@ -63,15 +68,14 @@ impl Tensor {
                 self.shape(),
                 weights.shape()
             );
-            let shape = ConvShape::product(leading.iter().product(), inputs, outputs, false)?;
-            check_scales(self, weights, &shape)?;
-            linear.epilogue.after(
-                self,
-                weights,
-                shape,
-                Some(Shape::new([leading, &[outputs]].concat())?),
-                linear.choice,
-            )
+            ensure!(weights.array.shape.elements() > 0, "weights of shape {:?} are empty", weights.shape());
+            let result = Shape::new([leading, &[outputs]].concat())?;
+            let left = as_matrix(self, 0)?;
+            let right =
+                View::broadcast(&weights.array.shape, &left.shape.with(left.shape.len() - 2, outputs)?)?;
+            let op = MatMulOp { views: [left, right], output: result, layer: Layer::plain(DType::F32) };
+            check_scales(self, weights, 0, op.has_row_scales(self.array.granularity(), &self.array.shape))?;
+            self.multiply(weights, op, linear)
         })
     }
 
@@ -79,8 +83,10 @@ impl Tensor {
     /// counts as one row on the left and as one column on the right.
     ///
     /// Types and rounding are those of [`conv2d`](Self::conv2d), with the right side as the weights. Its scales
-    /// may run along its columns. A side with any other run of scales is multiplied as `f32`. Floats are never
-    /// narrowed: to multiply in `f16`, [`cast`](Self::cast) to it.
+    /// may run along its columns, and the left side's along its rows or in blocks of whole rows. A side with any other run
+    /// of scales is multiplied as `f32`. Floats are never narrowed: to multiply in `f16`, [`cast`](Self::cast) to it.
+    ///
+    /// In a [`Program`](crate::Program), a side that is sliced, permuted or broadcast is read in place, unless a copy is faster.
     ///
     /// ```
     /// # use tensor8::{Device, Tensor};
@@ -143,50 +149,67 @@ impl Tensor {
             let result = Shape::new([&batch, rows, columns].concat())?;
 
             let by_columns = |axis: usize| !columns.is_empty() && axis + 1 == other.shape().len();
-            let granularity =
-                other.array.encoding.as_ref().map(|encoding| encoding.granularity).unwrap_or_default();
+            let granularity = other.array.granularity();
             let keeps_form = other.shape().len() == 2
                 || (granularity.block.is_none() && granularity.axis.is_none_or(by_columns));
-            let (a, b) =
-                (self.with_one_scale()?, if keeps_form { other.clone() } else { other.dequantize()? });
+            let b = if keeps_form { other.clone() } else { other.dequantize()? };
             let [m, n] = [rows, columns].map(|axis| axis.iter().product::<usize>());
             if depth == 0 || result.elements() == 0 {
                 let by_column = granularity.block.is_none() && granularity.axis.is_some_and(by_columns);
-                return a.empty_product(&b.zero_row(n, by_column)?, result, n, options);
+                return self.with_one_scale()?.empty_product(&b.zero_row(n, by_column)?, result, n, options);
             }
-            if right_batch.iter().all(|&size| size == 1) {
-                let shape = ConvShape::product(result.elements() / n, depth, n, true)?;
-                return options.epilogue.after(
-                    &a,
-                    &b.reshape([depth, n])?,
-                    shape,
-                    Some(result),
-                    options.choice,
-                );
-            }
-
-            // The kernels need the summed axis last on both sides. A program cancels this transpose against one by
-            // the caller.
-            let (a, b) = (
-                a.broadcast_to([&batch, rows, &[depth]].concat())?,
-                b.transpose(-1, -2)?.broadcast_to([&*batch, &[n, depth]].concat())?,
-            );
-            let shape = ConvShape {
-                matrices: batch.elements(),
-                ..ConvShape::product(batch.elements() * m, depth, n, false)?
+            let over_batch = |side: View, own: usize| -> Result<View> {
+                let shape = Shape::new([&*batch, &[own, depth]].concat())?;
+                Ok(side.then(&View::broadcast(&side.shape, &shape)?))
             };
-            options.epilogue.after(&a, &b, shape, Some(result), options.choice)
+            let views = [over_batch(as_matrix(self, 0)?, m)?, over_batch(as_matrix(&b, 1)?, n)?];
+            self.multiply(&b, MatMulOp { views, output: result, layer: Layer::plain(DType::F32) }, options)
         })
+    }
+
+    /// Gives `op` its layer, and applies it. Its shapes have been checked.
+    fn multiply(&self, right: &Self, mut op: MatMulOp, options: &Linear) -> Result<Self> {
+        let keeps_integers = op.keeps_integers(right.array.granularity());
+        let by_rows = op.has_row_scales(self.array.granularity(), &self.array.shape)
+            && [self, right].iter().all(|side| side.dtype().is_byte())
+            && keeps_integers;
+        let is_scalar = self.array.encoding.as_ref().is_none_or(|encoding| encoding.entries == 1);
+        let left = if by_rows || is_scalar { self.clone() } else { self.dequantize()? };
+        let checked = options.epilogue.check(
+            [&left, right],
+            op.columns(),
+            keeps_integers && is_scalar,
+            options.choice,
+        )?;
+        op.layer = checked.layer;
+        if op.rows() == 0 {
+            return Self::zeros(&self.device, DType::F32, &*op.output)?.finish_product(&op, checked.qparams);
+        }
+
+        let transposed = matches!(op.views[1].axes.last(), Some(Some((0, _))));
+        if options.choice == Choice::Fastest
+            && let Some(y) = left.blocked_product(right, transposed, options.epilogue.bias.as_ref())?
+        {
+            return y.finish_product(&op, checked.qparams);
+        }
+        Self::apply(Op::MatMul(Box::new(op)), &checked.operands(&left, right))
+    }
+
+    /// Takes the real values of a product through the rest of its epilogue.
+    fn finish_product(&self, op: &MatMulOp, qparams: Option<Self>) -> Result<Self> {
+        let Layer { clamp, dtype, .. } = op.layer;
+        let y = if clamp == Clamp::NONE { self.clone() } else { self.clamp(clamp.low, clamp.high)? };
+        let y = if qparams.is_some() { y } else { y.cast(dtype)? };
+        y.reshape(&*op.output)?.quantized_by(qparams)
     }
 
     /// A product with no terms or no results, computed as one of a single term that is zero.
     fn empty_product(&self, row: &Self, result: Shape, columns: usize, options: &Linear) -> Result<Self> {
-        let mut options = options.clone();
+        let mut options = Linear { choice: Choice::Fastest, ..options.clone() };
         options.epilogue.bias = options.epilogue.bias.filter(|bias| columns > 0 || bias.shape() != [0]);
-        let rows = result.elements() / columns.max(1);
-        let shape = ConvShape::product(rows, 1, columns.max(1), true)?;
-        let column = self.scalar_like(0.0)?.broadcast_to([rows, 1])?;
-        options.epilogue.after(&column, row, shape, Some(result), Choice::default())
+        let column = self.scalar_like(0.0)?.broadcast_to([result.elements() / columns.max(1), 1])?;
+        let views = [as_matrix(&column, 0)?, as_matrix(row, 1)?];
+        column.multiply(row, MatMulOp { views, output: result, layer: Layer::plain(DType::F32) }, &options)
     }
 
     /// A row of at least one zero, with the type and quantization of this right side. Per-column scales are kept,
@@ -201,5 +224,15 @@ impl Tensor {
             }
             None => self.with_one_scale()?.scalar_like(0.0)?.broadcast_to([1, columns.max(1)]),
         }
+    }
+}
+
+/// The left (0) or the right (1) side of a product as `[batch.., rows or columns, depth]`.
+fn as_matrix(x: &Tensor, side: usize) -> Result<View> {
+    let shape = &x.array.shape;
+    match **shape {
+        [depth] => View::broadcast(shape, &Shape::new([1, depth])?),
+        _ if side == 0 => Ok(View::whole(shape)),
+        _ => View::permute(shape, &Vec::from_iter((0..shape.len() as isize - 2).chain([-1, -2]))),
     }
 }

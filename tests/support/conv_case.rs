@@ -1,7 +1,7 @@
 //! One convolution with random data, and its comparison with the reference.
 
 use fastrand::Rng;
-use tensor8::{Conv, ConvAlgorithm, DType, Device, Quant, Result, Tensor, internals::ConvPlan};
+use tensor8::{Conv, ConvAlgorithm, DType, Device, Quant, Result, Tensor, internals::LayerPlan};
 
 use super::{Host, HostQuant, assert_close};
 use crate::reference::{Window, array, conv::Geometry};
@@ -66,7 +66,7 @@ pub struct ConvCase {
 pub enum Kernels<'a> {
     Default,
     Im2col,
-    Forced(&'a dyn Fn(Vec<ConvPlan>) -> Vec<ConvPlan>),
+    Forced(&'a dyn Fn(Vec<LayerPlan>) -> Vec<LayerPlan>),
 }
 
 impl ConvCase {
@@ -169,7 +169,7 @@ impl ConvCase {
             Kernels::Default => vec![conv],
             Kernels::Im2col => vec![conv.algorithm(ConvAlgorithm::Im2col)],
             Kernels::Forced(choose) => {
-                let plans = choose(ConvPlan::all(&x, &weights, &conv, transposed.is_some()).unwrap());
+                let plans = choose(LayerPlan::all(&x, &weights, &conv, transposed.is_some()).unwrap());
                 plans.into_iter().map(|plan| plan.force(conv.clone())).collect()
             }
         };

@@ -52,9 +52,10 @@ impl Graph {
         let first = exact("input", input, |values| Ok(values[0].clone()));
         let mut graph = Self { nodes: Vec::from_iter(first), outputs: Vec::new() };
 
-        let makers: [Maker; 21] = [
+        let makers: [Maker; 24] = [
             conv, conv, conv, add_q8, add_q8, pool, convert, convert, arithmetic, arithmetic, relu, pick,
-            permute, concat, reshape, matmul, float_conv, half, half, dynamic, attention,
+            permute, concat, reshape, matmul, float_conv, half, half, dynamic, attention, gram, branches,
+            excite,
         ];
         let count = rng.usize(4..14);
         while graph.nodes.len() < count {
@@ -120,8 +121,9 @@ fn conv(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
         group_out: if keeps { x.shape[1] / groups } else { rng.usize(1..=24usize.div_ceil(groups)) },
         sizes: x.shape[2..].to_vec(),
         window,
-        transposed: (keeps && rng.usize(..4) == 0).then(|| vec![0; 2]),
+        transposed: (rng.usize(..4) == 0).then(|| vec![0; 2]),
     };
+    geometry.output_shape().iter().all(|&size| size > 0).then_some(())?;
     let types = [x.dtype, I8, [I8, U8][rng.usize(..2)]];
     let case = ConvCase::new(rng.u64(..), geometry, types, rng.usize(..4) == 0).on(x);
     exact("conv", case.result(), move |values| case.apply_2d(&values[from]))
@@ -355,6 +357,70 @@ fn matmul(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
     let expected = Some(expected).filter(|_| depth <= 2048)?;
     exact("matmul", expected, move |values| {
         prepare(&values[from])?.matmul(&weights.upload(values[0].device()))
+    })
+}
+
+/// A node by its own transpose, on either side.
+fn gram(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
+    let (x, by_rows) = (graph.value(from), rng.bool());
+    let (operand, prepare) =
+        if x.is_float() { positives(x) } else { (x.centered(), (|x| Ok(x.clone())) as Prepare) };
+    let ([size, depth], [stride, step]) = match by_rows {
+        true => ([x.shape[2], x.shape[3]], [x.shape[3], 1]),
+        false => ([x.shape[3], x.shape[2]], [1, x.shape[3]]),
+    };
+    let shape = Some([x.shape[0], x.shape[1], size, size]).filter(|_| size <= 48 && depth <= 2048)?;
+    let sum = |at: Vec<usize>| {
+        let matrix = &operand[(at[0] * x.shape[1] + at[1]) * size * depth..];
+        let sum: f64 =
+            (0..depth).map(|k| matrix[at[2] * stride + k * step] * matrix[at[3] * stride + k * step]).sum();
+        f64::from(sum as f32 * (scale(x) * scale(x)))
+    };
+    let expected =
+        Host::new(if x.is_float() { x.dtype } else { F32 }, &shape, positions(&shape).map(sum).collect());
+    exact("gram", expected, move |values| {
+        let x = prepare(&values[from])?;
+        if by_rows { x.matmul(&x.transpose(2, 3)?) } else { x.transpose(2, 3)?.matmul(&x) }
+    })
+}
+
+/// Two convolutions, joined along the channels.
+fn branches(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
+    let x = Some(graph.value(from)).filter(|x| x.is_float())?;
+    let ((operand, prepare), channels) = (positives(x), [4 * rng.usize(1..4), rng.usize(1..12)]);
+    let weights = channels.map(|channels| small_integers(rng, x.dtype, &[channels, x.shape[1], 1, 1]));
+    let total = channels[0] + channels[1];
+    let geometry =
+        Geometry { batch: x.shape[0], ..Geometry::same(&x.shape[2..], &[1; 2], [1, x.shape[1], total]) };
+    let sums = geometry.sums(&operand, &[&weights[0].values[..], &weights[1].values].concat());
+    let expected =
+        Host::new(x.dtype, &geometry.output_shape(), sums.into_iter().map(|(sum, _)| sum).collect());
+    exact("branches", expected, move |values| {
+        let x = prepare(&values[from])?;
+        let [a, b] = weights.each_ref().map(|weights| x.conv2d(&weights.upload(x.device()), &Conv2d::new()));
+        Tensor::concat([&a?, &b?], 1)
+    })
+}
+
+/// Squeeze-and-excitation, with each image's first pixel in place of its mean.
+fn excite(graph: &Graph, from: usize, rng: &mut Rng) -> Option<Node> {
+    let x = Some(graph.value(from)).filter(|x| x.quant.is_some())?;
+    let (channels, hidden) = (x.shape[1], rng.usize(1..20));
+    let mut layer = |input: &Host, outputs: usize| {
+        let geometry =
+            Geometry { batch: x.shape[0], ..Geometry::same(&[1; 2], &[1; 2], [1, input.shape[1], outputs]) };
+        ConvCase::new(rng.u64(..), geometry, [input.dtype, I8, I8], false).on(input)
+    };
+    let first = layer(&moved(x, vec![x.shape[0], channels, 1, 1], |at| at), hidden);
+    let second = layer(&first.result(), channels);
+    let gates = second.result();
+    let quant = byte_quant(rng, 64.0 * scale(x) * scale(&gates));
+    let pairs = x.centered().into_iter().zip(broadcast(&gates.centered(), &gates.shape, &x.shape));
+    let product = |(value, gate): (f64, f64)| (value as f32 * scale(x)) * (gate as f32 * scale(&gates));
+    let steps = pairs.map(|pair| f64::from((product(pair) / quant.scales[0]).round_ties_even()));
+    exact("excite", encoded(&quant, &x.shape, steps), move |values| {
+        let pooled = values[from].slice(2, ..1)?.slice(3, ..1)?;
+        values[from].mul(&second.apply_2d(&first.apply_2d(&pooled)?)?)?.quantize(quant.constants())
     })
 }
 

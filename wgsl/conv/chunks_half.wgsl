@@ -1,27 +1,15 @@
-// The matrix kernel's loads for f16 inputs, with f16 or Q8 weights: a chunk is eight channels, as f16.
-
-alias Chunk = vec4u;
-const CHUNK_TERMS = 8u;
+// Loads f16 for the matrix kernel, in chunks of eight channels of one pixel.
 
 @group(0) @binding(0) var<storage, read> x: array<Chunk>;
 @group(0) @binding(1) var<storage, read> weights: array<array<WQuad, 2>>;
 
-fn row_chunks() -> u32 { return window().kernel.x * geometry().block_chunks; }
-
 fn load_input(anchor: Anchor, block: u32, k: u32) -> Chunk {
-    let g = geometry();
-    let tap = locate(anchor, unflatten(k / g.block_chunks, g.window.kernel).xyz);
+    let tap = tap_of(anchor, k);
     if !tap.inside { return Chunk(); }
-    return x[tap.pixel * g.in_pitch + block * g.block_chunks + k % g.block_chunks];
+    return x[tap.pixel * gemm().in_pitch + block * block_chunks() + k % block_chunks()];
 }
 
-// Q8 weights only lose their zero point here. The epilogue applies their scale.
-fn load_weights(channel: u32, index: u32) -> Chunk {
-    let low = vec4f(decode_w(weights[index][0]));
-    let high = vec4f(decode_w(weights[index][1]));
-    if W_TYPE != I8 { return Chunk(encode_f16(low), encode_f16(high)); }
-    let zero = f32(table.quads[channel / 4].weight_zero[channel % 4]);
-    return Chunk(encode_f16(low - zero), encode_f16(high - zero));
+fn load_weights(start: u32, channel: u32, k: u32) -> Chunk {
+    let at = weight_index(start, channel, k);
+    return centered(vec4f(decode_w(weights[at][0])), vec4f(decode_w(weights[at][1])), channel);
 }
-
-fn put_chunk(row: u32, column: u32, chunk: Chunk) { put_halves(row, column, chunk); }

@@ -1,16 +1,17 @@
 // Loads inputs of at most four int8 channels, as in the first layer of an image model. A pixel is one word, so a
-// chunk is four neighbouring taps of a kernel row. Rows are padded to whole chunks with zero weights.
+// chunk is four neighbouring taps of a kernel row. Rows are padded to whole chunks with weights that stand for zero.
 
 @group(0) @binding(0) var<storage, read> x: array<u32>;
-
-fn row_chunks() -> u32 { return div_ceil(window().kernel.x, 4); }
+@group(0) @binding(1) var<storage, read> weights: array<Chunk>;
 
 fn load_input(anchor: Anchor, block: u32, k: u32) -> Chunk {
-    let first = unflatten(k, vec3u(row_chunks(), window().kernel.yz)).xyz;
+    let first = unflatten(k, vec3u(row_chunks(), row_kernel().yz)).xyz;
     var chunk = Chunk(table.padding);
     for (var lane = 0u; lane < 4; lane++) {
-        let tap = locate(anchor, vec3u(first.x * 4 + lane, first.yz));
+        let tap = locate_in_row(anchor, vec3u(first.x * 4 + lane, first.yz));
         if tap.inside { chunk = select(chunk, Chunk(x[tap.pixel]), is_lane(lane)); }
     }
     return chunk;
 }
+
+fn load_weights(start: u32, channel: u32, k: u32) -> Chunk { return weights[weight_index(start, channel, k)]; }

@@ -89,7 +89,7 @@ fn compile(path: &OsStr, source: &Path, define: Option<&str>) -> Result<Vec<u8>>
     let mut module = fs::read(target)?;
     // Matrices need full subgroups, which SPIR-V 1.6 guarantees. Asked for 1.6, glslang sizes the workgroup
     // with `LocalSizeId`, whose Vulkan feature wgpu leaves off. What it makes for 1.5 is valid 1.6 as well.
-    if fs::read_to_string(source)?.contains("GL_KHR_cooperative_matrix") {
+    if source.file_name().is_some_and(|name| name.to_string_lossy().contains("matrix")) {
         module[4..8].copy_from_slice(&0x0001_0600_u32.to_le_bytes());
     }
     Ok(module)

@@ -68,6 +68,7 @@ pub(super) struct Hardware {
     pub full_subgroups: bool,
     pub matrix: Option<MatrixUnits>,
     pub half_matrix: Option<MatrixUnits>,
+    pub half_sums: bool,
     pub wgsl_matrices: Option<WgslMatrices>,
     pub multiprocessors: Option<u32>,
 }
@@ -80,6 +81,8 @@ pub(crate) struct Caps {
     /// For `i8` into `i32`, and for `f16` into `f32`.
     pub matrix: Option<MatrixUnits>,
     pub half_matrix: Option<MatrixUnits>,
+    /// Whether the sums of `half_matrix` can be `f16` too.
+    pub half_sums: bool,
     pub wgsl_matrices: Option<WgslMatrices>,
     /// Whether there are subgroup operations, on subgroups that are always full.
     pub subgroups: bool,

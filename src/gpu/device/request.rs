@@ -111,6 +111,7 @@ pub(super) fn caps(device: &wgpu::Device, max_path: ShaderPath) -> Result<Caps> 
         packed_dot: path == ShaderPath::Native,
         matrix: hardware.matrix,
         half_matrix: hardware.half_matrix,
+        half_sums: hardware.half_sums,
         wgsl_matrices: hardware.wgsl_matrices,
         subgroups: path >= ShaderPath::Wgsl
             && hardware.full_subgroups

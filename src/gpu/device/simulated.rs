@@ -8,6 +8,7 @@ const LEAST: Caps = Caps {
     packed_dot: false,
     matrix: None,
     half_matrix: None,
+    half_sums: false,
     wgsl_matrices: None,
     subgroups: false,
     software: false,
@@ -37,6 +38,7 @@ pub(crate) fn devices() -> [(&'static str, Caps); 7] {
         |[m, n, k, half_k]: [u32; 4], [smallest_subgroup, largest_subgroup]: [u32; 2], kibibytes: u32| Caps {
             matrix: Some(MatrixUnits { m, n, k, smallest_subgroup, largest_subgroup }),
             half_matrix: Some(MatrixUnits { m, n, k: half_k, smallest_subgroup, largest_subgroup }),
+            half_sums: true,
             wgsl_matrices: (half_k == 2 * m).then_some(WgslMatrices {
                 side: m,
                 largest_subgroup,

@@ -92,6 +92,7 @@ fn probe(shared: &InstanceShared, physical: vk::PhysicalDevice, info: &wgpu::Ada
     };
     let wgsl_matrices =
         |side| WgslMatrices { side, largest_subgroup: info.subgroup_max_size, loads_vectors: true };
+    let half_matrix = largest(vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32, 2);
     Hardware {
         wgsl_matrices: [16, 8].into_iter().find(has_square).map(wgsl_matrices),
         multiprocessors: [nvidia.shader_sm_count, radeon.active_compute_unit_count]
@@ -101,7 +102,8 @@ fn probe(shared: &InstanceShared, physical: vk::PhysicalDevice, info: &wgpu::Ada
             && (has_matrices || !emulates_dot(info, &speed)),
         full_subgroups: vulkan_1_3,
         matrix: largest(vk::ComponentTypeKHR::SINT8, vk::ComponentTypeKHR::SINT32, 1),
-        half_matrix: largest(vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32, 2),
+        half_matrix,
+        half_sums: largest(vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT16, 2) == half_matrix,
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{dtype::DType, error::Result, op::custom::Module};
 
 /// The [`File`] `wgsl/NAME.wgsl`.
 macro_rules! wgsl {
-    ($name:literal) => {
+    ($name:expr) => {
         $crate::gpu::shader::File {
             name: $name,
             text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/wgsl/", $name, ".wgsl")),
@@ -25,7 +25,7 @@ macro_rules! wgsl {
 
 /// The [`Code`] compiled from `spirv/NAME.comp`. A browser cannot run SPIR-V, and so need not download it.
 macro_rules! spirv_code {
-    ($name:literal) => {
+    ($name:expr) => {
         $crate::gpu::shader::Code::Spirv(match $crate::platform::IS_BROWSER {
             true => $crate::gpu::shader::Modules { pushed: &[], uniform: &[] },
             false => $crate::gpu::shader::Modules {

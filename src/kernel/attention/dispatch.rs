@@ -4,12 +4,13 @@ use super::shaders::{Algorithm, Params};
 use crate::{
     error::Result,
     gpu::{
-        Buffer, Stream,
+        Buffer, Dispatch, Stream,
         params::{UVec, UVec4},
     },
     kernel::{
         array::{Array, Layout},
         map::Strided,
+        measure::Measured,
         relayout::relayout,
         view::view,
     },
@@ -22,7 +23,8 @@ pub(super) fn dispatch(
     op: &AttentionOp,
     operands: &[&Array],
     length: Option<&Array>,
-) -> Result<Array> {
+    wants_range: bool,
+) -> Result<Measured> {
     let ([batches, heads, queries, depth], [.., keys, features]) =
         (op.sizes(AttentionOp::QUERIES), op.sizes(AttentionOp::VALUES));
     let in_quads = |position: usize| in_quads(stream, operands[position], &op.views[position]);
@@ -54,9 +56,19 @@ pub(super) fn dispatch(
     let inputs = [&q.0, &k.0, &v.0, mask, length];
     let types = [operands[AttentionOp::QUERIES].dtype, operands[AttentionOp::KEYS].dtype];
     let y = Array::allocate(stream, op.output()?, types[0], Layout::Dense)?;
+    let has_range = matches!(algorithm, Algorithm::Spirv(..));
+    let Measured { y, range } = Measured::new(stream, y, wants_range && has_range)?;
+    // Where no range is wanted, the kernel leaves that binding alone.
+    let unused = || stream.allocate(size_of::<[u32; 2]>() as u64);
+    let last = has_range
+        .then(|| range.as_ref().map_or_else(unused, |range| Ok(range.buffer.clone())))
+        .transpose()?;
+    let outputs = &Vec::from_iter([&y.buffer].into_iter().chain(&last));
     stream.announce(op.operations());
     let workgroups = batches * heads * queries.div_ceil(algorithm.tile());
-    y.fill(stream, algorithm.variant(types), params, &inputs, workgroups)
+    let variant = algorithm.variant(types, range.is_some());
+    let kernel = Some(stream.dispatch(Dispatch { variant, params, inputs: &inputs, outputs, workgroups })?);
+    Ok(Measured { y: Array { kernel, ..y }, range })
 }
 
 /// The strides of a view and its start, as the shader takes them, if its last axis is made of contiguous quads.

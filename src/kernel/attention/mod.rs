@@ -5,9 +5,9 @@ mod shaders;
 
 use dispatch::dispatch;
 pub(super) use shaders::variants;
-use shaders::{Algorithm, MATRIX};
+use shaders::{Algorithm, MATRIX, SPIRV};
 
-use super::{array::Array, convert::cast};
+use super::{array::Array, convert::cast, measure::Measured};
 use crate::{
     dtype::DType,
     error::{Result, bail},
@@ -25,6 +25,8 @@ const FEWEST_MATRIX_QUERIES: usize = 9;
 const MOST_SOFTWARE_ITERATIONS: usize = 65_535;
 /// A CPU emulates a matrix product in loops of its own, which count too.
 const MOST_SOFTWARE_MATRIX_KEYS: usize = 256;
+/// The features of the self-test.
+const TESTED_FEATURES: usize = 28;
 
 /// With a `length`, K and V are a cache. Its keys are that many, and then one for each query.
 pub(super) fn attention(
@@ -32,9 +34,10 @@ pub(super) fn attention(
     op: &AttentionOp,
     operands: &[&Array],
     length: Option<&Array>,
-) -> Result<Array> {
+    wants_range: bool,
+) -> Result<Measured> {
     let types = [AttentionOp::QUERIES, AttentionOp::KEYS].map(|position| operands[position].dtype);
-    dispatch(stream, choose(stream, op, types)?, op, operands, length)
+    dispatch(stream, choose(stream, op, types)?, op, operands, length, wants_range)
 }
 
 fn choose(stream: &Stream, op: &AttentionOp, types: [DType; 2]) -> Result<Algorithm> {
@@ -42,8 +45,20 @@ fn choose(stream: &Stream, op: &AttentionOp, types: [DType; 2]) -> Result<Algori
         (op.sizes(AttentionOp::QUERIES), op.sizes(AttentionOp::VALUES));
     let (software, self_tests) = (stream.caps.software, &stream.pipelines.self_tests);
     let suits_units = queries >= FEWEST_MATRIX_QUERIES && (!software || keys <= MOST_SOFTWARE_MATRIX_KEYS);
+    // A CPU adapter takes half a minute to compile the SPIR-V kernel.
+    if let Some(spirv) = Algorithm::spirv(&stream.caps, types[0], depth.max(features))
+        && suits_units
+        && !software
+        && self_tests.is_usable(SPIRV.name, || Ok(spirv_self_test(&stream.immediate())? == Some(true)))?
+    {
+        return Ok(spirv);
+    }
+    let in_wgsl = || {
+        let tested = Algorithm::matrix(&stream.caps, [DType::F32, DType::F16], TESTED_FEATURES);
+        tested.map_or(Ok(false), |tested| agrees(&stream.immediate(), tested, DType::F16))
+    };
     if let Some(matrix) = Algorithm::matrix(&stream.caps, types, depth.max(features)).filter(|_| suits_units)
-        && self_tests.is_usable(MATRIX.name, || agrees(&stream.immediate()))?
+        && self_tests.is_usable(MATRIX.name, in_wgsl)?
     {
         return Ok(matrix);
     }
@@ -58,27 +73,29 @@ fn choose(stream: &Stream, op: &AttentionOp, types: [DType; 2]) -> Result<Algori
     Ok(Algorithm::plain(features))
 }
 
-/// The driver self-test: whether the kernel on matrix units comes closer to the plain one than `f16` could, on tiles that
-/// are partly empty.
-fn agrees(stream: &Stream) -> Result<bool> {
-    const FEATURES: usize = 28;
-    let Some(matrix) = Algorithm::matrix(&stream.caps, [DType::F32, DType::F16], FEATURES) else {
-        return Ok(false);
-    };
-    let shape = Shape::new([1, 2, 75, FEATURES])?;
+/// `None` if the device cannot run the kernel.
+pub(crate) fn spirv_self_test(stream: &Stream) -> Result<Option<bool>> {
+    let tested = Algorithm::spirv(&stream.caps, DType::F32, TESTED_FEATURES);
+    tested.map(|tested| agrees(stream, tested, DType::F32)).transpose()
+}
+
+/// The driver self-test: whether a kernel on matrix units comes closer to the plain one than `f16` could, on tiles that
+/// are partly empty. Keys and values have the type `keys`.
+fn agrees(stream: &Stream, tested: Algorithm, keys: DType) -> Result<bool> {
+    let shape = Shape::new([1, 2, 75, TESTED_FEATURES])?;
     let operand = |seed: u32| {
         let noise =
             |index: u32| crc32fast::hash(&(index ^ seed).to_le_bytes()) as i32 as f32 / i32::MAX as f32;
         let values = Vec::from_iter((0..shape.elements() as u32).map(noise));
         Array::upload(stream, bytemuck::cast_slice(&values), shape.clone(), DType::F32)
     };
-    let halves = |seed: u32| cast(stream, &operand(seed)?, DType::F16);
-    let (q, k, v) = (operand(0)?, halves(1 << 20)?, halves(1 << 21)?);
+    let stored = |seed: u32| cast(stream, &operand(seed)?, keys);
+    let (q, k, v) = (operand(0)?, stored(1 << 20)?, stored(1 << 21)?);
     let views = vec![View::whole(&shape); 3];
     let op = AttentionOp { views, scale: 1.0, lookahead: Some(0), undefined_rows: UndefinedRows::Nan };
-    let run = |algorithm| dispatch(stream, algorithm, &op, &[&q, &k, &v], None);
+    let run = |algorithm| dispatch(stream, algorithm, &op, &[&q, &k, &v], None, false);
     // The kernel under test goes first, so that it cannot find the right answer in a recycled buffer.
-    let [found, expected] = [run(matrix)?, run(Algorithm::plain(FEATURES))?]
-        .map(|y| stream.read::<f32>(&y.buffer, shape.elements()));
+    let [found, expected] = [run(tested)?, run(Algorithm::plain(TESTED_FEATURES))?]
+        .map(|Measured { y, .. }| stream.read::<f32>(&y.buffer, shape.elements()));
     Ok(found?.iter().zip(expected?).all(|(found, expected)| (found - expected).abs() < 2e-5))
 }

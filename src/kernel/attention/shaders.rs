@@ -3,11 +3,11 @@
 use crate::{
     dtype::DType::{self, F16, F32},
     gpu::{
-        Caps, WgslMatrices,
+        Caps, MatrixUnits, WgslMatrices,
         params::{Params as _, UVec4, params},
         shader::{
-            Access::{Read, Write},
-            Code, Kernel, Variant, wgsl,
+            Access::{Read, ReadWrite, Write},
+            Code, Kernel, Variant, spirv_code, wgsl,
         },
     },
     kernel::half_tile::with_matrices,
@@ -23,6 +23,13 @@ pub(super) static MATRIX: Kernel = Kernel {
     name: "attention_matrix",
     code: Code::Wgsl(&[wgsl!("attention/common"), wgsl!("attention/matrix")]),
     bindings: &[Read, Read, Read, Read, Read, Write],
+    params: Params::block,
+};
+/// Its last binding is the range of its results.
+pub(super) static SPIRV: Kernel = Kernel {
+    name: "attention_matrix_spirv",
+    code: spirv_code!("attention_matrix_spirv"),
+    bindings: &[Read, Read, Read, Read, Read, Write, ReadWrite],
     params: Params::block,
 };
 
@@ -50,14 +57,17 @@ params! {
 
 /// The numbers of slices, each of which is the features that a workgroup sums at once.
 const SLICES: [usize; 3] = [1, 2, 4];
-/// As in both shaders.
+/// As in both WGSL shaders.
 const THREADS: u32 = 128;
+/// As in the SPIR-V shader.
+const SUBGROUPS: u32 = 4;
 
 /// A kernel, with its slices.
 #[derive(Clone, Copy)]
 pub(super) enum Algorithm {
     Plain(usize),
     Matrix(usize, WgslMatrices),
+    Spirv(usize, MatrixUnits),
 }
 
 impl Algorithm {
@@ -78,13 +88,44 @@ impl Algorithm {
         (bytes <= caps.workgroup_bytes as usize).then_some(Self::Matrix(slices, units))
     }
 
-    /// The queries of a workgroup.
-    pub fn tile(self) -> usize {
-        if let Self::Plain(_) = self { 32 } else { 64 }
+    /// As [`matrix`](Self::matrix), for the SPIR-V kernel.
+    pub fn spirv(caps: &Caps, x: DType, features: usize) -> Option<Self> {
+        let slices = SLICES.into_iter().find(|slices| 32 * slices >= features)?;
+        let units =
+            caps.half_matrix.filter(|units| caps.half_sums && [units.n, units.k / 2] == [units.m; 2])?;
+        // The invocations that load one row must lie in one subgroup, and each have a quad.
+        let (keys, threads) = (tile_keys(slices, units), SUBGROUPS * units.largest_subgroup);
+        let teams_fit = (1..=units.smallest_subgroup.min(8 * slices as u32)).contains(&(threads / keys));
+        // The sizes of the shader's arrays.
+        let rows = 2 * keys * ((32 * slices as u32 + 8) * x.size_in_bytes() as u32 + 4);
+        let bytes = rows + SUBGROUPS * units.m * (units.m + 4) * 4;
+        let fits = teams_fit && threads <= caps.workgroup_threads && bytes <= caps.workgroup_bytes;
+        fits.then_some(Self::Spirv(slices, units))
     }
 
-    pub fn variant(self, [x, keys]: [DType; 2]) -> Variant {
+    /// The queries of a workgroup.
+    pub fn tile(self) -> usize {
+        match self {
+            Self::Plain(_) => 32,
+            Self::Matrix(..) => 64,
+            Self::Spirv(_, units) => (SUBGROUPS * units.m) as usize,
+        }
+    }
+
+    /// Only the SPIR-V kernel `measures`.
+    pub fn variant(self, [x, keys]: [DType; 2], measures: bool) -> Variant {
         let (variant, slices) = match self {
+            Self::Spirv(slices, units) => {
+                return SPIRV
+                    .variant()
+                    .constant("THREADS", SUBGROUPS * units.largest_subgroup)
+                    .constant("SIDE", units.m)
+                    .constant("TILE_K", tile_keys(slices, units))
+                    .constant("FEATURES", 32 * slices as u32)
+                    .constant("X_PARTS", x.size_in_bytes() as u32 / 2)
+                    .constant("K_PARTS", keys.size_in_bytes() as u32 / 2)
+                    .constant("MEASURES", measures);
+            }
             Self::Plain(slices) => (PLAIN.variant(), slices),
             Self::Matrix(slices, units) => {
                 let variant = with_matrices(MATRIX.variant(), units);
@@ -95,15 +136,21 @@ impl Algorithm {
     }
 }
 
+/// The keys in a tile of the SPIR-V kernel. Long rows leave registers for fewer.
+fn tile_keys(slices: usize, units: MatrixUnits) -> u32 {
+    units.m * if slices > 2 { 1 } else { 2 }
+}
+
 pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
-    let of_types = |types: [DType; 2]| {
-        let on_matrices =
-            SLICES.into_iter().filter_map(move |slices| Algorithm::matrix(caps, types, 32 * slices));
-        SLICES
-            .map(Algorithm::Plain)
-            .into_iter()
-            .chain(on_matrices)
-            .map(move |algorithm| algorithm.variant(types))
-    };
-    [[F32; 2], [F16; 2], [F32, F16]].into_iter().flat_map(of_types).collect()
+    let mut variants = Vec::new();
+    for types in [[F32; 2], [F16; 2], [F32, F16]] {
+        for slices in SLICES {
+            let spirv = Algorithm::spirv(caps, types[0], 32 * slices);
+            let all = [Some(Algorithm::Plain(slices)), Algorithm::matrix(caps, types, 32 * slices), spirv];
+            variants.extend(all.into_iter().flatten().map(|algorithm| algorithm.variant(types, false)));
+            variants
+                .extend(spirv.filter(|_| types[0] == F32).map(|algorithm| algorithm.variant(types, true)));
+        }
+    }
+    variants
 }

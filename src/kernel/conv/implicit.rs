@@ -1,86 +1,101 @@
 //! Convolution as an implicit matrix product: the kernel gathers each window of its input as it multiplies.
 
+use std::sync::Arc;
+
 use super::{
-    algorithm::Plan,
-    convolution::Convolution,
     filter::Filter,
-    shaders::{self, Params},
-    table,
+    phases,
+    shaders::{KERNELS, Params},
 };
 use crate::{
     dtype::DType,
     error::Result,
     gpu::Stream,
     kernel::{
-        array::{Array, Layout, pitch},
+        array::Layout,
+        gemm::{
+            algorithm::{Algorithm, DIRECT, Plan},
+            dispatch::{Destination, Prepared},
+            geometry::Geometry,
+            operands::Operands,
+            problem::Problem,
+            self_test::Sample,
+            shaders::Kernels,
+            table::Weights,
+        },
         relayout::relayout,
         window::WindowParams,
-        workgroups_for,
     },
-    op::conv::PostOp,
-    shape::Shape,
+    op::{
+        conv::ConvShape,
+        window::{Mode, Slide},
+    },
 };
 
-/// Fills `y`, which is channels-last.
-pub(super) fn multiply(
-    stream: &Stream,
-    conv: &Convolution<'_>,
-    Plan { algorithm, splits, .. }: Plan,
-    y: Array,
-) -> Result<Array> {
-    let (shape, problem) = (conv.shape, conv.problem());
-    let x = relayout(stream, conv.x, Layout::ChannelsLast)?;
-    let filter = Filter::pack(stream, conv.weights, shape, algorithm.blocks(problem))?;
-    let table = table::prepare(stream, conv, &filter)?;
-
-    let asymmetric = conv.has_weight_zero_points(stream)?;
-    let dynamic_input = conv.dynamic_input(stream)?.map(|encoding| &encoding.table);
-    // The table stands in for a buffer that the variant does not read.
-    let sums = conv.window_sums.as_ref().or(dynamic_input).unwrap_or(&table);
-    let residual = conv.residual.map_or(&table, |residual| &residual.buffer);
-
-    let load_lanes = algorithm.chunk_lanes(problem).min(x.pitch());
-    let params = Params {
-        window: WindowParams::new(&shape.window, shape.batch),
-        in_pitch: (x.pitch() / load_lanes) as u32,
-        matrix_rows: if shape.matrices > 1 { shape.pixels() / shape.matrices } else { 0 } as u32,
-        out_channels: shape.out_channels() as u32,
-        block_chunks: filter.blocks.map_or(1, |blocks| blocks.lanes / load_lanes) as u32,
-        block_quads: filter.blocks.map_or(1, |blocks| blocks.quads) as u32,
-        group_in: shape.group_in as u32,
-        group_out: shape.group_out as u32,
-        splits: splits as u32
-            | dynamic_input.map_or(0, |_| shaders::DYNAMIC_INPUT)
-            | conv.lookup.map_or(0, |_| shaders::LOOKS_UP)
-            | if conv.broadcasts_residual() { shaders::BROADCASTS_RESIDUAL } else { 0 },
-    };
-    let inputs = [&x.buffer, &filter.packed.buffer, &table, sums, residual];
-    let workgroups = algorithm.workgroups(problem, splits);
-    let operands = shaders::Operands {
-        x: x.dtype,
-        weights: conv.weights.dtype,
-        y: y.dtype,
-        narrow: x.pitch() == 4,
-        asymmetric,
-        post_op: conv.post_op,
-    };
-    let sum_into = |y: Array, operands| {
-        stream.announce(shape.operations());
-        y.fill(stream, shaders::main(algorithm, operands), params, &inputs, workgroups)
-    };
-    if splits == 1 {
-        return sum_into(y, operands);
+impl Geometry for ConvShape {
+    fn kernels(&self) -> &'static Kernels {
+        &KERNELS
     }
 
-    let sum_type = if problem.bytes { DType::I32 } else { DType::F32 };
-    let sums_pitch = pitch(sum_type, shape.out_channels());
-    let parts =
-        Array::allocate(stream, Shape::new([splits, shape.pixels(), sums_pitch])?, sum_type, Layout::Dense)?;
-    let parts = sum_into(parts, shaders::Operands { y: sum_type, post_op: PostOp::None, ..operands })?;
+    fn problem(&self, types: [DType; 2]) -> Problem {
+        phases::problem(self, types)
+    }
 
-    let variant = shaders::finish(shaders::Operands { asymmetric: conv.window_sums.is_some(), ..operands });
-    let params = Params { in_pitch: (sums_pitch / 4) as u32, ..params };
-    let workgroups = workgroups_for(shape.pixels() * sums_pitch / 4);
-    let y = y.fill(stream, variant, params, &[&parts.buffer, &table, &table, sums, residual], workgroups)?;
-    Ok(Array { kernel: parts.kernel, ..y })
+    fn describe(&self) -> String {
+        let axes = Vec::from_iter(self.window.axes.iter().map(|axis| {
+            [
+                axis.input,
+                axis.output,
+                axis.kernel,
+                axis.slide.stride,
+                axis.slide.dilation,
+                axis.slide.pad_before,
+            ]
+        }));
+        format!(
+            "{:?} {:?} {axes:?}",
+            [self.batch, self.groups, self.group_in, self.group_out],
+            self.window.mode
+        )
+    }
+
+    fn multiply(
+        &self,
+        stream: &Stream,
+        operands: &Operands<'_>,
+        plan: Plan,
+        y: &Destination,
+    ) -> Result<Arc<str>> {
+        let problem = self.problem(operands.types());
+        let [rows, matrices] = plan.algorithm.rows(&problem);
+        let x = relayout(stream, operands.x, Layout::ChannelsLast)?;
+        let filter = Filter::pack(stream, operands.weights, self, plan.algorithm.blocks(&problem), matrices)?;
+        let prepared = Prepared {
+            kernels: &KERNELS,
+            problem,
+            x: &x.buffer,
+            weights: Weights {
+                buffer: &filter.packed.buffer,
+                channels: self.out_channels(),
+                matrices,
+                depth: self.depth(),
+                sums: &|| filter.sums(stream, self.out_channels()),
+            },
+            in_pitch: x.pitch() / plan.algorithm.chunk_lanes(&problem).min(x.pitch()),
+            gathers: x.dtype.is_byte() && x.pitch() == 4,
+            pads: !self.window.is_pointwise() || self.unfolded_taps > 1,
+            operations: self.operations(),
+        };
+        let window = WindowParams { pixels: rows as u32, ..WindowParams::new(&self.window, self.batch) };
+        prepared.dispatch(stream, operands, plan, y, |gemm| Params { window, gemm })
+    }
+
+    /// The layer has padding, and tiles that are partly empty.
+    fn self_test(&self, stream: &Stream, algorithm: Algorithm, dtype: DType) -> Result<[Vec<u8>; 2]> {
+        let channels = if Sample::needs_long_sums(algorithm) { 128 } else { 40 };
+        let sample = Sample::new(stream, algorithm, dtype, [&[1, channels, 13, 11], &[24, channels, 3, 3]])?;
+        let padded = Slide { pad_before: 1, pad_after: 1, ..Slide::UNIT };
+        let shape = Self::new(&sample.x.shape, &sample.weights.shape, &[padded; 2], 1, Mode::Floor)?;
+        sample.run(stream, &shape, &shape.output, [algorithm, DIRECT[0]])
+    }
 }

@@ -1,15 +1,17 @@
 //! Tests of the choice of kernels on devices that are described and not present.
 
-use super::{
-    algorithm::{Algorithm, Plan, Problem},
-    choice::candidates,
-    shaders::{self, Operands},
-};
+use super::{phases::problem, shaders};
 use crate::{
     dtype::DType,
     gpu::{Caps, ShaderPath, simulated},
+    kernel::gemm::{
+        algorithm::Algorithm,
+        choice::{candidates, fastest},
+        shaders::Types,
+    },
     op::{
-        conv::{Choice, ConvShape, PostOp},
+        conv::ConvShape,
+        layer::PostOp,
         window::{Mode, Slide},
     },
     shape::Shape,
@@ -39,7 +41,7 @@ fn fits(algorithm: Algorithm, caps: &Caps) -> bool {
             [caps.matrix, caps.half_matrix].contains(&Some(tile.units))
                 && tile.threads() <= caps.workgroup_threads
                 && tile.threads().is_multiple_of(tile.units.largest_subgroup)
-                && tile.scratch_bytes() <= caps.workgroup_bytes
+                && tile.bytes() <= caps.workgroup_bytes
         }
         Algorithm::WgslMatrix(tile, _) => {
             tile.threads() <= caps.workgroup_threads && tile.bytes() <= caps.workgroup_bytes
@@ -57,19 +59,18 @@ fn every_choice_fits_its_device_and_is_a_checked_variant() {
         for (layer, dtype) in
             LAYERS.iter().flat_map(|layer| [DType::I8, DType::F16, DType::F32].map(|x| (layer, x)))
         {
-            let shape = shape(*layer);
-            let problem = Problem::new(&shape, dtype, dtype);
-            let chosen = Plan::choose(&caps, problem, Choice::default()).unwrap().algorithm;
+            let problem = &problem(&shape(*layer), [dtype; 2]);
+            let chosen = fastest(&caps, problem).unwrap().1.algorithm;
             for algorithm in candidates(&caps, problem).into_iter().chain([chosen]) {
-                let operands = Operands {
+                let types = Types {
                     x: dtype,
                     weights: dtype,
                     y: dtype,
-                    narrow: false,
+                    gathers: false,
                     asymmetric: false,
                     post_op: PostOp::None,
                 };
-                let listed = checked.contains(&shaders::main(algorithm, operands));
+                let listed = checked.contains(&(shaders::KERNELS.variant)(algorithm, types));
                 assert!(fits(algorithm, &caps) && listed, "{algorithm} for {dtype} {layer:?} on {device}");
             }
         }
@@ -80,9 +81,7 @@ fn every_choice_fits_its_device_and_is_a_checked_variant() {
 fn each_device_gets_its_fastest_kind_of_kernel() {
     let kinds = simulated::devices().map(|(device, caps)| {
         let kind = |layer: usize| {
-            let shape = shape(LAYERS[layer]);
-            let plan =
-                Plan::choose(&caps, Problem::new(&shape, DType::I8, DType::I8), Choice::default()).unwrap();
+            let (_, plan) = fastest(&caps, &problem(&shape(LAYERS[layer]), [DType::I8; 2])).unwrap();
             plan.algorithm.to_string().split(' ').next().unwrap().to_owned()
         };
         assert_eq!(kind(4), "direct", "depthwise on {device}");

@@ -6,13 +6,14 @@
 mod attention;
 mod elements;
 mod packed;
+mod products;
 mod rows;
 mod splitter;
 mod windows;
 
 use splitter::Splitter;
 
-use super::{array::Array, encoding::Encoding, normalize::Normalize, patches::col2im_type, whole};
+use super::{array::Array, conv, encoding::Encoding, normalize::Normalize, patches::col2im_type, whole};
 use crate::{
     error::{ErrorKind, Result},
     gpu::Stream,
@@ -37,6 +38,24 @@ pub(crate) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
     }
 }
 
+/// Has a convolution write its result into the channels of a larger image, from the given one on. Returns that image, or `None`
+/// if the operation must be split or is of another kind.
+pub(crate) fn run_into(
+    stream: &Stream,
+    op: &Op,
+    operands: &[Option<&Array>],
+    destination: (&Array, usize),
+) -> Result<Option<Array>> {
+    let Op::Conv(conv) = op else { return Ok(None) };
+    if operations(op, operands) > stream.caps.work_budget {
+        return Ok(None);
+    }
+    match stream.pipelines.self_tests.with_fallback(|| conv::run_into(stream, conv, operands, destination)) {
+        Err(error) if error.kind() == ErrorKind::Limit => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 fn run_for_one_result(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Result<Array> {
     Ok(run(stream, op, operands)?.swap_remove(0))
 }
@@ -46,6 +65,7 @@ fn operations(op: &Op, operands: &[Option<&Array>]) -> u64 {
     match (op, operands) {
         (Op::WithRange(inner), _) => operations(inner, operands),
         (Op::Conv(op), _) => op.shape.operations(),
+        (Op::MatMul(op), _) => op.operations(),
         (Op::Attention(op), _) => op.operations(),
         (Op::PackedProduct(op), [Some(x), ..]) => op.operations(x.shape[0]),
         (Op::Pool { window, .. }, [Some(x), ..]) => window.operations(x.shape[0] * x.shape[1]),
@@ -114,6 +134,8 @@ fn split(splitter: &Splitter<'_>, op: &Op, operands: &[Option<&Array>]) -> Resul
         Op::Attention(op) => splitter.attention(op, all),
         Op::ClampQ8(_) => splitter.alike(op, all, 1, x.dtype),
         Op::Conv(op) => splitter.conv(op, operands),
+        Op::Excite(op) => splitter.excite(op, operands).map(Some),
+        Op::MatMul(op) => splitter.matmul(op, operands),
         Op::Pool { window, pooling } => splitter.pool(x, window, *pooling, optional(1)),
         Op::Im2col(shape) => splitter.patches(shape, true, x, optional(1), optional(1).unwrap_or(x).dtype),
         Op::Col2im(shape) => splitter.patches(shape, false, x, None, col2im_type(x)),

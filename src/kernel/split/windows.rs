@@ -1,4 +1,4 @@
-//! Splits convolutions, matrix products, pooling and patches. A sum is never split, so no result changes.
+//! Splits convolutions, pooling and patches. A sum is never split, so no result changes.
 
 use std::ops::Range;
 
@@ -6,47 +6,42 @@ use super::splitter::{Split, Splitter};
 use crate::{
     dtype::DType,
     error::Result,
-    kernel::{
-        array::{Array, Layout},
-        relayout::relayout,
-    },
+    kernel::array::Array,
     op::{
         Op,
         conv::{ConvOp, ConvShape},
+        excite::Excite,
+        layer::Layer,
         patches::PatchShape,
         pool::Pooling,
         window::Window,
     },
-    shape::Shape,
 };
 
 impl Splitter<'_> {
     pub fn conv(&self, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Option<Array>> {
         let shape = &op.shape;
-        let dtype = operands[ConvOp::LOOKUP].or(operands[ConvOp::LAST]).map_or(op.dtype, |last| last.dtype);
+        let dtype =
+            operands[Layer::LOOKUP].or(operands[Layer::LAST]).map_or(op.layer.dtype, |last| last.dtype);
         let split = |axis: usize| Split {
-            granule: match axis {
-                0 if shape.matrices > 1 => shape.batch / shape.matrices,
-                1 if shape.groups > 1 => shape.group_out,
-                _ => 1,
-            },
+            granule: if axis == 1 && shape.groups > 1 { shape.group_out } else { 1 },
             ..Split::along(&shape.output, dtype, axis)
         };
-        // Only a split between output channels, or between the matrices of a batch, makes the weights smaller.
+        // Only a split between output channels makes the weights smaller.
         let weights = shape.out_channels() * shape.depth();
-        let channels_first = shape.matrices == 1 && weights >= self.elements.max(shape.output.elements());
+        let channels_first = weights >= self.elements.max(shape.output.elements());
         let mut axes = Vec::from_iter(0..shape.output.len());
         axes.sort_by_key(|&axis| (axis == 1) != channels_first);
         let Some(split) = axes.into_iter().map(split).find(Split::divides) else { return Ok(None) };
 
         let operands = self.as_convolution(op, operands)?;
-        let y = self.assemble(&split, |range| {
+        let piece = |range| {
             let mut operands = operands.clone();
             let shape = self.conv_piece(shape, &mut operands, split.axis, &range)?;
-            let op = Op::Conv(Box::new(ConvOp { shape, rows: None, ..op.clone() }));
+            let op = Op::Conv(Box::new(ConvOp { shape, layer: op.layer }));
             self.run_on(&op, &Vec::from_iter(operands.iter().map(Option::as_ref)))
-        })?;
-        Ok(Some(Array { shape: op.rows.clone().unwrap_or(y.shape.clone()), ..y }))
+        };
+        self.assemble(&split, piece).map(Some)
     }
 
     /// Reshapes the operands to the axes of a convolution, and dequantizes those whose scales a split could not
@@ -54,38 +49,14 @@ impl Splitter<'_> {
     fn as_convolution(&self, op: &ConvOp, operands: &[Option<&Array>]) -> Result<Vec<Option<Array>>> {
         let shape = &op.shape;
         let prepare = |position: usize, x: &Array| match position {
-            ConvOp::INPUT if op.rows.is_some() => {
-                self.reshape(&self.with_one_scale(x)?, &[shape.batch, shape.group_in, 1])
-            }
-            ConvOp::INPUT => self.with_one_scale(x),
-            ConvOp::WEIGHTS => {
-                let granularity =
-                    x.encoding.as_ref().map(|encoding| encoding.granularity).unwrap_or_default();
-                let x = if shape.keeps_integers(granularity, x.shape.len()) {
-                    x.clone()
-                } else {
-                    self.with_one_scale(x)?
-                };
-                if shape.matrices > 1 { self.as_matrices(&x, shape, shape.matrices) } else { Ok(x) }
-            }
+            Layer::WEIGHTS if shape.keeps_integers(x.granularity()) => Ok(x.clone()),
+            Layer::INPUT | Layer::WEIGHTS => self.with_one_scale(x),
             // A bias that the planner has fused may have further axes of size 1.
-            ConvOp::BIAS => self.reshape(x, &[shape.out_channels()]),
-            ConvOp::RESIDUAL => self.reshape(x, &shape.residual(&x.shape)?),
+            Layer::BIAS => self.reshape(x, &[shape.out_channels()]),
+            Layer::RESIDUAL => self.reshape(x, &shape.residual(&x.shape)?),
             _ => Ok(x.clone()),
         };
         operands.iter().enumerate().map(|(position, x)| x.map(|x| prepare(position, x)).transpose()).collect()
-    }
-
-    /// Weights as `[matrices, outputs, inputs]`, without the first axis if there is one matrix.
-    fn as_matrices(&self, weights: &Array, shape: &ConvShape, matrices: usize) -> Result<Array> {
-        let sizes = [matrices, shape.group_out, shape.group_in];
-        let shape = Shape::new(&sizes[usize::from(matrices == 1)..])?;
-        let mut weights = Array { shape, ..relayout(self.stream, weights, Layout::Dense)? };
-        if let Some(axis) = weights.encoding.as_mut().and_then(|encoding| encoding.granularity.axis.as_mut())
-        {
-            *axis = weights.shape.len() - 2;
-        }
-        Ok(weights)
     }
 
     /// Narrows the operands to those of a range of the output, and returns that convolution's shape.
@@ -102,42 +73,47 @@ impl Splitter<'_> {
         };
         let scaled = |from: usize, to: usize| range.start / from * to..range.end / from * to;
         let mut shape = ConvShape { output: whole.output.with(axis, range.len())?, ..whole.clone() };
-        narrow(ConvOp::RESIDUAL, &|residual| match residual.shape[axis] {
+        narrow(Layer::RESIDUAL, &|residual| match residual.shape[axis] {
             1 => Ok(residual.clone()),
             _ => self.take(residual, axis, range),
         })?;
         match axis {
             0 => {
                 shape.batch = range.len();
-                narrow(ConvOp::INPUT, &|x| self.take(x, 0, range))?;
-                if whole.matrices > 1 {
-                    let matrices = scaled(whole.batch / whole.matrices, 1);
-                    shape.matrices = matrices.len();
-                    narrow(ConvOp::WEIGHTS, &|w| {
-                        self.as_matrices(&self.take(w, 0, &matrices)?, whole, matrices.len())
-                    })?;
-                }
+                narrow(Layer::INPUT, &|x| self.take(x, 0, range))?;
             }
             1 if whole.groups > 1 => {
                 let inputs = scaled(whole.group_out, whole.group_in);
                 shape.groups = range.len() / whole.group_out;
-                narrow(ConvOp::INPUT, &|x| self.take(x, 1, &inputs))?;
+                narrow(Layer::INPUT, &|x| self.take(x, 1, &inputs))?;
                 let filters = if whole.is_transposed() { &inputs } else { range };
-                narrow(ConvOp::WEIGHTS, &|w| self.take_weights(w, 0, filters))?;
-                narrow(ConvOp::BIAS, &|bias| self.take(bias, 0, range))?;
+                narrow(Layer::WEIGHTS, &|w| self.take_weights(w, 0, filters))?;
+                narrow(Layer::BIAS, &|bias| self.take(bias, 0, range))?;
             }
             1 => {
                 shape.group_out = range.len();
-                narrow(ConvOp::WEIGHTS, &|w| self.take_weights(w, whole.filter_axis(w.shape.len()), range))?;
-                narrow(ConvOp::BIAS, &|bias| self.take(bias, 0, range))?;
+                narrow(Layer::WEIGHTS, &|w| self.take_weights(w, whole.filter_axis(), range))?;
+                narrow(Layer::BIAS, &|bias| self.take(bias, 0, range))?;
             }
             _ => {
                 let (window, inputs) = whole.window.part(axis - 2, range);
                 shape.window = window;
-                narrow(ConvOp::INPUT, &|x| self.take(x, axis, &inputs))?;
+                narrow(Layer::INPUT, &|x| self.take(x, axis, &inputs))?;
             }
         }
         Ok(shape)
+    }
+
+    /// Runs the layers and the product one after the other.
+    pub fn excite(&self, op: &Excite, operands: &[Option<&Array>]) -> Result<Array> {
+        let [first, second] = op.layers.clone().map(|layer| Op::Conv(Box::new(layer)));
+        let hidden = self.run_on(&first, &Excite::layer_operands(operands, 0))?;
+        let mut second_operands = Excite::layer_operands(operands, 1);
+        second_operands[Layer::INPUT] = Some(&hidden);
+        let gates = self.run_on(&second, &second_operands)?;
+        let mut factors = [operands[Excite::IMAGE]; 2];
+        factors[op.gates] = Some(&gates);
+        self.run_on(&Op::Map(op.product.clone()), &factors)
     }
 
     pub fn pool(

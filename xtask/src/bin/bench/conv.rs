@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result, ensure};
 use fastrand::Rng;
-use tensor8::{Conv2d, ConvAlgorithm, DType, Device, Quant, Tensor, internals::ConvPlan};
+use tensor8::{Conv2d, ConvAlgorithm, DType, Device, Quant, Tensor, internals::LayerPlan};
 
 use crate::{
     Args,
@@ -59,7 +59,7 @@ impl Case {
 
         let mut choices = Vec::new();
         if let Some(part) = &args.kernels {
-            let plans = args.forced(ConvPlan::all(&x, &weights, &conv, false)?, part);
+            let plans = args.forced(LayerPlan::all(&x, &weights, &conv, false)?, part);
             choices.extend(plans.map(|plan| (Some(plan.to_string()), plan.force(conv.clone()))));
         } else if args.im2col {
             choices.push((Some("im2col".to_owned()), conv.algorithm(ConvAlgorithm::Im2col)));

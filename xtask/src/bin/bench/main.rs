@@ -21,7 +21,7 @@ use clap::Parser;
 use serde::de::DeserializeOwned;
 use tensor8::{
     Device, ShaderPath, Specialization, Tensor,
-    internals::{ConvPlan, TestHooks as _},
+    internals::{LayerPlan, TestHooks as _},
 };
 
 use crate::timing::Report;
@@ -84,8 +84,8 @@ impl Args {
     }
 
     /// Those of the plans, whole and split, whose name contains `part`.
-    fn forced(&self, plans: Vec<ConvPlan>, part: &str) -> impl Iterator<Item = ConvPlan> {
-        let with_splits = |plan: ConvPlan| {
+    fn forced(&self, plans: Vec<LayerPlan>, part: &str) -> impl Iterator<Item = LayerPlan> {
+        let with_splits = |plan: LayerPlan| {
             [plan].into_iter().chain(self.splits.iter().map(move |&splits| plan.split(splits)))
         };
         plans.into_iter().flat_map(with_splits).filter(move |plan| plan.to_string().contains(part))

@@ -1,7 +1,7 @@
 //! Matrix products, as programs, so that the right side is packed ahead of the runs.
 
 use anyhow::{Result, bail};
-use tensor8::{DType, Device, Linear, Program, Quant, Tensor, internals::ConvPlan};
+use tensor8::{DType, Device, Linear, Program, Quant, Tensor, internals::LayerPlan};
 
 use crate::{
     Args,
@@ -42,7 +42,7 @@ impl Case {
             if a.quant().is_some() { Linear::new().output(Quant::i8(2.0, 3)) } else { Linear::new() };
         let choices = match &args.kernels {
             Some(part) => {
-                let plans = ConvPlan::all_for_batches(&a, &b)?;
+                let plans = LayerPlan::all_for_product(&a, &b)?;
                 Vec::from_iter(
                     args.forced(plans, part)
                         .map(|plan| (Some(plan.to_string()), plan.force_product(options.clone()))),

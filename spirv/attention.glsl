@@ -1,0 +1,127 @@
+// The operands and the results of attention. wgsl/attention/common.wgsl is the WGSL version, and explains the fields.
+//
+// The kernel declares X_PARTS, K_PARTS and MEASURES before it includes this file.
+
+layout(constant_id = 100) const uint KEY_QUADS = GENERIC;
+layout(constant_id = 101) const uint VALUE_QUADS = GENERIC;
+layout(constant_id = 102) const uint MASK_FORM = GENERIC;
+layout(constant_id = 103) const uint HAS_LENGTH = GENERIC;
+const uint ZERO_IF_MASKED = 1, ZERO = 2;
+
+const uint SIGN_BIT = 0x80000000u, INFINITY_BITS = 0x7f800000u, NAN_BITS = 0x7fc00000u;
+const float LOWEST_FLOAT = -3.4028234663852886e38;
+
+struct Params {
+    uvec4 q_strides;
+    uvec4 k_strides;
+    uvec4 v_strides;
+    uvec4 mask_strides;
+    uint mask_start;
+    uint batches;
+    uint heads;
+    uint group;
+    uint queries;
+    uint keys;
+    uint key_quads;
+    uint value_quads;
+    float scale;
+    int lookahead;
+    uint mask_form;
+    uint has_length;
+    uint undefined_rows;
+};
+
+#ifdef PARAMS_IN_UNIFORM_BUFFER
+layout(binding = 7) uniform ParamsBlock { Params params; };
+#else
+layout(push_constant) uniform ParamsBlock { Params params; };
+#endif
+
+layout(binding = 0) readonly buffer QueryFloats { uvec4 q_floats[]; };
+layout(binding = 0) readonly buffer QueryHalves { uvec2 q_halves[]; };
+layout(binding = 1) readonly buffer KeyFloats { uvec4 k_floats[]; };
+layout(binding = 1) readonly buffer KeyHalves { uvec2 k_halves[]; };
+layout(binding = 2) readonly buffer ValueFloats { uvec4 v_floats[]; };
+layout(binding = 2) readonly buffer ValueHalves { uvec2 v_halves[]; };
+layout(binding = 3) readonly buffer Mask { uint mask[]; };
+layout(binding = 4) readonly buffer Length { uint earlier_keys; };
+layout(binding = 5) writeonly buffer OutputFloats { vec4 y_floats[]; };
+layout(binding = 5) writeonly buffer OutputHalves { uvec2 y_halves[]; };
+layout(binding = 6) buffer Range { uint range[2]; };
+
+// A quad as it is stored.
+uvec4 load_query(uint at) { return X_PARTS == 2 ? q_floats[at] : q_halves[at].xyxy; }
+uvec4 load_key(uint at) { return K_PARTS == 2 ? k_floats[at] : k_halves[at].xyxy; }
+uvec4 load_value(uint at) { return K_PARTS == 2 ? v_floats[at] : v_halves[at].xyxy; }
+
+// The parameters, with whatever is specialized folded in, and with the length of a cache added.
+Params p;
+
+// A workgroup's share of the problem. One past the end of the grid repeats the last batch, sees no keys and stores nothing.
+uint batch, head, first_query, seen_keys;
+bool is_in_batch;
+// The first quads of its head.
+uint q_start, k_start, v_start;
+
+int last_key(uint query) { return min(int(query) + p.lookahead, int(p.keys) - 1); }
+
+uint head_start(uvec4 strides, uint own_head) { return strides.w + batch * strides.x + own_head * strides.y; }
+
+void find_work(uint tile) {
+    p = params;
+    p.key_quads = known(KEY_QUADS, p.key_quads);
+    p.value_quads = known(VALUE_QUADS, p.value_quads);
+    p.mask_form = known(MASK_FORM, p.mask_form);
+    if (known(HAS_LENGTH, p.has_length) != 0) {
+        p.keys += earlier_keys;
+        p.lookahead += int(earlier_keys);
+    }
+    uint index = workgroup_index(), tiles = div_ceil(p.queries, tile);
+    is_in_batch = index / tiles / p.heads < p.batches;
+    batch = min(index / tiles / p.heads, p.batches - 1);
+    head = index / tiles % p.heads;
+    first_query = index % tiles * tile;
+    seen_keys = is_in_batch ? uint(max(last_key(first_query + tile - 1) + 1, 0)) : 0;
+    q_start = head_start(p.q_strides, head);
+    k_start = head_start(p.k_strides, head / p.group);
+    v_start = head_start(p.v_strides, head / p.group);
+}
+
+// Positions past the end repeat the last ones.
+float mask_at(uint query, uint key) {
+    uvec4 offsets = uvec4(batch, head, min(query, p.queries - 1), min(key, p.keys - 1)) * p.mask_strides;
+    uint at = p.mask_start + offsets.x + offsets.y + offsets.z + offsets.w;
+    return X_PARTS == 2 ? uintBitsToFloat(mask[at]) : unpackHalf2x16(mask[at / 2] >> at % 2 * 16).x;
+}
+
+// `total` is the softmax's denominator: 0 if the query saw no key, and NaN if a score was NaN or +infinity.
+float finished(float sum, float total) {
+    uint size = floatBitsToUint(total) & ~SIGN_BIT;
+    bool is_zero = p.undefined_rows >= (size == 0 ? ZERO_IF_MASKED : ZERO);
+    return size == 0 || size > INFINITY_BITS ? uintBitsToFloat(is_zero ? 0 : NAN_BITS) : sum / total;
+}
+
+// Among the bits of floats, the largest uint is the most negative float, and the largest int is the most positive.
+uint most_negative = SIGN_BIT;
+int most_positive = 0;
+
+void store_quad(uint query, uint quad, vec4 four) {
+    if (query < p.queries && quad < p.value_quads) {
+        uint at = ((batch * p.queries + query) * p.heads + head) * p.value_quads + quad;
+        if (X_PARTS == 2) y_floats[at] = four;
+        else y_halves[at] = uvec2(packHalf2x16(four.xy), packHalf2x16(four.zw));
+        [[unroll]] for (uint lane = 0; lane < 4; lane++) {
+            most_negative = max(most_negative, floatBitsToUint(four[lane]));
+            most_positive = max(most_positive, floatBitsToInt(four[lane]));
+        }
+    }
+}
+
+// Every invocation of the subgroup must call this together.
+void store_range() {
+    uvec2 sizes = subgroupMax(uvec2(most_negative - SIGN_BIT, most_positive));
+    if (gl_SubgroupInvocationID < 2) {
+        uint side = gl_SubgroupInvocationID;
+        atomicMax(range[side], side == 0 ? sizes.x : sizes.y, gl_ScopeQueueFamily, gl_StorageSemanticsNone, gl_SemanticsRelaxed);
+    }
+}
