@@ -9,6 +9,7 @@ use tensor8::{
 use super::{
     data::{Outcome, random, to_byte, upload},
     layers::{self, DENSE, DEPTHWISE, RGB},
+    transformers,
 };
 
 type Case = fn(&Device) -> Result<Outcome>;
@@ -21,6 +22,15 @@ pub const ALL: &[(&str, Case)] = &[
     ("f16 convolution", |device| DENSE.float(device, F16)),
     ("int8 linear layer", layers::q8_linear),
     ("f32 matrix product", layers::batched_product),
+    ("int8 matrix product", layers::q8_product),
+    ("squeeze-and-excitation", layers::excitation),
+    ("f32 attention", |device| transformers::attention(device, F32)),
+    ("f16 attention", |device| transformers::attention(device, F16)),
+    ("attention over a cache", transformers::decoding),
+    ("packed weights, one row", |device| transformers::packed_product(device, 1)),
+    ("packed weights, many rows", |device| transformers::packed_product(device, 70)),
+    ("top k", transformers::top_k),
+    ("dynamic quantization", transformers::dynamic_quantization),
     ("quantization at ties", quantize),
     ("int8 addition", add),
     ("int8 average pooling", average_pool),

@@ -1,6 +1,6 @@
 //! The checks of convolutions and matrix products. Their sizes leave the last tile of each axis partly empty.
 
-use tensor8::{Conv2d, DType, Device, Linear, Quant, Result};
+use tensor8::{Conv2d, DType, Device, Linear, Program, Quant, Result};
 
 use super::data::{Outcome, random, to_byte};
 
@@ -86,4 +86,40 @@ pub fn batched_product(device: &Device) -> Result<Outcome> {
     let (b, right) = random(device, &[batch, k, n], DType::F32, 8)?;
     let sum = |at: usize| (0..k).map(|i| a[at / n * k + i] * b[(at / (m * n) * k + i) * n + at % n]).sum();
     Outcome::exact(left.matmul(&right)?, (0..batch * m * n).map(sum))
+}
+
+/// Both sides have zero points, and the right one is gathered along its columns.
+pub fn q8_product(device: &Device) -> Result<Outcome> {
+    let [batch, m, k, n] = [3, 70, 50, 44];
+    let (a, left) = random(device, &[batch, m, k], DType::I8, 127)?;
+    let (b, right) = random(device, &[batch, k, n], DType::I8, 127)?;
+    let [left, right] = [left.with_quant(Quant::i8(1.0, -9))?, right.with_quant(Quant::i8(1.0, 4))?];
+    let term =
+        |at: usize, i: usize| (a[at / n * k + i] + 9.0) * (b[(at / (m * n) * k + i) * n + at % n] - 4.0);
+    let found = left.matmul_with(&right, &Linear::new().output_dtype(DType::I32))?;
+    Outcome::exact(found, (0..batch * m * n).map(|at| (0..k).map(|i| term(at, i)).sum()))
+}
+
+/// Two small layers turn one pixel into the gates that scale an image, which a program does in one dispatch.
+pub fn excitation(device: &Device) -> Result<Outcome> {
+    let [channels, hidden, pixels] = [72, 10, 90];
+    let (x, image) = random(device, &[1, channels, pixels, 1], DType::I8, 127)?;
+    let (mut gates, pooled) = random(device, &[1, channels, 1, 1], DType::I8, 100)?;
+    let mut layers = Vec::new();
+    for (outputs, limit) in [(hidden, 3), (channels, 4)] {
+        let (w, weights) = random(device, &[outputs, gates.len(), 1, 1], DType::I8, limit)?;
+        let sum = |row: &[f32]| row.iter().zip(&gates).map(|(w, x)| w * x).sum::<f32>();
+        gates = w.chunks(gates.len()).map(|row| to_byte(sum(row) / 16.0, 0)).collect();
+        layers.push(weights);
+    }
+    let conv = |scale: f32| Conv2d::new().output(Quant::i8(scale, 0));
+    let image = image.with_quant(Quant::i8(1.0, 0))?;
+    let program = Program::trace([pooled.spec()], |[pooled]| {
+        let gates = pooled.conv2d(&layers[0], &conv(16.0))?.conv2d(&layers[1], &conv(256.0))?;
+        image.mul(&gates)?.quantize(Quant::i8(16384.0, 3))
+    })?;
+    Outcome::exact(
+        program.run([&pooled])?,
+        (0..x.len()).map(|at| to_byte(x[at] * gates[at / pixels] / 64.0, 3)),
+    )
 }

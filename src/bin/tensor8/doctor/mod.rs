@@ -8,6 +8,7 @@ mod compare;
 mod data;
 mod layers;
 mod timing;
+mod transformers;
 
 use std::{
     env,
