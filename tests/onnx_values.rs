@@ -122,6 +122,34 @@ fn resizing_reads_the_exact_neighbour() {
 }
 
 #[test]
+fn an_rms_norm_without_its_scale_is_an_error() {
+    let y = output(floats().nodes(&["y = RMSNormalization x"]), 23, &[3f32, 4.0], &[1, 2]);
+    assert_error(y, "Model::run", &["RMSNormalization", "input 1"]);
+}
+
+#[test]
+fn codes_are_packed_from_the_lowest_bit_up() {
+    const UINT8: i64 = 2;
+    let pack = |attributes: &[_]| from_to(UINT8, UINT8).node("y = Pack x", attributes);
+    let unpack = |count: i64, attributes: &[_]| {
+        from_to(UINT8, UINT8).constant("n", INT64, &[], &[count]).node("y = Unpack x n", attributes)
+    };
+    let down = [int("bits", 5), int("axis", 0)];
+    assert_eq!(values(pack(&down), 29, &[1u8, 31, 2, 0, 3, 16], &[3, 2]), [65.0, 31.0, 12.0, 64.0]);
+    assert_eq!(values(unpack(3, &down), 29, &[65u8, 31, 12, 64], &[2, 2]), [1.0, 31.0, 2.0, 0.0, 3.0, 16.0]);
+    let widest = [int("radix", 2), int("group_size", 31)];
+    assert_eq!(
+        values(pack(&widest), 29, &[1u8; 32], &[32]),
+        [255.0, 255.0, 255.0, 255.0, 0.0, 0.0, 0.0, 0.0]
+    );
+    assert_error(
+        output(unpack(9, &[int("bits", 1)]), 29, &[0u8], &[1]),
+        "Model::run",
+        &["9 codes", "2 bytes"],
+    );
+}
+
+#[test]
 fn a_spelled_out_rms_norm_is_one_dispatch() {
     let graph = floats().scalar("one", 1.0).scalar("two", 2.0).scalar("epsilon", 3.5);
     let graph =

@@ -223,7 +223,7 @@ impl<'a> Index<'a> {
     fn rms_norm(&self, last: &Node) -> Option<Node> {
         let (node, weight) = self.before_rows(last, &["Mul"])?;
         let (x, epsilon) = self.over_root_mean_square(node)?;
-        Some(norm("RMSNormalization", x, weight, epsilon, last))
+        Some(norm("#RmsNorm", x, weight, epsilon, last))
     }
 
     /// Steps back from `node` over those of these operators that take a constant row. Returns the node before them, and

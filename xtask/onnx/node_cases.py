@@ -19,7 +19,7 @@ from cases import Array, write_case
 
 #: Operators that tensor8 does not have.
 MISSING = frozenset(
-    "DequantizePacked ImageDecoder OptionalGetElement OptionalHasElement Pack TfIdfVectorizer Unpack".split()
+    {"DequantizePacked", "ImageDecoder", "OptionalGetElement", "OptionalHasElement", "TfIdfVectorizer"}
 )
 DTYPES = frozenset(
     {

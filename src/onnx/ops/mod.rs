@@ -3,6 +3,7 @@
 mod activation;
 mod arrange;
 mod attention;
+mod bits;
 mod blocks;
 mod call;
 mod control;
@@ -53,6 +54,7 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Convolution", conv::OPERATORS),
     ("Matrix products", matmul::OPERATORS),
     ("Packed weights", packed::OPERATORS),
+    ("Packed codes", bits::OPERATORS),
     ("Layers with an activation", fused::OPERATORS),
     ("Quantization", quant::OPERATORS),
     ("Pooling", pool::OPERATORS),

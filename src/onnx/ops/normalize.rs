@@ -15,8 +15,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Softmax", |attributes| along_rows(attributes, Tensor::softmax)).since(1),
     op("LogSoftmax", |attributes| along_rows(attributes, Tensor::log_softmax)).since(1),
     op("LayerNormalization", layer_norm).outputs(3),
-    op("RMSNormalization", rms_norm),
-    op("SimplifiedLayerNormalization", rms_norm),
+    op("RMSNormalization", |attributes| rms_norm(attributes, true)),
+    op("SimplifiedLayerNormalization", |attributes| rms_norm(attributes, true)),
+    // A norm that was spelled out may have no weight.
+    op("#RmsNorm", |attributes| rms_norm(attributes, false)),
     op("SkipLayerNormalization", |attributes| skip_norm(attributes, true)).outputs(4).microsoft(),
     op("SkipSimplifiedLayerNormalization", |attributes| skip_norm(attributes, false)).outputs(4).microsoft(),
     op("QLinearSoftmax", quantized_softmax).microsoft(),
@@ -156,14 +158,13 @@ fn rms(x: &Tensor, weight: Option<&Value>, first: usize, epsilon: f32) -> Result
     }
 }
 
-fn rms_norm(attributes: &mut Attributes) -> Result<Kernel> {
+fn rms_norm(attributes: &mut Attributes, needs_weight: bool) -> Result<Kernel> {
     attributes.only("stash_type", 1)?;
     let (first, epsilon) =
         (attributes.int("axis").unwrap_or(-1), attributes.float("epsilon").unwrap_or(1e-5));
     single(move |call| {
         let (x, first) = (call.input(0)?, axis(first, call.input(0)?.shape().len())?);
-        // A norm that was spelled out may have no weight.
-        let weight = call.optional(1);
+        let weight = if needs_weight { Some(call.input(1)?) } else { call.optional(1) };
         weight.unwrap_or(x).like(rms(&x.tensor()?, weight, first, epsilon)?)
     })
 }
