@@ -3,6 +3,7 @@
 #include "window.glsl"
 
 layout(constant_id = 21) const uint NARROW = 0;
+layout(constant_id = 25) const uint PHASED = 0;
 
 struct Params {
     Window window;
@@ -25,7 +26,7 @@ void load_geometry() {
     w = specialize(params.window);
     periods = uvec3(1);
     row_kernel = w.kernel;
-    if (has_flag(BATCHED)) {
+    if (PHASED != 0) {
         periods = mix(uvec3(1), mix(uvec3(1), w.stride, lessThanEqual(w.stride, w.kernel)), equal(w.dilation, uvec3(1)));
         row_kernel = (w.kernel + periods - 1) / periods;
     }
@@ -43,14 +44,14 @@ uint residual_pitch() {
     return Y_TYPE == I8 && quads > 1 ? div_ceil(quads, 4) * 4 : quads;
 }
 
-// If BATCHED: the position in the output of one of the workgroup's rows, and its image.
+// If PHASED: the position in the output of one of the workgroup's rows, and its image.
 uvec4 place_in_phase(uint row) {
     uvec4 place = unflatten(row - work.matrix * g.matrix_rows, (w.out_size + periods - 1) / periods);
     return uvec4(place.xyz * periods + unflatten(work.matrix, periods).xyz, place.w);
 }
 
 uint output_row(uint row) {
-    if (!has_flag(BATCHED)) return row;
+    if (PHASED == 0) return row;
     uvec4 place = place_in_phase(row);
     return within(place.xyz, w.out_size) ? place.w * w.out_size.x * w.out_size.y * w.out_size.z + flatten(place.xyz, w.out_size) : NO_ROW;
 }
@@ -61,7 +62,7 @@ uvec3 first_tap;
 
 void find_anchors() {
     first_tap = uvec3(0);
-    if (has_flag(BATCHED)) {
+    if (PHASED != 0) {
         [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) anchors[i] = anchor_at(w, place_in_phase(input_row(i)));
         first_tap = periods - 1 - (unflatten(work.matrix, periods).xyz - w.pad + w.kernel * periods - 1) % periods;
     } else {
@@ -79,7 +80,7 @@ void aim(uint step) {
         uvec3 first = unflatten(next_chunk, uvec3(row_chunks, row_kernel.yz)).xyz;
         [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
             [[unroll]] for (uint lane = 0; lane < 4; lane++) {
-                Tap tap = locate(w, anchors[i], first_tap + uvec3(first.x * 4 + lane, first.yz) * periods);
+                Tap tap = locate(w, anchors[i], uvec3(first.x * 4 + lane, first.yz));
                 places[i][lane] = tap.inside ? tap.pixel : OUTSIDE;
             }
         }
@@ -90,7 +91,7 @@ void aim(uint step) {
         uvec3 position = first_tap + unflatten(tap_index, row_kernel).xyz * periods;
         uint chunk = work.block * block_chunks + next_chunk - tap_index * block_chunks;
         // Weights that stand for zero cancel any integer input, but 0 * infinity is NaN.
-        bool has_weights = !FLOATS || (is_in_sum() && (!has_flag(BATCHED) || within(position, w.kernel)));
+        bool has_weights = !FLOATS || (is_in_sum() && (PHASED == 0 || within(position, w.kernel)));
         bool wanted = (g.in_pitch % block_chunks == 0 || chunk < g.in_pitch) && has_weights;
         [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
             Tap tap = locate(w, anchors[i], position);

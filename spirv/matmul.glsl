@@ -1,6 +1,6 @@
 // The loads of a matrix product, for gemm.glsl. The WGSL version in wgsl/matmul/ explains the fields.
 
-layout(constant_id = 21) const uint STRIDED = 0;
+layout(constant_id = 21) const uint IRREGULAR = 0;
 layout(constant_id = 100) const uint COLUMN_STRIDE = GENERIC;
 layout(constant_id = 101) const uint GATHERED = GENERIC;
 layout(constant_id = 102) const uint HAS_BATCH = GENERIC;
@@ -37,7 +37,7 @@ Sides sides;
 void load_geometry() {
     sides = params.sides;
     sides.column_stride = known(COLUMN_STRIDE, sides.column_stride);
-    sides.gathered = STRIDED != 0 ? known(GATHERED, sides.gathered) : 0;
+    sides.gathered = IRREGULAR != 0 ? known(GATHERED, sides.gathered) : 0;
     sides.has_batch = known(HAS_BATCH, sides.has_batch);
 }
 
@@ -46,7 +46,7 @@ uint depth_chunks() { return div_ceil(g.block_inputs, CHUNK_TERMS); }
 uint output_row(uint row) { return row; }
 uint residual_pitch() { return g.out_pitch; }
 uint input_entry(uint row) { return row % sides.entries; }
-const bool HAS_ROW_SCALES = true;
+const bool HAS_ROW_SCALES = IRREGULAR != 0;
 
 // The index of the first element of each row and column that the invocation loads.
 uint row_starts[INPUT_LOADS], column_starts[WEIGHT_LOADS];
@@ -86,7 +86,7 @@ uvec4 gather(uint side, uint start) {
 
 // The bits of the next chunk that lie within the sum.
 uvec4 mask_of(uint side) {
-    if (STRIDED == 0 || g.block_inputs % CHUNK_TERMS == 0) return uvec4(0xffffffffu);
+    if (IRREGULAR == 0 || g.block_inputs % CHUNK_TERMS == 0) return uvec4(0xffffffffu);
     uint bits = min(g.block_inputs - next_chunk * CHUNK_TERMS, CHUNK_TERMS) * width_of(side);
     uvec4 partial = mix(uvec4(0), uvec4((1u << bits % 32) - 1), equal(uvec4(0, 1, 2, 3), uvec4(bits / 32)));
     return mix(partial, uvec4(0xffffffffu), lessThan(uvec4(0, 1, 2, 3), uvec4(bits / 32)));

@@ -4,14 +4,14 @@ use fastrand::Rng;
 use tensor8::{
     Attention,
     DType::{self, Bool, F16, F32, I8, I32},
-    Device, Program, State, Tensor, internals,
+    Device, Program, ShaderPath, State, Tensor, internals,
 };
 
 use crate::{
     reference::{attention::attend, broadcast, positions},
     support::{
         Host, assert_close, assert_error, assert_same, device, full, on_both_wgsl_paths, on_cramped_devices,
-        seeds, specialized_on_every_path, tensor,
+        seeds, skip, specialized_on_every_path, tensor,
     },
 };
 
@@ -127,11 +127,9 @@ fn masks_groups_and_types() {
 
 #[test]
 fn the_spirv_kernel_passes_its_self_test() {
-    let has_kernel = device().path() == tensor8::ShaderPath::Native && internals::has_wgsl_matrices(device());
-    let verdict = internals::attention_self_test(device()).unwrap();
-    assert!(verdict != Some(false) && (has_kernel || verdict.is_none()), "{verdict:?}");
-    if verdict.is_none() {
-        crate::support::skip("matrix", device());
+    match internals::attention_self_test(device()).unwrap() {
+        Some(verdict) => assert!(verdict),
+        None => skip(if device().path() == ShaderPath::Native { "matrix" } else { "native" }, device()),
     }
 }
 

@@ -135,7 +135,7 @@ fn transposed_convolutions_run_by_phases() {
             ..Geometry::same(
                 &vec![3; kernel.len()],
                 &kernel,
-                [[1, 3, 9], [1, 24, 10], [2, 8, 4]][rng.usize(..3)],
+                [[1, 5, 9], [1, 24, 10], [2, 8, 4]][rng.usize(..3)],
             )
         };
         ConvCase::new(

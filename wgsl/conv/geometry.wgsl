@@ -4,7 +4,7 @@
 // channels.
 //
 // In a transposed convolution of stride s, only every s-th tap of a window lands on an input pixel, and which ones do
-// depends on the output's position modulo s: its phase. If BATCHED, each phase is a matrix that holds only its own taps.
+// depends on the output's position modulo s: its phase. If PHASED, each phase is a matrix that holds only its own taps.
 // The rows are then [phase][image][position / s], and those past the output's edge are not stored.
 
 struct Params {
@@ -16,7 +16,7 @@ struct Params {
 fn periods() -> vec3u {
     let w = window();
     let phased = select(vec3u(1), select(vec3u(1), w.stride, w.stride <= w.kernel), w.dilation == vec3u(1));
-    return select(vec3u(1), phased, has_flag(BATCHED));
+    return select(vec3u(1), phased, bool(PHASED));
 }
 
 // The taps along each axis that one row sums.
@@ -24,7 +24,7 @@ fn row_kernel() -> vec3u { return (window().kernel + periods() - 1) / periods();
 
 // A row's position in the output, and its image.
 fn place_of(row: u32) -> vec4u {
-    if !has_flag(BATCHED) { return unflatten(row, window().out_size); }
+    if !bool(PHASED) { return unflatten(row, window().out_size); }
     let place = unflatten(row % params.gemm.matrix_rows, (window().out_size + periods() - 1) / periods());
     return vec4u(place.xyz * periods() + unflatten(matrix_of(row), periods()).xyz, place.w);
 }
@@ -36,7 +36,7 @@ fn anchor_of_row(row: u32) -> Anchor {
 
 // `tap` is a position in the `row_kernel`.
 fn locate_in_row(anchor: Anchor, tap: vec3u) -> Tap {
-    if !has_flag(BATCHED) { return locate(anchor, tap); }
+    if !bool(PHASED) { return locate(anchor, tap); }
     let kernel = window().kernel;
     // The corner may lie before the input by less than a kernel, so whole periods are added to it first.
     let first = periods() - 1 - (anchor.corner + kernel * periods() - 1) % periods();
@@ -47,7 +47,7 @@ fn locate_in_row(anchor: Anchor, tap: vec3u) -> Tap {
 fn row_count() -> u32 { return params.window.pixels; }
 
 fn output_row(row: u32) -> u32 {
-    if !has_flag(BATCHED) { return row; }
+    if !bool(PHASED) { return row; }
     let place = place_of(row);
     let size = window().out_size;
     return select(NO_ROW, place.w * volume(size) + flatten(place.xyz, size), all(place.xyz < size));

@@ -5,10 +5,10 @@
 @group(0) @binding(1) var<storage, read> weights: array<Chunk>;
 
 fn load_input(anchor: Anchor, block: u32, k: u32) -> Chunk {
-    let first = unflatten(k, vec3u(row_chunks(), row_kernel().yz)).xyz;
+    let first = unflatten(k, vec3u(row_chunks(), window().kernel.yz)).xyz;
     var chunk = Chunk(table.padding);
     for (var lane = 0u; lane < 4; lane++) {
-        let tap = locate_in_row(anchor, vec3u(first.x * 4 + lane, first.yz));
+        let tap = locate(anchor, vec3u(first.x * 4 + lane, first.yz));
         if tap.inside { chunk = select(chunk, Chunk(x[tap.pixel]), is_lane(lane)); }
     }
     return chunk;

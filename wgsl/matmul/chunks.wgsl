@@ -1,6 +1,6 @@
 // Loads the chunks of a matrix product's sides.
 //
-// Unless STRIDED, every chunk is whole, contiguous and aligned, and takes one load. Otherwise a side may be gathered term
+// Unless IRREGULAR, every chunk is whole, contiguous and aligned, and takes one load. Otherwise a side may be gathered term
 // by term, and the terms past the end of a sum are cleared.
 
 @group(0) @binding(0) var<storage, read> x: array<vec4u>;
@@ -43,7 +43,7 @@ fn chunk_words(side: u32, start: u32, k: u32) -> vec4u {
     let first = k * CHUNK_TERMS;
     let at = start / CHUNK_TERMS + k;
     var found = vec4u(0);
-    if bool(STRIDED) && (known(GATHERED, params.sides.gathered) & side) != 0 {
+    if bool(IRREGULAR) && (known(GATHERED, params.sides.gathered) & side) != 0 {
         found.x = gather_word(side, start, first);
         if words > 1 { found.y = gather_word(side, start, first + per_word(side)); }
         if words > 2 { found = vec4u(found.xy, gather_word(side, start, first + 2 * per_word(side)), gather_word(side, start, first + 3 * per_word(side))); }
@@ -53,7 +53,7 @@ fn chunk_words(side: u32, start: u32, k: u32) -> vec4u {
         found = four_words_at(side, at * words / 4);
         found = select(found, found.zwzw, words == 2 && at % 2 == 1);
     }
-    if !bool(STRIDED) || gemm().block_inputs % CHUNK_TERMS == 0 { return found; }
+    if !bool(IRREGULAR) || gemm().block_inputs % CHUNK_TERMS == 0 { return found; }
 
     let bits = min(gemm().block_inputs - first, CHUNK_TERMS) * 32 / per_word(side);
     let partial = select(vec4u(0), vec4u((1u << (bits % 32)) - 1), is_lane(bits / 32));

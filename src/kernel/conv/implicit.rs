@@ -20,7 +20,7 @@ use crate::{
             operands::Operands,
             problem::Problem,
             self_test::Sample,
-            shaders::Kernels,
+            shaders::{Kernels, Loads},
             table::Weights,
         },
         relayout::relayout,
@@ -82,7 +82,11 @@ impl Geometry for ConvShape {
                 sums: &|| filter.sums(stream, self.out_channels()),
             },
             in_pitch: x.pitch() / plan.algorithm.chunk_lanes(&problem).min(x.pitch()),
-            gathers: x.dtype.is_byte() && x.pitch() == 4,
+            loads: match matrices {
+                2.. => Loads::Phased,
+                _ if x.dtype.is_byte() && x.pitch() == 4 => Loads::Narrow,
+                _ => Loads::Whole,
+            },
             pads: !self.window.is_pointwise() || self.unfolded_taps > 1,
             operations: self.operations(),
         };

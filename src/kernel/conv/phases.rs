@@ -32,7 +32,8 @@ pub(crate) fn problem(shape: &ConvShape, types: [DType; 2]) -> Problem {
         image: Some(image),
         types,
     };
-    if !shape.is_transposed() {
+    // Four taps of so few bytes share a chunk.
+    if !shape.is_transposed() || (whole.is_bytes() && shape.groups * shape.group_in <= 4) {
         return whole;
     }
 

@@ -10,7 +10,7 @@ use crate::{
     kernel::{
         gemm::{
             algorithm::{Algorithm, DIRECT},
-            shaders::{GemmParams, Kernels, Types, kernel, kernels},
+            shaders::{GemmParams, Kernels, Loads, Types, kernel, kernels},
             table,
         },
         window::WindowParams,
@@ -24,20 +24,25 @@ params! {
     }
 }
 
-pub(super) static KERNELS: Kernels = kernels!("conv", ["window"], variant);
+pub(super) static KERNELS: Kernels = kernels!("conv", ["window"], variant, locate);
 static DIRECT_KERNEL: Kernel = kernel!("conv", "direct", ["window", "conv/direct"]);
 
-/// An input gathers if its pixel is one quad of bytes.
+fn locate(variant: Variant, loads: Loads) -> Variant {
+    variant.constant("PHASED", loads == Loads::Phased)
+}
+
 fn variant(algorithm: Algorithm, types: Types) -> Variant {
     let bytes = types.x.is_byte();
     if let Algorithm::Direct { run, team } = algorithm {
         let lanes = if bytes { wgsl!("conv/lanes_q8") } else { wgsl!("conv/lanes_float") };
-        return types.apply(DIRECT_KERNEL.variant().with(lanes)).constant("RUN", run).constant("TEAM", team);
+        let variant = locate(types.apply(DIRECT_KERNEL.variant().with(lanes)), Loads::Whole);
+        return variant.constant("RUN", run).constant("TEAM", team);
     }
-    let variant = KERNELS.common_variant(algorithm, types).constant("NARROW", types.gathers);
+    let is_narrow = types.loads == Loads::Narrow;
+    let variant = locate(KERNELS.common_variant(algorithm, types), types.loads).constant("NARROW", is_narrow);
     match algorithm {
         Algorithm::Matrix(_) | Algorithm::Dot(_) => variant,
-        _ if types.gathers => variant.with(wgsl!("conv/narrow")),
+        _ if is_narrow => variant.with(wgsl!("conv/narrow")),
         _ if bytes => variant.with(wgsl!("conv/wide")),
         Algorithm::WgslMatrix(..) => variant.with(wgsl!("conv/chunks_half")),
         _ => variant.with(wgsl!("conv/chunks_float")),
@@ -47,5 +52,5 @@ fn variant(algorithm: Algorithm, types: Types) -> Variant {
 /// Every variant, with the tiles that these capabilities allow.
 pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
     let helpers = filter::variants().into_iter().chain([table::PREPARE.variant()]);
-    helpers.chain(KERNELS.variants(caps, &DIRECT, &[false])).collect()
+    helpers.chain(KERNELS.variants(caps, &DIRECT, &[Loads::Whole, Loads::Narrow, Loads::Phased])).collect()
 }

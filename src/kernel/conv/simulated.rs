@@ -7,7 +7,7 @@ use crate::{
     kernel::gemm::{
         algorithm::Algorithm,
         choice::{candidates, fastest},
-        shaders::Types,
+        shaders::{Loads, Types},
     },
     op::{
         conv::ConvShape,
@@ -66,7 +66,7 @@ fn every_choice_fits_its_device_and_is_a_checked_variant() {
                     x: dtype,
                     weights: dtype,
                     y: dtype,
-                    gathers: false,
+                    loads: Loads::Whole,
                     asymmetric: false,
                     post_op: PostOp::None,
                 };

@@ -6,7 +6,7 @@ use super::{
     algorithm::Plan,
     operands::Operands,
     problem::Problem,
-    shaders::{self, GemmParams, Kernels, Types},
+    shaders::{self, GemmParams, Kernels, Loads, Types},
     table::{self, Weights},
 };
 use crate::{
@@ -40,8 +40,7 @@ pub(in crate::kernel) struct Prepared<'a> {
     pub weights: Weights<'a>,
     /// As in the shaders' `Gemm`.
     pub in_pitch: usize,
-    /// Whether a chunk may take several loads.
-    pub gathers: bool,
+    pub loads: Loads,
     /// Whether a window may reach into padding, which must then hold the input's zero point.
     pub pads: bool,
     /// Multiplications and additions.
@@ -91,7 +90,7 @@ impl Prepared<'_> {
             x: problem.types[0],
             weights: problem.types[1],
             y: operands.result_type(),
-            gathers: self.gathers,
+            loads: self.loads,
             asymmetric: operands.has_weight_zero_points(stream)?,
             post_op: operands.layer.post_op,
         };

@@ -47,6 +47,8 @@ pub(in crate::kernel) struct Kernels {
     pub finish: Kernel,
     /// [`Kernels::common_variant`], with the geometry's loads.
     pub variant: fn(Algorithm, Types) -> Variant,
+    /// Sets the constants that the geometry's own WGSL file takes.
+    pub locate: fn(Variant, Loads) -> Variant,
 }
 
 /// A kernel of the geometry `name`, whose parameters are `Params`. It is in SPIR-V, or in WGSL with these files.
@@ -78,7 +80,7 @@ macro_rules! kernel {
 
 /// The [`Kernels`] of the geometry `name`, which needs these further WGSL files.
 macro_rules! kernels {
-    ($name:literal, [$($file:literal),*], $variant:expr) => {
+    ($name:literal, [$($file:literal),*], $variant:expr, $locate:expr) => {
         $crate::kernel::gemm::shaders::Kernels {
             matrix: kernel!($name, spirv "matrix"),
             matrix_f16: kernel!($name, spirv "matrix_f16"),
@@ -92,11 +94,25 @@ macro_rules! kernels {
             vector: kernel!($name, "vector", [$($file,)* concat!($name, "/chunks"), "reduce/team", "gemm/vector"]),
             finish: kernel!($name, "finish", [$($file,)* "gemm/finish"]),
             variant: $variant,
+            locate: $locate,
         }
     };
 }
 
 pub(in crate::kernel) use {kernel, kernels};
+
+/// How a kernel loads its chunks. Each form beyond the first would make the generic pipelines of all layers larger.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::kernel) enum Loads {
+    /// One load for each.
+    Whole,
+    /// A convolution's pixel is one quad of bytes, and a chunk is four taps.
+    Narrow,
+    /// A transposed convolution runs by phases.
+    Phased,
+    /// A product's chunks may be gathered or cut short, and its rows may have their own scales.
+    Irregular,
+}
 
 /// What a variant must know about its tensors.
 #[derive(Clone, Copy)]
@@ -104,8 +120,7 @@ pub(in crate::kernel) struct Types {
     pub x: DType,
     pub weights: DType,
     pub y: DType,
-    /// Whether a chunk may take several loads.
-    pub gathers: bool,
+    pub loads: Loads,
     /// Whether byte inputs meet weights that may have zero points.
     pub asymmetric: bool,
     pub post_op: PostOp,
@@ -175,12 +190,15 @@ impl Kernels {
     /// The variant that adds up split sums.
     pub(super) fn finishing(&'static self, types: Types) -> Variant {
         let x = if types.x.is_byte() { DType::I8 } else { DType::F32 };
-        types.with_post_op(self.finish.variant().element("x", x).element("y", types.y))
+        (self.locate)(
+            types.with_post_op(self.finish.variant().element("x", x).element("y", types.y)),
+            types.loads,
+        )
     }
 
-    /// Every variant, with the tiles that these capabilities allow and the geometry's `own` algorithms. `floats_gather` lists
-    /// the values of [`Types::gathers`] that floats can have.
-    pub fn variants(&'static self, caps: &Caps, own: &[Algorithm], floats_gather: &[bool]) -> Vec<Variant> {
+    /// Every variant, with the tiles that these capabilities allow and the geometry's `own` algorithms. `loads` lists the
+    /// forms that it has.
+    pub fn variants(&'static self, caps: &Caps, own: &[Algorithm], loads: &[Loads]) -> Vec<Variant> {
         let tiles = DotTile::all(caps);
         let untiled = own.iter().copied().chain([Algorithm::Vector]);
         let in_wgsl: Vec<_> = tiles.clone().map(Algorithm::Tiled).chain(untiled).collect();
@@ -203,16 +221,16 @@ impl Kernels {
             variants.push(self.finishing(types));
         };
         for (y, post_op) in of_floats.into_iter().chain(of_bytes) {
-            for (gathers, asymmetric) in [(false, false), (false, true), (true, false), (true, true)] {
-                let types = Types { x: DType::I8, weights: DType::I8, y, gathers, asymmetric, post_op };
+            for (&loads, asymmetric) in loads.iter().flat_map(|loads| [(loads, false), (loads, true)]) {
+                let types = Types { x: DType::I8, weights: DType::I8, y, loads, asymmetric, post_op };
                 list(types, &mut tiles.clone().map(Algorithm::Dot).chain(on_matrices(caps.matrix, true)));
             }
         }
         for (x, (y, post_op)) in FLOAT_TYPES.into_iter().flat_map(|x| of_floats.map(|result| (x, result))) {
             for weights in [DType::F32, DType::F16, DType::I8] {
                 let suits_units = x == DType::F16 && weights != DType::F32;
-                for &gathers in floats_gather {
-                    let types = Types { x, weights, y, gathers, asymmetric: false, post_op };
+                for &loads in loads.iter().filter(|&&loads| loads != Loads::Narrow) {
+                    let types = Types { x, weights, y, loads, asymmetric: false, post_op };
                     list(types, &mut on_matrices(caps.half_matrix, false).filter(|_| suits_units));
                 }
             }

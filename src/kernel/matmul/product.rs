@@ -19,7 +19,7 @@ use crate::{
             operands::Operands,
             problem::Problem,
             self_test::Sample,
-            shaders::Kernels,
+            shaders::{Kernels, Loads},
             table::{WeightSums, Weights},
         },
         relayout::relayout,
@@ -170,6 +170,7 @@ impl Geometry for Product {
             entries: operands.x.encoding.as_ref().map_or(1, |encoding| encoding.entries) as u32,
             has_batch: (axes.len() > 1).into(),
         };
+        let is_regular = own.gathered == 0 && own.entries == 1 && depth.is_multiple_of(terms);
         let prepared = Prepared {
             kernels: &KERNELS,
             problem,
@@ -182,7 +183,7 @@ impl Geometry for Product {
                 sums: &|| self.column_sums(stream, operands.weights),
             },
             in_pitch: stride(0, 0) as usize,
-            gathers: gathers_left || gathers_right || !depth.is_multiple_of(terms),
+            loads: if is_regular { Loads::Whole } else { Loads::Irregular },
             pads: false,
             operations: 2 * (problem.rows * problem.group_out) as u64 * depth as u64,
         };

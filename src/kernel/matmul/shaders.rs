@@ -8,7 +8,7 @@ use crate::{
     },
     kernel::gemm::{
         algorithm::Algorithm,
-        shaders::{GemmParams, Kernels, Types, kernel, kernels},
+        shaders::{GemmParams, Kernels, Loads, Types, kernel, kernels},
     },
 };
 
@@ -34,13 +34,13 @@ params! {
     }
 }
 
-pub(super) static KERNELS: Kernels = kernels!("matmul", [], variant);
+pub(super) static KERNELS: Kernels = kernels!("matmul", [], variant, |variant, _| variant);
 
 fn variant(algorithm: Algorithm, types: Types) -> Variant {
-    KERNELS.common_variant(algorithm, types).constant("STRIDED", types.gathers)
+    KERNELS.common_variant(algorithm, types).constant("IRREGULAR", types.loads == Loads::Irregular)
 }
 
 /// Every variant, with the tiles that these capabilities allow.
 pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
-    KERNELS.variants(caps, &[], &[false, true])
+    KERNELS.variants(caps, &[], &[Loads::Whole, Loads::Irregular])
 }
