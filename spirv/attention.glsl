@@ -94,11 +94,12 @@ float mask_at(uint query, uint key) {
     return X_PARTS == 2 ? uintBitsToFloat(mask[at]) : unpackHalf2x16(mask[at / 2] >> at % 2 * 16).x;
 }
 
-// `total` is the softmax's denominator: 0 if the query saw no key, and NaN if a score was NaN or +infinity.
-float finished(float sum, float total) {
+// The reciprocal of the softmax's denominator, or the result of a query that has none. That denominator is 0 if the query saw
+// no key, and NaN if a score was NaN or +infinity.
+float inverse_of(float total) {
     uint size = floatBitsToUint(total) & ~SIGN_BIT;
     bool is_zero = p.undefined_rows >= (size == 0 ? ZERO_IF_MASKED : ZERO);
-    return size == 0 || size > INFINITY_BITS ? uintBitsToFloat(is_zero ? 0 : NAN_BITS) : sum / total;
+    return size == 0 || size > INFINITY_BITS ? uintBitsToFloat(is_zero ? 0 : NAN_BITS) : 1.0 / total;
 }
 
 // Among the bits of floats, the largest uint is the most negative float, and the largest int is the most positive.

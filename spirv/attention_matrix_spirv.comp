@@ -92,16 +92,17 @@ void fetch_keys(uint first) {
 
 uvec2 as_halves(vec4 four) { return uvec2(packHalf2x16(four.xy), packHalf2x16(four.zw)); }
 
-uvec4 magnitudes(uvec4 bits) { return bits & ~SIGN_BIT; }
+// The row that is being stashed.
+uvec4 stashed[HELD];
 
-// The finite values of the row that is being stashed.
-uvec4 finite[HELD];
-
-// The bits of their largest magnitude, over the whole team.
-uint row_size() {
-    uvec4 sizes = uvec4(0);
-    UNROLLED(i, HELD) sizes = max(sizes, magnitudes(finite[i]));
-    uint size = max(max(sizes.x, sizes.y), max(sizes.z, sizes.w));
+// The bits of its largest magnitude, over the whole team.
+uint row_size(bool skips_infinity) {
+    vec4 sizes = vec4(0);
+    UNROLLED(i, HELD) {
+        bvec4 is_skipped = skips_infinity ? greaterThanEqual(stashed[i] & ~SIGN_BIT, uvec4(INFINITY_BITS)) : bvec4(false);
+        sizes = max(sizes, mix(abs(uintBitsToFloat(stashed[i])), vec4(0), is_skipped));
+    }
+    uint size = floatBitsToUint(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)));
     [[unroll]] for (uint distance = 1; distance < TEAM; distance *= 2) size = max(size, subgroupShuffleXor(size, distance));
     return size;
 }
@@ -109,36 +110,28 @@ uint row_size() {
 // Moves a prefetched row into its slot. Only its first `quads` are kept.
 void stash(uint slot, uint parts, uint quads) {
     uint start = slot * SLOT + thread / TEAM * PITCH;
-    uvec4 row[HELD];
-    UNROLLED(i, HELD) row[i] = held_quad(i) < quads ? held[slot][i] : uvec4(0);
+    UNROLLED(i, HELD) stashed[i] = held_quad(i) < quads ? held[slot][i] : uvec4(0);
     if (parts == 1) {
-        UNROLLED(i, HELD) operands[start + held_quad(i)] = row[i].xy;
+        UNROLLED(i, HELD) operands[start + held_quad(i)] = stashed[i].xy;
     } else {
-        // Infinity and NaN go into the low part alone. That only meets high parts, which have the right sign and are not 0.
-        UNROLLED(i, HELD) finite[i] = row[i];
-        uint size = row_size();
-        [[dont_flatten]] if (subgroupAny(size >= INFINITY_BITS)) {
-            UNROLLED(i, HELD) finite[i] = mix(uvec4(0), row[i], lessThan(magnitudes(row[i]), uvec4(INFINITY_BITS)));
-            size = row_size();
-        }
-        // The largest magnitude comes near 2^14.
+        uint size = row_size(false);
+        [[dont_flatten]] if (subgroupAny(size >= INFINITY_BITS)) size = row_size(true);
+        // The largest finite magnitude comes near 2^14.
         uint exponent = max(size >> 23, 15) - 14;
         float inverse = uintBitsToFloat((254 - exponent) << 23);
         if (thread % TEAM == 0) factors[slot * TILE_K + thread / TEAM] = uintBitsToFloat(exponent << 23);
         UNROLLED(i, HELD) {
-            vec4 high = HIGH_PART(uintBitsToFloat(finite[i]) * inverse);
+            // The clamp leaves infinity to the low part alone. That only meets high parts, which have the right sign.
+            vec4 four = uintBitsToFloat(stashed[i]) * inverse, high = HIGH_PART(clamp(four, -32768.0, 32768.0));
             operands[start + held_quad(i)] = as_halves(high);
-            operands[start + PART + held_quad(i)] = as_halves(uintBitsToFloat(row[i]) * inverse - high);
+            operands[start + PART + held_quad(i)] = as_halves(four - high);
         }
     }
 }
 
 // Every invocation of the workgroup reaches each of these. So the functions that call it take a flag, which is the same
 // throughout a subgroup and says whether that subgroup has anything to do.
-void sync_subgroup() {
-    subgroupMemoryBarrierShared();
-    subgroupBarrier();
-}
+void sync_subgroup() { controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease); }
 
 void stage(Sums matrix, bool works) {
     sync_subgroup();
@@ -153,8 +146,8 @@ void find_places(bool works) {
 }
 
 // The sum or the maximum of one row of the staged matrix.
-float reduce_staged(uint row, bool adds) {
-    uint at = own_stage + row * STAGED_PITCH;
+float reduce_staged(uint index, bool adds) {
+    uint at = own_stage + index * STAGED_PITCH;
     vec4 four = staged[at];
     [[unroll]] for (uint i = 1; i < SIDE / 4; i++) four = adds ? four + staged[at + i] : max(four, staged[at + i]);
     return adds ? four.x + four.y + four.z + four.w : max(max(four.x, four.y), max(four.z, four.w));
@@ -299,10 +292,16 @@ void add_tile(uint first_key, bool works) {
 
 void store_outputs(bool works) {
     along_rows(totals, true, works);
+    Sums inverses;
+    EACH_ELEMENT(e) {
+        boosts[e] = 1.0 / boosts[e];
+        inverses[e] = inverse_of(totals[e]);
+    }
     UNROLLED(d, DEPTH) {
-        EACH_ELEMENT(e) outputs[d][e] = finished(outputs[d][e] / boosts[e], totals[e]);
-        stage(outputs[d], works);
-        for (uint i = gl_SubgroupInvocationID; works && i < SIDE * SIDE / 4; i += gl_SubgroupSize) {
+        Sums results = outputs[d] * boosts * inverses;
+        EACH_ELEMENT(e) results[e] = inverses[e] == 0 ? 0 : results[e];
+        stage(results, works);
+        [[dont_unroll]] for (uint i = gl_SubgroupInvocationID; works && i < SIDE * SIDE / 4; i += gl_SubgroupSize) {
             uint row = i / (SIDE / 4), quad = i % (SIDE / 4);
             store_quad(own_query + row, d * SIDE / 4 + quad, staged[own_stage + row * STAGED_PITCH + quad]);
         }

@@ -85,27 +85,6 @@ int look_up(uint bytes) {
     return int(look_up_byte(bytes & 0xff) | look_up_byte(bytes >> 8 & 0xff) << 8 | look_up_byte(bytes >> 16 & 0xff) << 16 | look_up_byte(bytes >> 24) << 24);
 }
 
-#ifndef TOUCH_QUADS
-#define TOUCH_QUADS 4
-#endif
-const uint TOUCH = TOUCH_QUADS;
-// Starts a float residual on its way from memory to the cache, so that the epilogue does not wait for it row after row.
-// Returns 0, which the caller must use.
-uint prefetch_residual() {
-    uint found = 0;
-    if (POST_OP == ADD_RESIDUAL && Y_TYPE == F32 && !has_flag(BATCHED) && TOUCH != 0) {
-        // One load brings 64 bytes.
-        const uint ACROSS = (COLUMNS + TOUCH - 1) / (TOUCH + (TOUCH == 0 ? 1 : 0));
-        [[unroll]] for (uint turn = 0; turn < (TILE_M * ACROSS + THREADS - 1) / THREADS; turn++) {
-            uint at = turn * THREADS + gl_LocalInvocationIndex;
-            uint row = min(work.first_row + at / ACROSS, work.end_row - 1), quad = min(work.first_quad + at % ACROSS * TOUCH, work.end_quad - 1);
-            found |= residual_bytes[4 * (row * residual_pitch() + quad)];
-        }
-        found &= table.zero;
-    }
-    return found;
-}
-
 // The bits of an invocation's sums, for one quad of channels in each of several rows. The weights' zero points have been
 // taken off.
 ivec4 totals[TOTALS];

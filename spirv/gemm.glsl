@@ -27,7 +27,8 @@ layout(constant_id = 122) const uint BLOCK_OUTPUTS = GENERIC;
 layout(constant_id = 123) const uint OUT_CHANNELS = GENERIC;
 layout(constant_id = 124) const uint OUT_PITCH = GENERIC;
 layout(constant_id = 125) const uint OUT_START = GENERIC;
-layout(constant_id = 126) const uint SPLITS = GENERIC;
+layout(constant_id = 126) const uint MATRIX_ROWS = GENERIC;
+layout(constant_id = 127) const uint SPLITS = GENERIC;
 const uint LOOKS_UP = 1u << 30, BROADCASTS_RESIDUAL = 1u << 29, DYNAMIC_INPUT = 1u << 28, ROW_SCALES = 1u << 27, BATCHED = 1u << 26;
 
 struct Gemm {
@@ -174,7 +175,7 @@ void find_work() {
         known(OUT_CHANNELS, pushed.out_channels),
         known(OUT_PITCH, pushed.out_pitch),
         known(OUT_START, pushed.out_start),
-        pushed.matrix_rows,
+        known(MATRIX_ROWS, pushed.matrix_rows),
         flags % BATCHED);
     load_geometry();
 

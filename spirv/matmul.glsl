@@ -3,7 +3,8 @@
 layout(constant_id = 21) const uint IRREGULAR = 0;
 layout(constant_id = 100) const uint COLUMN_STRIDE = GENERIC;
 layout(constant_id = 101) const uint GATHERED = GENERIC;
-layout(constant_id = 102) const uint HAS_BATCH = GENERIC;
+layout(constant_id = 102) const uint BATCH = GENERIC;
+const uint NO_BATCH = 0, BATCH_OF_MATRICES = 1;
 const uint LEFT = 1, RIGHT = 2;
 
 struct Sides {
@@ -16,7 +17,7 @@ struct Sides {
     uint right_step;
     uint gathered;
     uint entries;
-    uint has_batch;
+    uint batch;
 };
 
 struct Params {
@@ -38,7 +39,7 @@ void load_geometry() {
     sides = params.sides;
     sides.column_stride = known(COLUMN_STRIDE, sides.column_stride);
     sides.gathered = IRREGULAR != 0 ? known(GATHERED, sides.gathered) : 0;
-    sides.has_batch = known(HAS_BATCH, sides.has_batch);
+    sides.batch = known(BATCH, sides.batch);
 }
 
 uint row_count() { return sides.rows; }
@@ -54,7 +55,10 @@ uint row_starts[INPUT_LOADS], column_starts[WEIGHT_LOADS];
 void find_anchors() {
     uint right_start = sides.right.w;
     [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) row_starts[i] = sides.left.w + input_row(i) * g.in_pitch;
-    if (sides.has_batch != 0) {
+    if (sides.batch == BATCH_OF_MATRICES) {
+        [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) row_starts[i] += work.matrix * (sides.left.x - g.matrix_rows * g.in_pitch);
+        right_start += work.matrix * sides.right.x;
+    } else if (sides.batch != NO_BATCH) {
         [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
             uvec4 offsets = unflatten(input_row(i), sides.sizes) * uvec4(g.in_pitch, sides.left.xyz);
             row_starts[i] = sides.left.w + offsets.x + offsets.y + offsets.z + offsets.w;

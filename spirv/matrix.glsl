@@ -22,9 +22,7 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 #define Element int8_t
 #define Sum int
-#ifndef NO_SHARED_LOOKUP
 #define SHARED_LOOKUP
-#endif
 #endif
 
 layout(constant_id = 0) const uint THREADS = 128;
@@ -166,7 +164,6 @@ void main() {
     aim(work.first_step);
     prefetch(0);
     Epilogue epilogue = load_epilogue(quad);
-    epilogue.channels.offset += int(prefetch_residual());
     pad(padding);
     aim(work.first_step + 1);
     stash();

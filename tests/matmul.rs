@@ -181,7 +181,7 @@ fn a_program_reads_views_in_place() {
 #[test]
 fn sides_that_are_not_read_in_place() {
     on_every_path(|device| {
-        check(device, 0, [&[2]; 3], [150, 37, 140], [I8, U8], |_| Vec::new());
+        check(device, 0, [&[2]; 3], [520, 37, 516], [I8, U8], |_| Vec::new());
         check(device, 1, [&[2, 1, 2, 1], &[1, 2, 1, 2], &[2; 4]], [3, 20, 5], [U8, I8], |_| Vec::new());
         check(device, 2, [&[1, 2, 1, 2, 2], &[2, 1, 2, 1, 1], &[2; 5]], [3, 20, 5], [F32, F32], |_| {
             Vec::new()

@@ -47,7 +47,7 @@ params! {
 }
 
 /// As in the shaders.
-const BURST: usize = 4;
+const BURST: usize = 2;
 /// Enough to fill a large GPU. Each further workgroup would compute the encoding again, or merge its range.
 const MOST_WORKGROUPS: usize = 1024;
 

@@ -24,6 +24,8 @@ const ON_16X16: &[Layout] = &[
     ([2, 2], [2, 2], 64), // 64 x 64
     ([2, 2], [1, 1], 64), // 32 x 32
 ];
+/// Other steps for two of those, among which the cost model of a layer can choose.
+const MORE_ON_16X16: &[Layout] = &[([2, 4], [4, 2], 64), ([2, 2], [2, 2], 32)];
 const ON_8X8: &[Layout] = &[
     ([2, 2], [4, 4], 32), // 64 x 64
     ([2, 2], [2, 2], 32), // 32 x 32
@@ -32,8 +34,17 @@ const ON_8X8: &[Layout] = &[
 impl HalfTile {
     /// The tiles that fit a device's limits, from the largest to the smallest.
     pub fn all(caps: &Caps) -> impl Iterator<Item = Self> {
-        let on = |units: WgslMatrices| {
-            let layouts = if units.side == 16 { ON_16X16 } else { ON_8X8 };
+        Self::fitting(caps, [ON_16X16, ON_8X8])
+    }
+
+    /// Those, and more.
+    pub fn for_layers(caps: &Caps) -> impl Iterator<Item = Self> {
+        Self::all(caps).chain(Self::fitting(caps, [MORE_ON_16X16, &[]]))
+    }
+
+    fn fitting(caps: &Caps, [on_16x16, on_8x8]: [&'static [Layout]; 2]) -> impl Iterator<Item = Self> {
+        let on = move |units: WgslMatrices| {
+            let layouts = if units.side == 16 { on_16x16 } else { on_8x8 };
             layouts.iter().map(move |&(subgroups, fragments, step)| Self {
                 units,
                 subgroups,

@@ -25,7 +25,7 @@ fn row_kernel() -> vec3u { return (window().kernel + periods() - 1) / periods();
 // A row's position in the output, and its image.
 fn place_of(row: u32) -> vec4u {
     if !bool(PHASED) { return unflatten(row, window().out_size); }
-    let place = unflatten(row % params.gemm.matrix_rows, (window().out_size + periods() - 1) / periods());
+    let place = unflatten(row % gemm().matrix_rows, (window().out_size + periods() - 1) / periods());
     return vec4u(place.xyz * periods() + unflatten(matrix_of(row), periods()).xyz, place.w);
 }
 
@@ -45,6 +45,8 @@ fn locate_in_row(anchor: Anchor, tap: vec3u) -> Tap {
 }
 
 fn row_count() -> u32 { return params.window.pixels; }
+
+const DROPS_ROWS = PHASED != 0;
 
 fn output_row(row: u32) -> u32 {
     if !bool(PHASED) { return row; }

@@ -9,7 +9,7 @@ struct Params {
 }
 
 const SYMMETRIC = 0u;
-const BURST = 4u;
+const BURST = 2u;
 
 @group(0) @binding(0) var<storage, read> x: array<XQuad>;
 

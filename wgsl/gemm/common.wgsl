@@ -6,7 +6,7 @@
 // [split][row][quad], for `finish` to add up.
 //
 // conv/geometry.wgsl or matmul/geometry.wgsl says where the operands lie. It defines `Params` with a `gemm`, `Anchor`,
-// `anchor_of_row`, `row_count`, `output_row`, `residual_pitch` and `input_entry`.
+// `anchor_of_row`, `row_count`, DROPS_ROWS, `output_row`, `residual_pitch` and `input_entry`.
 
 struct Gemm {
     // The distance between rows of the input, in the geometry's own unit.
@@ -18,7 +18,7 @@ struct Gemm {
     // In quads: the distance between rows of the output, and the first of a row that is written.
     out_pitch: u32,
     out_start: u32,
-    // If BATCHED, the rows that share one matrix of weights.
+    // If BATCHED, the rows that share one matrix of weights. Else 1.
     matrix_rows: u32,
     // The number of splits, plus the flags below.
     splits: u32,
@@ -40,6 +40,7 @@ override BLOCK_OUTPUTS = GENERIC;
 override OUT_CHANNELS = GENERIC;
 override OUT_PITCH = GENERIC;
 override OUT_START = GENERIC;
+override MATRIX_ROWS = GENERIC;
 override SPLITS = GENERIC;
 
 fn gemm() -> Gemm {
@@ -51,7 +52,7 @@ fn gemm() -> Gemm {
         known(OUT_CHANNELS, pushed.out_channels),
         known(OUT_PITCH, pushed.out_pitch),
         known(OUT_START, pushed.out_start),
-        pushed.matrix_rows,
+        known(MATRIX_ROWS, pushed.matrix_rows),
         known(SPLITS, pushed.splits) % BATCHED,
     );
 }
@@ -68,14 +69,14 @@ fn has_flag(flag: u32) -> bool { return (known(SPLITS, params.gemm.splits) & fla
 const ADD_RESIDUAL = 1u;
 const QUANTIZE_FLOATS = 2u;
 
-// The `output_row` of a row that is not stored.
+// If DROPS_ROWS, the `output_row` of a row that is not stored.
 const NO_ROW = 0xffffffffu;
 
 alias Sums = vec4<XValue>;
 
 fn out_quads() -> u32 { return div_ceil(gemm().out_channels, 4); }
 
-fn matrix_of(row: u32) -> u32 { return select(0, row / params.gemm.matrix_rows, has_flag(BATCHED)); }
+fn matrix_of(row: u32) -> u32 { return select(0, row / gemm().matrix_rows, has_flag(BATCHED)); }
 
 // The zero point of a channel's weights, which is the same in every matrix.
 fn weight_zero(channel: u32) -> i32 { return table.quads[channel / 4].weight_zero[channel % 4]; }
@@ -138,7 +139,7 @@ fn encode_result(sums: Sums, other: u32, channels: Channels) -> YQuad {
 fn store_result(sums: Sums, row: u32, quad: u32, of_quad: Channels) {
     let g = gemm();
     let place = output_row(row);
-    if place != NO_ROW {
+    if !DROPS_ROWS || place != NO_ROW {
         var channels = of_quad;
         if SCALES_LATE && has_flag(ROW_SCALES) { channels = for_input(channels, input_encodings[input_entry(row)]); }
         let other = select(place * residual_pitch(), 0, has_flag(BROADCASTS_RESIDUAL)) + quad;

@@ -8,7 +8,7 @@
 
 fn depth_chunks() -> u32 { return div_ceil(gemm().block_inputs, CHUNK_TERMS); }
 
-fn weights_start(matrix: u32) -> u32 { return matrix_start(params.sides.right, select(0, matrix * params.gemm.matrix_rows, has_flag(BATCHED))); }
+fn weights_start(matrix: u32) -> u32 { return matrix_start(params.sides.right, place_of(matrix * gemm().matrix_rows)); }
 
 fn per_word(side: u32) -> u32 { return select(W_PER_WORD, X_PER_WORD, side == LEFT); }
 

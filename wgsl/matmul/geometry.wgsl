@@ -19,9 +19,13 @@ struct Sides {
     gathered: u32,
     // If ROW_SCALES: row r of the result has entry r % entries of the input's encodings.
     entries: u32,
-    // Whether the batch has any axes.
-    has_batch: u32,
+    // NO_BATCH, BATCH_OF_MATRICES, or another number for a batch of any axes.
+    batch: u32,
 }
+
+const NO_BATCH = 0u;
+// One axis, with a matrix of weights for each position.
+const BATCH_OF_MATRICES = 1u;
 
 const LEFT = 1u;
 const RIGHT = 2u;
@@ -33,23 +37,28 @@ struct Params {
 
 override COLUMN_STRIDE = GENERIC;
 override GATHERED = GENERIC;
-override HAS_BATCH = GENERIC;
+override BATCH = GENERIC;
 
 // The index of a row's first element.
 alias Anchor = u32;
 
-fn has_batch() -> bool { return bool(known(HAS_BATCH, params.sides.has_batch)); }
-
-// The index of a side's first element in the matrix that a row of the result belongs to.
-fn matrix_start(strides: vec4u, row: u32) -> u32 {
-    if !has_batch() { return strides.w; }
-    let place = unflatten(row, params.sides.sizes);
-    return strides.w + place.y * strides.x + place.z * strides.y + place.w * strides.z;
+// A row's position among the left side's rows, and then in the batch.
+fn place_of(row: u32) -> vec4u {
+    let batch = known(BATCH, params.sides.batch);
+    if batch == NO_BATCH { return vec4u(row, 0, 0, 0); }
+    if batch == BATCH_OF_MATRICES { return vec4u(row % gemm().matrix_rows, row / gemm().matrix_rows, 0, 0); }
+    return unflatten(row, params.sides.sizes);
 }
+
+// The index of a side's first element at a place in the batch.
+fn matrix_start(strides: vec4u, place: vec4u) -> u32 { return strides.w + place.y * strides.x + place.z * strides.y + place.w * strides.z; }
 
 fn anchor_of_row(row: u32) -> Anchor {
-    return matrix_start(params.sides.left, row) + select(row, row % params.sides.sizes.x, has_batch()) * gemm().in_pitch;
+    let place = place_of(row);
+    return matrix_start(params.sides.left, place) + place.x * gemm().in_pitch;
 }
+
+const DROPS_ROWS = false;
 
 fn row_count() -> u32 { return params.sides.rows; }
 fn output_row(row: u32) -> u32 { return row; }

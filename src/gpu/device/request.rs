@@ -103,7 +103,8 @@ pub(super) fn caps(device: &wgpu::Device, max_path: ShaderPath) -> Result<Caps> 
         hardware.multiprocessors.unwrap_or_else(|| multiprocessors::estimate(&info.name, info.device_type));
     // The budget is a quarter of a second at 8 GOP/s for each multiprocessor, the rate of the slowest integrated
     // GPUs. GPUs with matrix units are far faster.
-    let work_budget = u64::from(multiprocessors) << if hardware.matrix.is_some() { 34 } else { 31 };
+    let has_matrices = hardware.matrix.is_some() || hardware.wgsl_matrices.is_some();
+    let work_budget = u64::from(multiprocessors) << if has_matrices { 34 } else { 31 };
     // Byte offsets within a binding stay clear of the sign bit.
     let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31);
     Ok(Caps {

@@ -54,7 +54,8 @@ pub(crate) struct Plan {
 impl Algorithm {
     /// The WGSL kernel on matrix units with each tile that fits a device, for bytes or for `f16`.
     pub(super) fn wgsl_matrices(caps: &Caps, bytes: bool) -> impl Iterator<Item = Self> {
-        HalfTile::all(caps).map(move |tile| Self::WgslMatrix(tile, tile.step / if bytes { 16 } else { 8 }))
+        HalfTile::for_layers(caps)
+            .map(move |tile| Self::WgslMatrix(tile, tile.step / if bytes { 16 } else { 8 }))
     }
 
     /// Rows, channels and chunks in a step. `None` for the kernels without tiles.

@@ -53,13 +53,12 @@ pub(super) fn nanoseconds(caps: &Caps, problem: &Problem, Plan { algorithm, spli
         }
         // A CPU multiplies bytes faster than it emulates matrices of floats.
         Algorithm::WgslMatrix(..) if caps.software => (1, 0.0, steps * products),
-        // These weights are estimates, checked against `xtask/bench/conv_cases.csv` but not fitted.
         Algorithm::WgslMatrix(tile, _) => {
             let (terms, threads) = (f64::from(tile.step), f64::from(tile.threads()));
             let resident =
                 (SHARED_BYTES / (tile.bytes() as usize + RESERVED_BYTES)).min(512 / tile.threads() as usize);
-            let step = terms * (0.02 * (rows + channels) + 0.0004 * rows * channels);
-            (resident, 800.0 + 200.0 * steps + 45.0 * rows * channels / threads, steps * step)
+            let step = terms * (0.0059 * (rows + channels) + 0.00087 * rows * channels);
+            (resident, 1860.0 + 270.0 * steps + 30.0 * rows * channels / threads, steps * step)
         }
         // This weight comes from the tile's speed on lavapipe, relative to the other tiles.
         Algorithm::Dot(DotTile::FOR_CPUS) | Algorithm::Tiled(DotTile::FOR_CPUS) => {

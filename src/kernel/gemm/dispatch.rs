@@ -80,7 +80,7 @@ impl Prepared<'_> {
             out_channels: problem.out_channels() as u32,
             out_pitch: y.pitch as u32 / 4,
             out_start: y.start as u32 / 4,
-            matrix_rows: (rows / matrices) as u32,
+            matrix_rows: if matrices > 1 { rows / matrices } else { 1 } as u32,
             splits: flags
                 .iter()
                 .filter(|(is_set, _)| *is_set)

@@ -24,7 +24,7 @@ params! {
         fixed out_channels: u32,
         fixed out_pitch: u32,
         fixed out_start: u32,
-        pushed matrix_rows: u32,
+        fixed matrix_rows: u32,
         fixed splits: u32,
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    shaders::{KERNELS, Params, Sides},
+    shaders::{Batch, KERNELS, Params, Sides},
     strides::{RowAxis, Side, row_axes},
 };
 use crate::{
@@ -29,9 +29,9 @@ use crate::{
     shape::Shape,
 };
 
-/// Gathering a side term by term is repeated for every tile of the other. Once that has more rows or columns than this, for
-/// each byte of a term, a copy costs less.
-const MOST_GATHERED_AGAINST: usize = 128;
+/// Gathering a side term by term is repeated for every tile of the other. Once that has more rows or columns than this,
+/// a copy costs less. Products of `f32` are bound by their arithmetic, and lose nothing by gathering.
+const MOST_GATHERED_AGAINST: usize = 512;
 
 /// The views of a matrix product: `[batch.., rows, depth]` and `[batch.., columns, depth]`.
 pub(crate) struct Product {
@@ -75,7 +75,7 @@ impl Product {
             // is taken for one.
             let is_real = !x.buffer.is_placeholder() && !x.is_external();
             let is_kept = is_real && (stream.is_recording() || (side == 1 && problem.matrices == 1));
-            let gathers_often = against[side] > MOST_GATHERED_AGAINST * x.dtype.size_in_bytes();
+            let gathers_often = against[side] > MOST_GATHERED_AGAINST && x.dtype != DType::F32;
             let packs = !in_place.is_in_chunks(terms, problem.group_in) && problem.group_in >= terms;
             if packs && (is_kept || gathers_often) { Side::packed(stream, x, picked) } else { Ok(in_place) }
         });
@@ -168,7 +168,11 @@ impl Geometry for Product {
             right_step: right.step(),
             gathered: u32::from(gathers_left) | u32::from(gathers_right) << 1,
             entries: operands.x.encoding.as_ref().map_or(1, |encoding| encoding.entries) as u32,
-            has_batch: (axes.len() > 1).into(),
+            batch: match &axes[1..] {
+                [] => Batch::None,
+                [outer] if outer.size == problem.matrices => Batch::OfMatrices,
+                _ => Batch::Any,
+            } as u32,
         };
         let is_regular = own.gathered == 0 && own.entries == 1 && depth.is_multiple_of(terms);
         let prepared = Prepared {

@@ -12,6 +12,14 @@ use crate::{
     },
 };
 
+/// The axes of the batch. `wgsl/matmul/geometry.wgsl` has the same numbers.
+pub(super) enum Batch {
+    None,
+    /// One axis, with a matrix of weights for each position.
+    OfMatrices,
+    Any,
+}
+
 params! {
     pub(super) struct Sides {
         pushed sizes: UVec3,
@@ -23,7 +31,7 @@ params! {
         pushed right_step: u32,
         fixed gathered: u32,
         pushed entries: u32,
-        fixed has_batch: u32,
+        fixed batch: u32,
     }
 }
 
