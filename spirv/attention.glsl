@@ -1,6 +1,4 @@
-// The operands and the results of attention. wgsl/attention/common.wgsl is the WGSL version, and explains the fields.
-//
-// The kernel declares X_PARTS, K_PARTS and MEASURES before it includes this file.
+// The operands and the results of attention on f32. wgsl/attention/common.wgsl is the WGSL version, and explains the fields.
 
 layout(constant_id = 100) const uint KEY_QUADS = GENERIC;
 layout(constant_id = 101) const uint VALUE_QUADS = GENERIC;
@@ -37,22 +35,13 @@ layout(binding = 7) uniform ParamsBlock { Params params; };
 layout(push_constant) uniform ParamsBlock { Params params; };
 #endif
 
-layout(binding = 0) readonly buffer QueryFloats { uvec4 q_floats[]; };
-layout(binding = 0) readonly buffer QueryHalves { uvec2 q_halves[]; };
-layout(binding = 1) readonly buffer KeyFloats { uvec4 k_floats[]; };
-layout(binding = 1) readonly buffer KeyHalves { uvec2 k_halves[]; };
-layout(binding = 2) readonly buffer ValueFloats { uvec4 v_floats[]; };
-layout(binding = 2) readonly buffer ValueHalves { uvec2 v_halves[]; };
-layout(binding = 3) readonly buffer Mask { uint mask[]; };
+layout(binding = 0) readonly buffer Queries { vec4 q[]; };
+layout(binding = 1) readonly buffer Keys { vec4 k[]; };
+layout(binding = 2) readonly buffer Values { vec4 v[]; };
+layout(binding = 3) readonly buffer Mask { float mask[]; };
 layout(binding = 4) readonly buffer Length { uint earlier_keys; };
-layout(binding = 5) writeonly buffer OutputFloats { vec4 y_floats[]; };
-layout(binding = 5) writeonly buffer OutputHalves { uvec2 y_halves[]; };
+layout(binding = 5) writeonly buffer Results { vec4 y[]; };
 layout(binding = 6) buffer Range { uint range[2]; };
-
-// A quad as it is stored.
-uvec4 load_query(uint at) { return X_PARTS == 2 ? q_floats[at] : q_halves[at].xyxy; }
-uvec4 load_key(uint at) { return K_PARTS == 2 ? k_floats[at] : k_halves[at].xyxy; }
-uvec4 load_value(uint at) { return K_PARTS == 2 ? v_floats[at] : v_halves[at].xyxy; }
 
 // The parameters, with whatever is specialized folded in, and with the length of a cache added.
 Params p;
@@ -91,7 +80,7 @@ void find_work(uint tile) {
 float mask_at(uint query, uint key) {
     uvec4 offsets = uvec4(batch, head, min(query, p.queries - 1), min(key, p.keys - 1)) * p.mask_strides;
     uint at = p.mask_start + offsets.x + offsets.y + offsets.z + offsets.w;
-    return X_PARTS == 2 ? uintBitsToFloat(mask[at]) : unpackHalf2x16(mask[at / 2] >> at % 2 * 16).x;
+    return mask[at];
 }
 
 // The reciprocal of the softmax's denominator, or the result of a query that has none. That denominator is 0 if the query saw
@@ -108,9 +97,7 @@ int most_positive = 0;
 
 void store_quad(uint query, uint quad, vec4 four) {
     if (query < p.queries && quad < p.value_quads) {
-        uint at = ((batch * p.queries + query) * p.heads + head) * p.value_quads + quad;
-        if (X_PARTS == 2) y_floats[at] = four;
-        else y_halves[at] = uvec2(packHalf2x16(four.xy), packHalf2x16(four.zw));
+        y[((batch * p.queries + query) * p.heads + head) * p.value_quads + quad] = four;
         [[unroll]] for (uint lane = 0; lane < 4; lane++) {
             most_negative = max(most_negative, floatBitsToUint(four[lane]));
             most_positive = max(most_positive, floatBitsToInt(four[lane]));

@@ -1,5 +1,5 @@
 #version 460
-// Attention on matrix units, with scores and sums that stay in registers. wgsl/attention/common.wgsl explains the
+// Attention of f32 on matrix units, with scores and sums that stay in registers. wgsl/attention/common.wgsl explains the
 // parameters.
 //
 // The units multiply f16. A row of f32 is scaled by a power of two into that range, and split into a high part and what
@@ -7,8 +7,8 @@
 //
 // A subgroup owns SIDE queries, and the workgroup walks the keys in tiles of TILE_K. The layout of a matrix among
 // invocations is unspecified, but all matrices of one type share it. So a value for each query is kept as a matrix whose
-// columns are all alike, and `places` says where each element lies. THREADS assumes the device's largest subgroups. Any
-// surplus subgroups only help to load.
+// columns are all alike, and `places` says where each element lies. THREADS is at least SUBGROUPS of the device's
+// largest subgroups. Any others only help to load.
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #extension GL_GOOGLE_include_directive : require
@@ -24,11 +24,8 @@ layout(constant_id = 1) const uint SIDE = 16;
 layout(constant_id = 2) const uint TILE_K = 32;
 // Features are padded to this many.
 layout(constant_id = 3) const uint FEATURES = 64;
-// The f16 parts of a query, a weight and the mask, and those of a key and a value: 2 for f32.
-layout(constant_id = 4) const uint X_PARTS = 2;
-layout(constant_id = 5) const uint K_PARTS = 2;
 // Whether to find the range of the results, as wgsl/dynamic/measure.wgsl does.
-layout(constant_id = 6) const uint MEASURES = 0;
+layout(constant_id = 4) const uint MEASURES = 0;
 layout(local_size_x_id = 0) in;
 
 #include "common.glsl"
@@ -42,7 +39,7 @@ const uint TEAM = THREADS / TILE_K, HELD = FEATURES / 4 / TEAM;
 
 // Two slots of TILE_K rows, as [slot][part][row][quad]: first for the queries, and then for K and V. A row's padding avoids
 // bank conflicts.
-const uint PITCH = FEATURES / 4 + 2, PART = TILE_K * PITCH, SLOT = X_PARTS * PART;
+const uint PITCH = FEATURES / 4 + 2, PART = TILE_K * PITCH, SLOT = 2 * PART;
 shared uvec2 operands[2 * SLOT];
 // The powers of two that those rows have been divided by.
 shared float factors[2 * TILE_K];
@@ -68,22 +65,22 @@ uint own_query, own_stage;
 // row * SIDE + column
 Sums places;
 
-// The prefetched row of each slot, as it is stored.
-uvec4 held[2][HELD];
+// The prefetched row of each slot.
+vec4 held[2][HELD];
 
 uint held_quad(uint i) { return i * TEAM + thread % TEAM; }
 
 // Positions and features past the end repeat the last ones. `stash` clears those that matter.
 void fetch_queries(uint slot, uint first) {
     uint start = q_start + min(first + thread / TEAM, p.queries - 1) * p.q_strides.z;
-    UNROLLED(i, HELD) held[slot][i] = load_query(start + min(held_quad(i), p.key_quads - 1));
+    UNROLLED(i, HELD) held[slot][i] = q[start + min(held_quad(i), p.key_quads - 1)];
 }
 
 void fetch_keys(uint first) {
     uint key = min(first + thread / TEAM, p.keys - 1);
     UNROLLED(i, HELD) {
-        held[0][i] = load_key(k_start + key * p.k_strides.z + min(held_quad(i), p.key_quads - 1));
-        held[1][i] = load_value(v_start + key * p.v_strides.z + min(held_quad(i), p.value_quads - 1));
+        held[0][i] = k[k_start + key * p.k_strides.z + min(held_quad(i), p.key_quads - 1)];
+        held[1][i] = v[v_start + key * p.v_strides.z + min(held_quad(i), p.value_quads - 1)];
     }
 }
 
@@ -93,14 +90,14 @@ void fetch_keys(uint first) {
 uvec2 as_halves(vec4 four) { return uvec2(packHalf2x16(four.xy), packHalf2x16(four.zw)); }
 
 // The row that is being stashed.
-uvec4 stashed[HELD];
+vec4 stashed[HELD];
 
 // The bits of its largest magnitude, over the whole team.
 uint row_size(bool skips_infinity) {
     vec4 sizes = vec4(0);
     UNROLLED(i, HELD) {
-        bvec4 is_skipped = skips_infinity ? greaterThanEqual(stashed[i] & ~SIGN_BIT, uvec4(INFINITY_BITS)) : bvec4(false);
-        sizes = max(sizes, mix(abs(uintBitsToFloat(stashed[i])), vec4(0), is_skipped));
+        bvec4 is_skipped = skips_infinity ? greaterThanEqual(floatBitsToUint(stashed[i]) & ~SIGN_BIT, uvec4(INFINITY_BITS)) : bvec4(false);
+        sizes = max(sizes, mix(abs(stashed[i]), vec4(0), is_skipped));
     }
     uint size = floatBitsToUint(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)));
     [[unroll]] for (uint distance = 1; distance < TEAM; distance *= 2) size = max(size, subgroupShuffleXor(size, distance));
@@ -108,24 +105,20 @@ uint row_size(bool skips_infinity) {
 }
 
 // Moves a prefetched row into its slot. Only its first `quads` are kept.
-void stash(uint slot, uint parts, uint quads) {
-    uint start = slot * SLOT + thread / TEAM * PITCH;
-    UNROLLED(i, HELD) stashed[i] = held_quad(i) < quads ? held[slot][i] : uvec4(0);
-    if (parts == 1) {
-        UNROLLED(i, HELD) operands[start + held_quad(i)] = stashed[i].xy;
-    } else {
-        uint size = row_size(false);
-        [[dont_flatten]] if (subgroupAny(size >= INFINITY_BITS)) size = row_size(true);
-        // The largest finite magnitude comes near 2^14.
-        uint exponent = max(size >> 23, 15) - 14;
-        float inverse = uintBitsToFloat((254 - exponent) << 23);
-        if (thread % TEAM == 0) factors[slot * TILE_K + thread / TEAM] = uintBitsToFloat(exponent << 23);
-        UNROLLED(i, HELD) {
-            // The clamp leaves infinity to the low part alone. That only meets high parts, which have the right sign.
-            vec4 four = uintBitsToFloat(stashed[i]) * inverse, high = HIGH_PART(clamp(four, -32768.0, 32768.0));
-            operands[start + held_quad(i)] = as_halves(high);
-            operands[start + PART + held_quad(i)] = as_halves(four - high);
-        }
+void stash(uint slot, uint quads) {
+    UNROLLED(i, HELD) stashed[i] = held_quad(i) < quads ? held[slot][i] : vec4(0);
+    uint size = row_size(false);
+    [[dont_flatten]] if (subgroupAny(size >= INFINITY_BITS)) size = row_size(true);
+    // The largest finite magnitude comes near 2^14.
+    uint exponent = max(size >> 23, 15) - 14;
+    float inverse = uintBitsToFloat((254 - exponent) << 23);
+    if (thread % TEAM == 0) factors[slot * TILE_K + thread / TEAM] = uintBitsToFloat(exponent << 23);
+    UNROLLED(i, HELD) {
+        // The clamp leaves infinity to the low part alone. That only meets high parts, which have the right sign.
+        vec4 four = stashed[i] * inverse, high = HIGH_PART(clamp(four, -32768.0, 32768.0));
+        uint at = slot * SLOT + thread / TEAM * PITCH + held_quad(i);
+        operands[at] = as_halves(high);
+        operands[at + PART] = as_halves(four - high);
     }
 }
 
@@ -167,12 +160,12 @@ void along_rows(inout Sums matrix, bool adds, bool works) {
 // The low parts go first, since the units drop the bits of a small term that is added to a large sum.
 Sums multiply(Left high, Left low, uint right, bool is_transposed, Sums sums) {
     Right parts[2];
-    UNROLLED(part, K_PARTS) {
+    UNROLLED(part, 2) {
         if (is_transposed) coopMatLoad(parts[part], operands, right + part * PART, PITCH, BY_COLUMNS);
         else coopMatLoad(parts[part], operands, right + part * PART, PITCH, BY_ROWS);
     }
-    if (K_PARTS == 2) sums = coopMatMulAdd(high, parts[1], sums);
-    if (X_PARTS == 2) sums = coopMatMulAdd(low, parts[0], sums);
+    sums = coopMatMulAdd(high, parts[1], sums);
+    sums = coopMatMulAdd(low, parts[0], sums);
     return coopMatMulAdd(high, parts[0], sums);
 }
 
@@ -185,16 +178,15 @@ Sums outputs[DEPTH];
 
 void load_queries(uint row) {
     uint start = row / TILE_K * SLOT + row % TILE_K * PITCH;
-    UNROLLED(d, DEPTH) UNROLLED(part, X_PARTS) coopMatLoad(queries[2 * d + part], operands, start + part * PART + d * SIDE / 4, PITCH, BY_ROWS);
-    query_factors = Sums(1);
-    if (X_PARTS == 2) coopMatLoad(query_factors, factors, row, 0, BY_COLUMNS);
+    UNROLLED(d, DEPTH) UNROLLED(part, 2) coopMatLoad(queries[2 * d + part], operands, start + part * PART + d * SIDE / 4, PITCH, BY_ROWS);
+    coopMatLoad(query_factors, factors, row, 0, BY_COLUMNS);
     query_factors *= p.scale;
 }
 
 // The factors of SIDE rows of a slot, one for each column.
 Sums column_factors(uint first) {
-    Sums found = Sums(1);
-    if (K_PARTS == 2) coopMatLoad(found, factors, first, 0, BY_ROWS);
+    Sums found;
+    coopMatLoad(found, factors, first, 0, BY_ROWS);
     return found;
 }
 
@@ -272,15 +264,15 @@ void add_tile(uint first_key, bool works) {
         sync_subgroup();
         if (works) {
             totals += weights[j];
-            Sums rounded = boosted[j];
-            if (X_PARTS == 2) EACH_ELEMENT(e) rounded[e] = HIGH_PART(rounded[e]);
+            Sums rounded;
+            EACH_ELEMENT(e) rounded[e] = HIGH_PART(boosted[j][e]);
             coopMatStore(Halves(rounded), staged, own_stage, STAGED_PITCH, BY_ROWS);
-            if (X_PARTS == 2) coopMatStore(Halves(boosted[j] - rounded), staged, own_stage + SIDE / 8, STAGED_PITCH, BY_ROWS);
+            coopMatStore(Halves(boosted[j] - rounded), staged, own_stage + SIDE / 8, STAGED_PITCH, BY_ROWS);
         }
         sync_subgroup();
         // A subgroup without work loads whatever is there.
         coopMatLoad(high[j], staged, own_stage, STAGED_PITCH, BY_ROWS);
-        if (X_PARTS == 2) coopMatLoad(low[j], staged, own_stage + SIDE / 8, STAGED_PITCH, BY_ROWS);
+        coopMatLoad(low[j], staged, own_stage + SIDE / 8, STAGED_PITCH, BY_ROWS);
     }
     // The units round toward zero, which would add up over many tiles. So each tile starts a new sum.
     if (works) UNROLLED(d, DEPTH) {
@@ -319,7 +311,7 @@ void main() {
 
     [[unroll]] for (uint first = 0; first < TILE_Q; first += 2 * TILE_K) {
         UNROLLED(slot, 2) fetch_queries(slot, first_query + first + slot * TILE_K);
-        UNROLLED(slot, 2) stash(slot, X_PARTS, p.key_quads);
+        UNROLLED(slot, 2) stash(slot, p.key_quads);
         if (first + 2 * TILE_K >= TILE_Q) fetch_keys(0);
         barrier();
         if (gl_SubgroupID * SIDE - first < 2 * TILE_K) load_queries(gl_SubgroupID * SIDE - first);
@@ -331,9 +323,9 @@ void main() {
     totals = Sums(0);
     UNROLLED(d, DEPTH) outputs[d] = Sums(0);
     [[dont_unroll]] for (uint first_key = 0; first_key < seen_keys; first_key += TILE_K) {
-        stash(0, K_PARTS, p.key_quads);
+        stash(0, p.key_quads);
         // A weight of 0 would not cancel an infinite value.
-        stash(1, K_PARTS, first_key + thread / TEAM < p.keys ? FEATURES : 0);
+        stash(1, first_key + thread / TEAM < p.keys ? FEATURES : 0);
         if (first_key + TILE_K < seen_keys) fetch_keys(first_key + TILE_K);
         barrier();
         add_tile(first_key, is_busy && int(first_key) <= last_key(own_query + SIDE - 1));

@@ -212,7 +212,8 @@ fn nothing_past_the_end_of_a_sum_counts() {
 fn each_row_may_have_its_own_scale() {
     let case = |device: &tensor8::Device, seed: u64, forced: bool| {
         let rng = &mut Rng::with_seed(seed);
-        let [m, k, n] = [rng.usize(2..40), rng.usize(1..70), rng.usize(1..40)];
+        // Where no kernel is forced, the rows are too many for one piece.
+        let [m, k, n] = [rng.usize(2..40) + if forced { 0 } else { 300 }, rng.usize(1..70), rng.usize(8..40)];
         let a = Host::random(rng, [I8, U8][seed as usize % 2], &[2, m, k]).quantized(rng, Some(1));
         let b = Host::random(rng, I8, &[k, n]).quantized(rng, Some(1));
         let (x, weights, bias) = (a.upload(device), b.upload(device), Host::random(rng, F32, &[n]));

@@ -46,10 +46,10 @@ params! {
     }
 }
 
-/// As in the shaders.
-const BURST: usize = 2;
+/// As in `wgsl/dynamic/range.wgsl`.
+const BURST: usize = 4;
 /// Enough to fill a large GPU. Each further workgroup would compute the encoding again, or merge its range.
-const MOST_WORKGROUPS: usize = 1024;
+const MOST_WORKGROUPS: usize = 2048;
 
 pub(super) fn variants() -> Vec<Variant> {
     let typed = |variant: Variant| FLOAT_TYPES.map(|x| variant.clone().element("x", x));
@@ -67,9 +67,9 @@ pub(super) fn quantize_dynamic(
     if has_padding || x.shape.elements() == 0 {
         return quantize(stream, x, dtype, fit(stream, x, &vec![true; x.shape.len()], false)?);
     }
-    let workgroups = x.quads().div_ceil(BURST * WORKGROUP).min(MOST_WORKGROUPS);
-    let params = Params { elements: x.shape.elements() as u32, workgroups: workgroups as u32 };
-    let dispatch = |variant: Variant, inputs: &[_], outputs: &[_]| {
+    let dispatch = |variant: Variant, burst: usize, inputs: &[_], outputs: &[_]| {
+        let workgroups = x.quads().div_ceil(burst * WORKGROUP).min(MOST_WORKGROUPS);
+        let params = Params { elements: x.shape.elements() as u32, workgroups: workgroups as u32 };
         stream.dispatch(Dispatch {
             variant: variant.element("x", x.dtype),
             params,
@@ -83,8 +83,8 @@ pub(super) fn quantize_dynamic(
     let table = stream.allocate(ENTRY_BYTES as u64)?;
     let y = Array::allocate(stream, x.shape.clone(), dtype, x.layout)?;
     if !known {
-        dispatch(measuring(&RANGE), &[&x.buffer], &[&range])?;
+        dispatch(measuring(&RANGE), BURST, &[&x.buffer], &[&range])?;
     }
-    let kernel = dispatch(QUANTIZE.variant(), &[&x.buffer, &range], &[&y.buffer, &table])?;
+    let kernel = dispatch(QUANTIZE.variant(), 1, &[&x.buffer, &range], &[&y.buffer, &table])?;
     Ok(Array { kernel: Some(kernel), ..y.clone() }.encoded(Some(Encoding::computed(table.clone(), 1, false))))
 }

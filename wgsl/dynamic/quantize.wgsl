@@ -6,17 +6,15 @@
 
 @compute @workgroup_size(WORKGROUP)
 fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
-    let first = workgroup_index(grid) * BURST * WORKGROUP + thread;
-    // These loads are under way while the encoding is computed.
-    var found = load_burst(first);
+    let first = invocation_index(grid, thread);
+    // This load is under way while the encoding is computed.
+    var found = x[min(first, quad_count() - 1)];
     let encoding = result(range);
     if first == 0 { y_encoding = encoding; }
 
-    for (var start = first; start < quad_count(); start += params.workgroups * BURST * WORKGROUP) {
-        if start != first { found = load_burst(start); }
-        for (var i = 0u; i < BURST; i++) {
-            let bytes = encode_i8(quantize_quad(decode_x(found[i]), encoding));
-            if start + i * WORKGROUP < quad_count() { y[start + i * WORKGROUP] = bytes; }
-        }
+    // With four quads to a turn, this takes half as long again on an H100.
+    for (var quad = first; quad < quad_count(); quad += params.workgroups * WORKGROUP) {
+        if quad != first { found = x[quad]; }
+        y[quad] = encode_i8(quantize_quad(decode_x(found), encoding));
     }
 }

@@ -41,17 +41,21 @@ pub(super) fn attention(
 }
 
 fn choose(stream: &Stream, op: &AttentionOp, types: [DType; 2]) -> Result<Algorithm> {
-    let ([.., queries, depth], [.., keys, features]) =
+    let ([batch, heads, queries, depth], [.., keys, features]) =
         (op.sizes(AttentionOp::QUERIES), op.sizes(AttentionOp::VALUES));
     let (software, self_tests) = (stream.caps.software, &stream.pipelines.self_tests);
     let suits_units = queries >= FEWEST_MATRIX_QUERIES && (!software || keys <= MOST_SOFTWARE_MATRIX_KEYS);
-    // A CPU adapter takes half a minute to compile the SPIR-V kernel.
-    if let Some(spirv) = Algorithm::spirv(&stream.caps, types[0], depth.max(features))
+    // A CPU adapter takes many seconds to compile the SPIR-V kernel.
+    if let Some(spirv) = Algorithm::spirv(&stream.caps, depth.max(features), false)
+        && types == [DType::F32; 2]
         && suits_units
         && !software
         && self_tests.is_usable(SPIRV.name, || Ok(spirv_self_test(&stream.immediate())? == Some(true)))?
     {
-        return Ok(spirv);
+        // Where each workgroup has a multiprocessor to itself, more invocations shorten its loads.
+        let is_sparse =
+            batch * heads * queries.div_ceil(spirv.tile()) <= stream.caps.multiprocessors as usize;
+        return Ok(Algorithm::spirv(&stream.caps, depth.max(features), is_sparse).unwrap_or(spirv));
     }
     let in_wgsl = || {
         let tested = Algorithm::matrix(&stream.caps, [DType::F32, DType::F16], TESTED_FEATURES);
@@ -75,7 +79,7 @@ fn choose(stream: &Stream, op: &AttentionOp, types: [DType; 2]) -> Result<Algori
 
 /// `None` if the device cannot run the kernel.
 pub(crate) fn spirv_self_test(stream: &Stream) -> Result<Option<bool>> {
-    let tested = Algorithm::spirv(&stream.caps, DType::F32, TESTED_FEATURES);
+    let tested = Algorithm::spirv(&stream.caps, TESTED_FEATURES, false);
     tested.map(|tested| agrees(stream, tested, DType::F32)).transpose()
 }
 

@@ -67,7 +67,8 @@ const SUBGROUPS: u32 = 4;
 pub(super) enum Algorithm {
     Plain(usize),
     Matrix(usize, WgslMatrices),
-    Spirv(usize, MatrixUnits),
+    /// With its invocations.
+    Spirv(usize, MatrixUnits, u32),
 }
 
 impl Algorithm {
@@ -79,7 +80,7 @@ impl Algorithm {
     /// For these types of the queries and of the keys, where keys and values have at most this many features. `None` if the
     /// device cannot run it.
     pub fn matrix(caps: &Caps, [x, keys]: [DType; 2], features: usize) -> Option<Self> {
-        // Keys of `f32` would have to be split into two `f16` as well, which on an H100 is slower than the plain kernel.
+        // Keys of `f32` would have to be split into two `f16` as well, which in WGSL is slower than the plain kernel.
         let slices = SLICES.into_iter().find(|slices| keys == F16 && 32 * slices >= features)?;
         // The sizes of the shader's arrays. An `f32` takes two halves.
         let (rows, weights) = (32 * (32 * slices + 8), 64 * 40);
@@ -88,19 +89,21 @@ impl Algorithm {
         (bytes <= caps.workgroup_bytes as usize).then_some(Self::Matrix(slices, units))
     }
 
-    /// As [`matrix`](Self::matrix), for the SPIR-V kernel.
-    pub fn spirv(caps: &Caps, x: DType, features: usize) -> Option<Self> {
+    /// As [`matrix`](Self::matrix), for the SPIR-V kernel, which takes only `f32`. With `helpers`, as many invocations again only
+    /// load.
+    pub fn spirv(caps: &Caps, features: usize, helpers: bool) -> Option<Self> {
         let slices = SLICES.into_iter().find(|slices| 32 * slices >= features)?;
         let units =
             caps.half_matrix.filter(|units| caps.half_sums && [units.n, units.k / 2] == [units.m; 2])?;
         // The invocations that load one row must lie in one subgroup, and each have a quad.
-        let (keys, threads) = (tile_keys(slices, units), SUBGROUPS * units.largest_subgroup);
+        let (keys, threads) =
+            (tile_keys(slices, units), SUBGROUPS * units.largest_subgroup * (1 + u32::from(helpers)));
         let teams_fit = (1..=units.smallest_subgroup.min(8 * slices as u32)).contains(&(threads / keys));
         // The sizes of the shader's arrays.
-        let rows = 2 * keys * ((32 * slices as u32 + 8) * x.size_in_bytes() as u32 + 4);
+        let rows = 2 * keys * ((32 * slices as u32 + 8) * 4 + 4);
         let bytes = rows + SUBGROUPS * units.m * (units.m + 4) * 4;
         let fits = teams_fit && threads <= caps.workgroup_threads && bytes <= caps.workgroup_bytes;
-        fits.then_some(Self::Spirv(slices, units))
+        fits.then_some(Self::Spirv(slices, units, threads))
     }
 
     /// The queries of a workgroup.
@@ -108,22 +111,20 @@ impl Algorithm {
         match self {
             Self::Plain(_) => 32,
             Self::Matrix(..) => 64,
-            Self::Spirv(_, units) => (SUBGROUPS * units.m) as usize,
+            Self::Spirv(_, units, _) => (SUBGROUPS * units.m) as usize,
         }
     }
 
     /// Only the SPIR-V kernel `measures`.
     pub fn variant(self, [x, keys]: [DType; 2], measures: bool) -> Variant {
         let (variant, slices) = match self {
-            Self::Spirv(slices, units) => {
+            Self::Spirv(slices, units, threads) => {
                 return SPIRV
                     .variant()
-                    .constant("THREADS", SUBGROUPS * units.largest_subgroup)
+                    .constant("THREADS", threads)
                     .constant("SIDE", units.m)
                     .constant("TILE_K", tile_keys(slices, units))
                     .constant("FEATURES", 32 * slices as u32)
-                    .constant("X_PARTS", x.size_in_bytes() as u32 / 2)
-                    .constant("K_PARTS", keys.size_in_bytes() as u32 / 2)
                     .constant("MEASURES", measures);
             }
             Self::Plain(slices) => (PLAIN.variant(), slices),
@@ -143,13 +144,16 @@ fn tile_keys(slices: usize, units: MatrixUnits) -> u32 {
 
 pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
     let mut variants = Vec::new();
-    for types in [[F32; 2], [F16; 2], [F32, F16]] {
-        for slices in SLICES {
-            let spirv = Algorithm::spirv(caps, types[0], 32 * slices);
-            let all = [Some(Algorithm::Plain(slices)), Algorithm::matrix(caps, types, 32 * slices), spirv];
-            variants.extend(all.into_iter().flatten().map(|algorithm| algorithm.variant(types, false)));
-            variants
-                .extend(spirv.filter(|_| types[0] == F32).map(|algorithm| algorithm.variant(types, true)));
+    for slices in SLICES {
+        for types in [[F32; 2], [F16; 2], [F32, F16]] {
+            let in_wgsl =
+                [Algorithm::Plain(slices)].into_iter().chain(Algorithm::matrix(caps, types, 32 * slices));
+            variants.extend(in_wgsl.map(|algorithm| algorithm.variant(types, false)));
+        }
+        for spirv in
+            [false, true].into_iter().filter_map(|helpers| Algorithm::spirv(caps, 32 * slices, helpers))
+        {
+            variants.extend([false, true].map(|measures| spirv.variant([F32; 2], measures)));
         }
     }
     variants

@@ -12,13 +12,11 @@ use crate::{
 };
 
 /// The forms of the direct kernel.
-pub(in crate::kernel) const DIRECT: [Algorithm; 6] = [
+pub(in crate::kernel) const DIRECT: [Algorithm; 4] = [
     Algorithm::Direct { run: 1, team: 1 },
     Algorithm::Direct { run: 4, team: 1 },
     Algorithm::Direct { run: 4, team: 4 },
     Algorithm::Direct { run: 4, team: 8 },
-    Algorithm::Direct { run: 2, team: 4 },
-    Algorithm::Direct { run: 2, team: 8 },
 ];
 
 /// The invocations that share a sum in the vector kernel.

@@ -59,8 +59,9 @@ pub(super) fn plans(caps: &Caps, problem: &Problem) -> impl Iterator<Item = Plan
         algorithms.retain(|algorithm| !matches!(algorithm, Algorithm::Dot(_) | Algorithm::Tiled(_)));
     }
     // A CPU has too few cores to leave idle, and gains nothing from sharing a sum.
-    algorithms
-        .retain(|algorithm| !caps.software || !matches!(algorithm, Algorithm::Direct { team: 2.., .. }));
+    if caps.software || problem.group_in * problem.group_out > 1 {
+        algorithms.retain(|algorithm| !matches!(algorithm, Algorithm::Direct { team: 2.., .. }));
+    }
     let splits: &[usize] = if caps.software { &[1] } else { &[1, 4, 16, 64] };
     algorithms.into_iter().flat_map(move |algorithm| {
         let least = algorithm.least_splits(caps, problem);

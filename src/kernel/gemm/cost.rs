@@ -69,16 +69,20 @@ pub(super) fn nanoseconds(caps: &Caps, problem: &Problem, Plan { algorithm, spli
             (768 / tile.threads() as usize, 620.0 + 87.0 * steps, steps * step)
         }
         Algorithm::Dot(tile) | Algorithm::Tiled(tile) => {
-            (768 / tile.threads() as usize, 770.0 + 313.0 * steps, steps * (0.13 * loads + 0.037 * products))
+            let latency = 770.0 + 78.0 * steps * chunks.max(4.0);
+            (768 / tile.threads() as usize, latency, steps * (0.13 * loads + 0.037 * products))
         }
         Algorithm::Vector => (8, 700.0 + 200.0 * steps, 100.0 + 265.0 * steps),
-        Algorithm::Direct { run, team } => {
-            // A gather from other channels takes several loads where a depthwise layer takes one.
-            let gather = if problem.group_in * problem.group_out == 1 { 1.0 } else { 6.0 };
+        Algorithm::Direct { run, team } if problem.group_in * problem.group_out == 1 => {
             // A team divides the kernel's rows, and then merges.
             let row_taps = problem.image.filter(|_| splits == 1).map_or(1.0, |image| image.taps[0] as f64);
-            let own_steps = (steps / row_taps / f64::from(team)).ceil() * row_taps;
-            let turns = own_steps * gather * f64::from(run) + if team > 1 { 12.0 } else { 0.0 };
+            let taps = (steps / row_taps / f64::from(team)).ceil() * row_taps;
+            let work = 8.6 * taps * f64::from(run) + if team > 1 { 177.0 } else { 56.0 };
+            (4, 290.0 * f64::from(run.div_ceil(team)) + 87.0 * taps, work)
+        }
+        // A gather from other channels takes several loads where a depthwise layer takes one.
+        Algorithm::Direct { run, .. } => {
+            let turns = 6.0 * steps * f64::from(run);
             (4, 770.0 + 45.0 * turns, turns * if run == 1 { 30.0 } else { 20.0 })
         }
     };
