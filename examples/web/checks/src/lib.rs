@@ -8,12 +8,12 @@ mod compare;
 mod data;
 #[path = "../../../../src/bin/tensor8/doctor/layers.rs"]
 mod layers;
-#[path = "../../../../src/bin/tensor8/doctor/transformers.rs"]
-mod transformers;
 mod models;
 #[allow(dead_code, unexpected_cfgs, reason = "the native tests use more of it")]
 #[path = "../../../../tests/support/onnx_file.rs"]
 mod onnx_file;
+#[path = "../../../../src/bin/tensor8/doctor/transformers.rs"]
+mod transformers;
 
 use tensor8::{Device, Specialization, Tensor};
 use wasm_bindgen::prelude::*;
