@@ -29,11 +29,8 @@ struct Params {
     uint undefined_rows;
 };
 
-#ifdef PARAMS_IN_UNIFORM_BUFFER
-layout(binding = 7) uniform ParamsBlock { Params params; };
-#else
-layout(push_constant) uniform ParamsBlock { Params params; };
-#endif
+#define PARAMS_BINDING 7
+#include "params.glsl"
 
 layout(binding = 0) readonly buffer Queries { vec4 q[]; };
 layout(binding = 1) readonly buffer Keys { vec4 k[]; };

@@ -25,11 +25,8 @@ struct Params {
     Gemm gemm;
 };
 
-#ifdef PARAMS_IN_UNIFORM_BUFFER
-layout(binding = 6) uniform ParamsBlock { Params params; };
-#else
-layout(push_constant) uniform ParamsBlock { Params params; };
-#endif
+#define PARAMS_BINDING 6
+#include "params.glsl"
 
 layout(binding = 1) readonly buffer WeightWords { uint weight_words[]; };
 

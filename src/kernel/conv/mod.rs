@@ -12,6 +12,7 @@ mod simulated;
 use std::sync::Arc;
 
 pub(super) use excite::excite;
+#[cfg(feature = "__internals")]
 pub(crate) use phases::problem;
 
 use super::{
