@@ -160,6 +160,15 @@ fn spoil(words: &mut [u32]) {
 }
 
 #[test]
+fn a_kernel_whose_self_test_does_not_fit_the_bindings_gives_way() {
+    for (kernel, dtype) in native_kernels() {
+        let cramped = open(builder().untested().limit_bindings(4 << 10));
+        let (found, values) = layer(&cramped, (kernel, dtype), false);
+        assert!(found != kernel && values == layer(device(), (kernel, dtype), false).1, "{found}");
+    }
+}
+
+#[test]
 fn a_wrong_kernel_is_caught_on_an_untested_driver_and_remembered() {
     for (kernel, dtype) in native_kernels() {
         let (folder, expected) = (tempfile::tempdir().unwrap(), layer(device(), (kernel, dtype), false).1);

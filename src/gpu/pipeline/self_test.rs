@@ -1,12 +1,12 @@
 //! Remembers which SPIR-V kernels this driver runs correctly.
 //!
 //! On a driver that the test suite has not run on, each such kernel must pass a self-test before its first use.
-//! A kernel that fails that, or fails to build, is rejected, and the choice of kernels then avoids it.
+//! A kernel that fails that, cannot take it, or fails to build, is rejected, and the choice of kernels then avoids it.
 
 use std::{collections::HashMap, fmt::Display, sync::Mutex};
 
 use super::{cache_file::CacheFolder, key_value::KeyValueFile};
-use crate::{error::Result, gpu::device::Context, lock::lock, platform::IS_BROWSER};
+use crate::{error::{ErrorKind, Result}, gpu::device::Context, lock::lock, platform::IS_BROWSER};
 
 const FORMAT: u32 = 1;
 const RIGHT: &str = "right";
@@ -56,7 +56,13 @@ impl SelfTests {
         if let Some(results) = &self.results {
             let results = lock(results);
             if !matches!(results.get(kernel).as_deref(), Some(RIGHT | WRONG)) {
-                results.insert(kernel, if self_test()? { RIGHT } else { WRONG });
+                match self_test() {
+                    // Another device on this driver may have the room, so no verdict is kept.
+                    Err(error) if error.kind() == ErrorKind::Limit => {
+                        self.reject(kernel, format_args!("its self-test does not fit: {}", error.message()));
+                    }
+                    agrees => results.insert(kernel, if agrees? { RIGHT } else { WRONG }),
+                }
             }
             if results.get(kernel).as_deref() == Some(WRONG) {
                 self.reject(kernel, "on this driver its results differ from WGSL's");
