@@ -3,6 +3,7 @@
 ONNX's node tests fix one opset and a few attributes, and make every operand an input. These vary all three,
 and nest some nodes in subgraphs.
 A draw is kept only if it is valid, and two judges agree on it: ONNX Runtime and ONNX's reference evaluator.
+For the operators on packed bytes there is only the second.
 """
 
 import sys
@@ -19,6 +20,7 @@ from onnx.reference import ReferenceEvaluator
 
 import draws
 import layer_draws
+import packed_draws
 from cases import Array, write_case
 from dice import BYTES, Dice, Node
 from nesting import nest
@@ -164,6 +166,23 @@ def write_draw(out_dir: Path, seed: int, options: onnxruntime.SessionOptions) ->
     onnx.save(model, folder / "model.onnx")
 
 
+def write_packed_draw(out_dir: Path, seed: int) -> None:
+    dice = Dice(seed)
+    turn, family = divmod(seed, len(packed_draws.FAMILIES))
+    node, dice.opset = packed_draws.FAMILIES[family](dice, turn), packed_draws.OPSET
+    model, feeds = build(dice, node)
+    outputs = ReferenceEvaluator(model).run(None, feeds)
+    assert isinstance(outputs, list)
+    [output], port = outputs, model.graph.output[0]
+    dtype = helper.np_dtype_to_tensor_dtype(output.dtype)
+    port.CopyFrom(helper.make_tensor_value_info(port.name, dtype, output.shape))
+    # A device may round to f16 another way, and may flush the least f32 scales to zero.
+    check = {"rtol": 1e-3 if output.dtype == np.float16 else 1e-6, "atol": 1e-7 * (output.dtype.kind == "f")}
+    folder = out_dir / f"test_drawn_{node.op}_{seed}"
+    write_case(folder, "model.onnx", [*feeds.values()], outputs, {"close": check})
+    onnx.save(model, folder / "model.onnx")
+
+
 def main(out_dir: Path, count: int) -> None:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
@@ -176,6 +195,8 @@ def main(out_dir: Path, count: int) -> None:
     kept = len([*out_dir.glob("*/case.json")])
     if kept < count // 2:
         sys.exit(f"the judges agreed on only {kept} of {count} draws")
+    for seed in range(count // 30):
+        write_packed_draw(out_dir, seed)
 
 
 if __name__ == "__main__":

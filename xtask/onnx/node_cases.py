@@ -18,9 +18,7 @@ from onnx.backend.test.loader import load_model_tests
 from cases import Array, write_case
 
 #: Operators that tensor8 does not have.
-MISSING = frozenset(
-    {"DequantizePacked", "ImageDecoder", "OptionalGetElement", "OptionalHasElement", "TfIdfVectorizer"}
-)
+MISSING = frozenset({"ImageDecoder", "OptionalGetElement", "OptionalHasElement", "TfIdfVectorizer"})
 DTYPES = frozenset(
     {
         TensorProto.FLOAT,

@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
 
     let sources = "requirements.txt cases.py node_cases.py runtime_cases.py model_cases.py resnet.py \
-        dice.py draws.py layer_draws.py nesting.py drawn_cases.py";
+        dice.py draws.py layer_draws.py packed_draws.py nesting.py drawn_cases.py";
     let sources: Vec<PathBuf> = sources.split(' ').map(|name| scripts.join(name)).collect();
     let version = tools::fingerprint(&Vec::from_iter(sources.iter().map(PathBuf::as_path)))?;
     let generate = |script: &str, flag: Option<&str>| {

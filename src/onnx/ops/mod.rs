@@ -16,6 +16,7 @@ mod einsum;
 mod elementwise;
 mod encoder;
 mod fused;
+mod ggml;
 mod index;
 mod integer;
 mod layer;
@@ -55,6 +56,7 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Matrix products", matmul::OPERATORS),
     ("Packed weights", packed::OPERATORS),
     ("Packed codes", bits::OPERATORS),
+    ("GGML's blocks", ggml::OPERATORS),
     ("Layers with an activation", fused::OPERATORS),
     ("Quantization", quant::OPERATORS),
     ("Pooling", pool::OPERATORS),
