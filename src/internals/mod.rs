@@ -97,7 +97,13 @@ pub fn onnx_operators() -> String {
 /// The program that a model runs for these inputs.
 #[cfg(feature = "onnx")]
 pub fn onnx_program(model: &crate::onnx::Model, inputs: &[(&str, &Tensor)]) -> Result<Program<Vec<Tensor>>> {
-    model.program(inputs.iter().copied()).map(|(program, _)| program)
+    model.largest_invocation(inputs.iter().copied()).map(|invocation| invocation.program)
+}
+
+/// Whether that program serves a bucket of lengths.
+#[cfg(feature = "onnx")]
+pub fn onnx_is_padded(model: &crate::onnx::Model, inputs: &[(&str, &Tensor)]) -> Result<bool> {
+    model.largest_invocation(inputs.iter().copied()).map(|invocation| invocation.is_padded)
 }
 
 /// How many bind groups over its own buffers the device has made.

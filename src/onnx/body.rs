@@ -119,10 +119,7 @@ impl Body {
                 }
                 Step::Control(node, bodies) => {
                     let results = self.control(node, bodies, &values, run).await.map_err(|error| {
-                        Error::new(
-                            error.kind(),
-                            format_args!("{} node {:?}: {}", node.operator.name, node.name, error.message()),
-                        )
+                        Error::new(error.kind(), format_args!("{}: {}", node.place(), error.message()))
                     })?;
                     values.extend(
                         node.outputs.iter().cloned().zip(results).filter(|(name, _)| !name.is_empty()),

@@ -30,10 +30,20 @@ pub(super) fn evaluate(
     [values, constants]: [&Values; 2],
     checks: &Checks,
 ) -> Result<Vec<(String, Value)>> {
-    let place = format!("{} node {:?}", node.operator.name, node.name);
-    let results = checks.at(&place, || {
-        results(device, node, |name| values.get(name).or_else(|| constants.get(name)), checks)
-    });
+    let operands = node.inputs.iter().map(|name| values.get(name).or_else(|| constants.get(name))).collect();
+    evaluate_on(device, node, operands, [values, constants], checks)
+}
+
+/// As [`evaluate`], with these operands in place of the node's inputs.
+pub(super) fn evaluate_on<'a>(
+    device: &'a Device,
+    node: &Node,
+    operands: Vec<Option<&'a Value>>,
+    scopes: [&Values; 2],
+    checks: &'a Checks,
+) -> Result<Vec<(String, Value)>> {
+    let place = node.place();
+    let results = checks.at(&place, || results(device, node, operands, scopes, checks));
     let results = results.map_err(|error| {
         Error::new(
             error.kind(),
@@ -46,15 +56,17 @@ pub(super) fn evaluate(
 fn results<'a>(
     device: &'a Device,
     node: &Node,
-    find: impl Fn(&str) -> Option<&'a Value>,
+    inputs: Vec<Option<&'a Value>>,
+    scopes: [&Values; 2],
     checks: &'a Checks,
 ) -> Result<Vec<Value>> {
+    let find = |name: &str| scopes.iter().find_map(|scope| scope.get(name));
     let output = node
         .requantize
         .as_ref()
         .and_then(|last| Some(Output::new(find(&last.scale)?, find(&last.zero_point)?, last.bounds)))
         .transpose()?;
-    let call = Call { device, inputs: node.inputs.iter().map(|name| find(name)).collect(), output, checks };
+    let call = Call { device, inputs, output, checks };
     let mut results = (node.kernel)(&call)?;
     if results.len() < node.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1) {
         bail!(Format, "it has {} results for {} outputs", results.len(), node.outputs.len());

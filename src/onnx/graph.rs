@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     attributes::Attributes,
+    axis_use::AxisUse,
     custom::{self, Function},
     narrowing,
     ops::{self, Control, Kernel, Operator},
@@ -37,6 +38,7 @@ pub(super) struct Node {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub requantize: Option<Requantize>,
+    pub axis_use: Option<AxisUse>,
     pub control: Option<Control>,
     /// The body of a loop, or the graphs of an `If` for a true and for a false condition.
     pub subgraphs: Vec<Graph>,
@@ -52,9 +54,15 @@ impl Node {
             inputs,
             outputs,
             requantize: None,
+            axis_use: None,
             control: None,
             subgraphs: Vec::new(),
         }
+    }
+
+    /// What a message calls the node.
+    pub fn place(&self) -> String {
+        format!("{} node {:?}", self.operator.name, self.name)
     }
 
     pub fn reads(&self) -> impl Iterator<Item = &String> {
@@ -178,6 +186,7 @@ impl Builder<'_> {
         let extra = attributes.outputs.iter().enumerate().skip(operator.outputs).filter(|(_, named)| **named);
         self.unsupported
             .extend(unread.chain(extra.map(|(position, _)| format!("{full_name}: output {position}"))));
-        Some(Node { control, ..Node::new(node, operator, kernel) })
+        let axis_use = AxisUse::of(operator, Attributes::new(node, opset));
+        Some(Node { axis_use, control, ..Node::new(node, operator, kernel) })
     }
 }

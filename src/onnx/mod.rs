@@ -12,6 +12,7 @@
 //! ```
 
 mod attributes;
+mod axis_use;
 mod body;
 mod builder;
 mod checks;
@@ -20,6 +21,7 @@ mod data;
 mod evaluate;
 mod functions;
 mod graph;
+mod lengths;
 mod loops;
 mod lower;
 mod metadata;
@@ -28,6 +30,7 @@ mod narrowing;
 pub(crate) mod ops;
 mod overflow;
 mod packing;
+mod padded;
 mod parse;
 mod port;
 mod prepare;

@@ -32,7 +32,8 @@ use crate::{
 /// An ONNX model on a device.
 ///
 /// The first run with each set of input shapes traces a [`Program`](crate::Program). The last 256 are kept, or
-/// fewer if their activations exceed 2 GiB. They share those buffers, and one copy of the packed weights. A value that decides
+/// fewer if their activations exceed 2 GiB. They share those buffers, and one copy of the packed weights. Once a length has
+/// varied, as a text's or a decoder's past does, one padded program serves a range of lengths. A value that decides
 /// a shape, such as the axes of a reduction, is read back on every run, and selects the program too. Where the
 /// GPU computes such a value, or where there is control flow, the model runs as several programs. Clones share
 /// the model, and may run it from any thread.
@@ -192,11 +193,12 @@ impl Model {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
     ) -> Result<Profile> {
-        blame("Model::profile", self.program(inputs).and_then(|(program, inputs)| program.profile(&inputs)))
+        let profile = |Invocation { program, inputs, .. }| program.profile(&inputs);
+        blame("Model::profile", self.largest_invocation(inputs).and_then(profile))
     }
 
     /// Runs the model, and returns the program with the most dispatches.
-    pub(crate) fn program<'a>(
+    pub(crate) fn largest_invocation<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
     ) -> Result<Invocation> {
@@ -205,7 +207,7 @@ impl Model {
             self.loaded
                 .run(inputs, self.loop_limit, Waiting::Block, &mut |invocation| invocations.push(invocation)),
         )?;
-        let largest = invocations.into_iter().max_by_key(|(program, _)| program.dispatch_count());
+        let largest = invocations.into_iter().max_by_key(|invocation| invocation.program.dispatch_count());
         largest.map_or_else(|| bail!(InvalidArgument, "the model computes nothing for these inputs"), Ok)
     }
 }

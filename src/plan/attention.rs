@@ -1,7 +1,7 @@
 //! Finds attention that is spelled out in several operations.
 
 use super::{
-    graph::{Graph, Id, Insertions, Node, Source, Value},
+    graph::{Graph, Id, Insertions, Node, Scales, Source, Value},
     views::Viewed,
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
         formula::{Argument, Function, Step},
         layer::Layer,
         normalize::Normalization,
-        view::View,
+        view::{View, broadcast_shape},
     },
     shape::Shape,
 };
@@ -127,24 +127,56 @@ struct Scores {
     mask: Option<Id>,
 }
 
+/// If node `id` is a scaled product that has one reader.
+fn unmasked(graph: &Graph, uses: &[usize], mut id: Id) -> Option<Scores> {
+    let mut scale = 1.0;
+    while let Some((earlier, factor)) = scaled(graph, id).filter(|_| uses[id] == 1) {
+        (id, scale) = (earlier, scale * factor);
+    }
+    product(graph, id).filter(|_| uses[id] == 1).map(|sides| Scores { sides, scale, mask: None })
+}
+
+/// If node `id` is a sum that has one reader: each way to see it as a tensor of its own kind, and a mask that broadcasts to that.
+fn masked(graph: &Graph, uses: &[usize], id: Id) -> Vec<[Id; 2]> {
+    let is_sum = lone_step(graph, id).is_some_and(|step| step.function == Function::Add) && uses[id] == 1;
+    let (true, &[Some(a), Some(b)]) = (is_sum, &graph.nodes[id].operands[..]) else { return Vec::new() };
+    let dtype = |id: Id| graph.nodes[id].value.dtype;
+    let fits = |&[x, mask]: &[Id; 2]| is_alike(graph, x, id) && dtype(mask) == dtype(id);
+    [[a, b], [b, a]].into_iter().filter(fits).collect()
+}
+
 fn scores(graph: &Graph, uses: &[usize], id: Id) -> Option<Scores> {
-    let unmasked = |mut id: Id| {
-        let mut scale = 1.0;
-        while let Some((earlier, factor)) = scaled(graph, id).filter(|_| uses[id] == 1) {
-            (id, scale) = (earlier, scale * factor);
-        }
-        product(graph, id).filter(|_| uses[id] == 1).map(|sides| Scores { sides, scale, mask: None })
-    };
-    let masked = || {
-        lone_step(graph, id).filter(|step| step.function == Function::Add && uses[id] == 1)?;
-        let &[Some(a), Some(b)] = &graph.nodes[id].operands[..] else { return None };
-        [(a, b), (b, a)].into_iter().find_map(|(products, mask)| {
-            let fits =
-                is_alike(graph, products, id) && graph.nodes[mask].value.dtype == graph.nodes[id].value.dtype;
-            Some(Scores { mask: Some(mask), ..unmasked(products).filter(|_| fits)? })
+    let with_mask = |[x, mask]: [Id; 2]| Some(Scores { mask: Some(mask), ..unmasked(graph, uses, x)? });
+    unmasked(graph, uses, id).or_else(|| masked(graph, uses, id).into_iter().find_map(with_mask))
+}
+
+/// Where two masks are added to the scores of a softmax, adds them to each other first. Attention takes only one.
+pub(super) fn sum_masks(mut graph: Graph) -> Graph {
+    let (uses, mut inserted) = (graph.uses(), Insertions::new(&graph));
+    let is_softmax =
+        |node: &&Node| matches!(node.op(), Some(Op::Normalize { kind: Normalization::Softmax, .. }));
+    let inputs = Vec::from_iter(graph.nodes.iter().filter(is_softmax).filter_map(|node| node.ids().next()));
+    let split = |outer: Id| {
+        masked(&graph, &uses, outer).into_iter().find_map(|[inner, second]| {
+            let is_product = |&[x, _]: &[Id; 2]| unmasked(&graph, &uses, x).is_some();
+            let [products, first] = masked(&graph, &uses, inner).into_iter().find(is_product)?;
+            let [a, b] = [first, second].map(|mask| &graph.nodes[mask].value);
+            let is_plain = [a, b].iter().all(|mask| mask.scales == Scales::None) && first != second;
+            Some((
+                outer,
+                products,
+                [first, second],
+                broadcast_shape(&[&a.shape, &b.shape]).ok().filter(|_| is_plain)?,
+            ))
         })
     };
-    unmasked(id).or_else(masked)
+    for (outer, products, masks, shape) in Vec::from_iter(inputs.into_iter().filter_map(split)) {
+        let mut sum = graph.nodes[outer].clone();
+        let Source::Op(Op::Map(map)) = &mut sum.source else { unreachable!("a sum is a map") };
+        (map.shape, sum.value.shape, sum.operands) = (shape.clone(), shape, masks.map(Some).into());
+        graph.nodes[outer].operands = vec![Some(products), Some(inserted.before(outer, sum))];
+    }
+    inserted.apply(graph)
 }
 
 /// The attention whose second product is node `id`, its operands, and the view of its result that gives that node.

@@ -38,7 +38,7 @@ pub(crate) struct Options {
 pub(crate) fn optimize(graph: Graph, options: Options) -> Graph {
     type Pass = fn(Graph) -> Graph;
     let folding: &[Pass] = &[fold::fold_constants];
-    let reassociation: &[Pass] = &[attention::find_attention, fold::fold_constants];
+    let reassociation: &[Pass] = &[attention::sum_masks, attention::find_attention, fold::fold_constants];
     // Convolutions choose ahead of chains, which would swallow the bias or activation that they can take for free.
     let fusion: &[Pass] = &[
         views::fold_into_attention,

@@ -283,17 +283,7 @@ impl ProgramBuilder {
         function: impl FnOnce(&[Tensor]) -> Result<O, E>,
     ) -> Result<Program<O>, E> {
         let tape = Tape::new();
-        let traced = during("Program::trace", || {
-            let Some(first) = inputs.first() else {
-                bail!(InvalidArgument, "a program needs at least one input")
-            };
-            let input = |(index, spec): (usize, &Spec)| {
-                first.device.check_same(&format!("inputs 0 and {index}"), &spec.device)?;
-                let array = spec.placeholder()?;
-                Ok(Tensor { traced: Some(tape.input(index, &array)?), ..Tensor::new(&spec.device, array) })
-            };
-            inputs.iter().enumerate().map(input).collect::<Result<Vec<_>>>()
-        })?;
+        let traced = during("Program::trace", || traced_inputs(&tape, inputs))?;
 
         let outputs = tape.while_active(|| function(&traced));
         let recording = during("Program::trace", || {
@@ -325,4 +315,20 @@ impl ProgramBuilder {
             outputs: PhantomData,
         })
     }
+}
+
+fn traced_inputs(tape: &Arc<Tape>, inputs: &[Spec]) -> Result<Vec<Tensor>> {
+    let Some(first) = inputs.first() else { bail!(InvalidArgument, "a program needs at least one input") };
+    let input = |(index, spec): (usize, &Spec)| {
+        first.device.check_same(&format!("inputs 0 and {index}"), &spec.device)?;
+        let array = spec.placeholder()?;
+        Ok(Tensor { traced: Some(tape.input(index, &array)?), ..Tensor::new(&spec.device, array) })
+    };
+    inputs.iter().enumerate().map(input).collect()
+}
+
+/// Tensors without data, in a trace that never becomes a program. Operations on them give only shapes and errors.
+#[cfg(feature = "onnx")]
+pub(crate) fn stand_ins(inputs: &[Spec]) -> Result<Vec<Tensor>> {
+    traced_inputs(&Tape::new(), inputs)
 }

@@ -11,7 +11,7 @@ const SAMPLE: [&str; 3] = ["silero", "magika", "aecmos"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run all 34 files. Exporting some of them installs PyTorch
+    /// Run all 34 files, and the text models on padded programs too. Exporting some of them installs PyTorch
     #[arg(long)]
     pub full: bool,
     /// Run only these models
@@ -38,7 +38,11 @@ pub fn run(args: &Args) -> Result<()> {
             )
         })?;
     ensure_adapter()?;
-    process::run(
-        script(tools::python()?, "run.py").arg(process::build("tensor8")?).arg(folder).args(&args.models),
-    )
+    let outcome = process::run(
+        script(tools::python()?, "run.py").arg(process::build("tensor8")?).arg(&folder).args(&args.models),
+    );
+    if args.full && args.models.is_empty() {
+        process::run(Command::new(process::build("conformance")?).arg(folder).arg("--padded"))?;
+    }
+    outcome
 }

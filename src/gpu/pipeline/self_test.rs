@@ -6,7 +6,12 @@
 use std::{collections::HashMap, fmt::Display, sync::Mutex};
 
 use super::{cache_file::CacheFolder, key_value::KeyValueFile};
-use crate::{error::{ErrorKind, Result}, gpu::device::Context, lock::lock, platform::IS_BROWSER};
+use crate::{
+    error::{ErrorKind, Result},
+    gpu::device::Context,
+    lock::lock,
+    platform::IS_BROWSER,
+};
 
 const FORMAT: u32 = 1;
 const RIGHT: &str = "right";

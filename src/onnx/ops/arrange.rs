@@ -54,7 +54,7 @@ fn transpose(attributes: &mut Attributes) -> Result<Kernel> {
 }
 
 /// Python's slice: ends count back when negative, and are clamped to the axis.
-pub(super) fn slice_axis(x: &Value, axis: usize, [start, end, step]: [i64; 3]) -> Result<Value> {
+pub(in crate::onnx) fn slice_axis(x: &Value, axis: usize, [start, end, step]: [i64; 3]) -> Result<Value> {
     ensure!(step != 0, "step is 0 on axis {axis}");
     let size = x.shape()[axis] as i64;
     let [start, end] = [start, end].map(|at| if at < 0 { at + size } else { at });

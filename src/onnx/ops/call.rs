@@ -233,7 +233,7 @@ pub(super) fn sizes(values: &[i64]) -> Result<Vec<usize>> {
 }
 
 /// `0..count` as `i32`, along an axis that `axes_after` axes of size 1 follow.
-pub(super) fn counting(device: &Device, count: usize, axes_after: usize) -> Result<Tensor> {
+pub(in crate::onnx) fn counting(device: &Device, count: usize, axes_after: usize) -> Result<Tensor> {
     const MOST_SHARED: usize = 1 << 13;
     let listed = match count {
         1..=MOST_SHARED => Tensor::shared(device, &Vec::from_iter(0..count as i32)),

@@ -44,7 +44,8 @@ mod taps;
 mod unique;
 mod window;
 
-pub(super) use call::{Call, Output, axis};
+pub(super) use arrange::slice_axis;
+pub(super) use call::{Call, Output, axis, counting};
 pub(super) use control::{Control, Scanned};
 pub(super) use operator::{Kernel, Operator};
 
@@ -89,6 +90,12 @@ const FAMILIES: &[(&str, &[Operator])] = &[
 pub(super) fn find(domain: &str, name: &str) -> Option<&'static Operator> {
     let mut all = FAMILIES.iter().flat_map(|(_, operators)| *operators);
     all.find(|operator| (operator.domain, operator.name) == (domain, name))
+}
+
+/// Whether each element of the operator's result depends only on the elements of its operands that broadcast to it.
+pub(super) fn is_elementwise(operator: &Operator) -> bool {
+    let mut all = [elementwise::OPERATORS, math::OPERATORS, activation::OPERATORS].into_iter().flatten();
+    all.any(|own| (own.domain, own.name) == (operator.domain, operator.name))
 }
 
 /// The table in `docs/onnx.md`.

@@ -2,6 +2,7 @@
 //!
 //! A case holds `case.json`, `input_N.npy` for each input, and `output_N.npy` for the outputs that it checks.
 
+mod lengths;
 #[path = "../../../../src/bin/tensor8/npy.rs"]
 #[expect(dead_code, reason = "no array is written here")]
 mod npy;
@@ -33,6 +34,9 @@ struct Args {
     /// Run each model as a program would that knows only the `ort` crate
     #[arg(long)]
     through_ort: bool,
+    /// Take only the zoo's text models, and run each case on a program that is padded beyond its length
+    #[arg(long)]
+    padded: bool,
 }
 
 #[derive(serde::Deserialize)]
@@ -84,12 +88,13 @@ fn main() -> Result<()> {
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
             .collect::<Result<Vec<_>>>()?;
         cases.retain(|name| name.contains(&args.only) && folder.join(name).join("case.json").exists());
+        cases.retain(|name| !args.padded || lengths::has_a_length(name));
         cases.sort();
         let mut passed = 0;
         for name in &cases {
             let outcome = match &mut sessions {
                 Some(sessions) => run_through_ort(sessions, &folder.join(name)),
-                None => run(&device, &folder.join(name), args.repeats),
+                None => run(&device, &folder.join(name), &args),
             };
             passed += usize::from(outcome.is_ok());
             surprises += usize::from(outcome.is_ok() == known.contains_key(name.as_str()));
@@ -121,7 +126,7 @@ fn run_through_ort(sessions: &mut through_ort::Sessions, folder: &Path) -> Resul
     Ok(case.check.apply(&found, &Array::read(&folder.join("output_0.npy"))?)? + " through ort")
 }
 
-fn run(device: &Device, folder: &Path, repeats: usize) -> Result<String> {
+fn run(device: &Device, folder: &Path, &Args { repeats, padded, .. }: &Args) -> Result<String> {
     let case: Case = serde_json::from_slice(&fs::read(folder.join("case.json"))?)?;
     let model = Model::load(device, folder.join(&case.model))?;
     let given = arrays(folder, "input")?.into_iter().zip(model.inputs());
@@ -131,6 +136,9 @@ fn run(device: &Device, folder: &Path, repeats: usize) -> Result<String> {
         model.inputs().iter().map(|port| port.name.as_str()).zip(&tensors).collect();
     let expected = arrays(folder, "output")?;
     ensure!((1..=model.outputs().len()).contains(&expected.len()), "the case has {} outputs", expected.len());
+    if padded {
+        lengths::vary(&model, &inputs)?;
+    }
 
     let run = || -> Result<Vec<Array>> {
         let outputs = model.run(inputs.iter().copied())?;
