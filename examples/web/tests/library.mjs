@@ -17,7 +17,8 @@ async function call(t, name, argument, prepare) {
   return page.evaluate(inPage, [name, argument]);
 }
 
-for (const specialized of [false, true]) {
+// A quick run builds no site, and leaves out the specialized pipelines too.
+for (const specialized of process.env.SITE ? [false, true] : [false]) {
   test(`each family of kernels agrees with the CPU, ${specialized ? "specialized" : "generic"}`, options, async (t) => {
     const lines = await call(t, "kernels", specialized);
     assert.ok(lines.length >= 20);
