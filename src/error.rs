@@ -6,12 +6,27 @@ use std::{cell::Cell, fmt};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, in which operation, and with which values.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{operation}: {message}")]
-pub struct Error {
+#[derive(Clone, thiserror::Error)]
+#[error("{}: {}", .0.operation, .0.message)]
+pub struct Error(Box<Details>);
+
+/// Boxed, since every `?` has code that moves an error, and that code is a large part of the WebAssembly.
+#[derive(Clone)]
+struct Details {
     kind: ErrorKind,
     operation: &'static str,
     message: String,
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { kind, operation, message } = &*self.0;
+        f.debug_struct("Error")
+            .field("kind", kind)
+            .field("operation", operation)
+            .field("message", message)
+            .finish()
+    }
 }
 
 /// The class of an [`Error`], for callers that react to some of them.
@@ -51,22 +66,22 @@ impl Error {
                 _ => plain.extend(character.escape_debug()),
             }
         }
-        Self { kind, operation: "tensor8", message: plain }
+        Self(Box::new(Details { kind, operation: "tensor8", message: plain }))
     }
 
     /// The class of the failure.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// The text without the operation.
     pub(crate) fn message(&self) -> &str {
-        &self.message
+        &self.0.message
     }
 
     /// The name of the method that failed, such as `"conv2d"`.
     pub fn operation(&self) -> &str {
-        self.operation
+        self.0.operation
     }
 }
 
@@ -86,7 +101,10 @@ pub(crate) fn during<T>(operation: &'static str, body: impl FnOnce() -> Result<T
     }
 
     let _restore = Restore(OUTERMOST.replace(OUTERMOST.get().or(Some(operation))));
-    body().map_err(|error| Error { operation, ..error })
+    body().map_err(|mut error| {
+        error.0.operation = operation;
+        error
+    })
 }
 
 /// The method that the user called, within [`during`].
