@@ -235,6 +235,20 @@ fn group_query_attention_takes_a_padded_past_and_checks_its_length() {
     assert_eq!(compare(&file, 2..14, inputs, line), [8, 9, 10, 12, 13]);
 }
 
+#[test]
+fn an_infinity_in_the_last_position_of_a_product_stays_one() {
+    let graph = Graph::default().open_input("a", FLOAT).open_input("b", FLOAT).output("y", FLOAT);
+    let model = Model::from_bytes(device(), graph.nodes(&["y = MatMul a b"]).file(21)).unwrap();
+    for (length, side) in (2..14).flat_map(|length| [(length, 0), (length, 1)]) {
+        let mut sides = [(); 2].map(|()| vec![1.0; length]);
+        sides[side][length - 1] = f32::INFINITY;
+        let [a, b] = sides;
+        let inputs = vec![("a", tensor(device(), &a, [1, length])), ("b", tensor(device(), &b, [length, 1]))];
+        assert_eq!(run(&model, &inputs).unwrap()[0].to_vec::<f32>().unwrap(), [f32::INFINITY], "{length}");
+        assert_eq!(onnx_is_padded(&model, &borrowed(&inputs)).unwrap(), length >= 8);
+    }
+}
+
 /// Lines that make `y` of the floats `A` and `B`. `N` is a vector of one size, `I` a small one, and `X` an axis.
 const TEMPLATES: &[&[&str]] = &[
     &["y = Add A B"],

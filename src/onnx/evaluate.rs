@@ -16,11 +16,12 @@ use crate::{
 
 pub(super) type Values = HashMap<String, Value>;
 
+fn lookup<'a>(name: &str, scopes: [&'a Values; 2]) -> Option<&'a Value> {
+    scopes.iter().find_map(|scope| scope.get(name))
+}
+
 pub(super) fn find<'a>(name: &str, scopes: [&'a Values; 2]) -> Result<&'a Value> {
-    scopes
-        .iter()
-        .find_map(|scope| scope.get(name))
-        .map_or_else(|| bail!(Format, "nothing defines {name:?}"), Ok)
+    lookup(name, scopes).map_or_else(|| bail!(Format, "nothing defines {name:?}"), Ok)
 }
 
 /// The node's results. What it reads is in `values` or in `constants`.
@@ -30,7 +31,7 @@ pub(super) fn evaluate(
     [values, constants]: [&Values; 2],
     checks: &Checks,
 ) -> Result<Vec<(String, Value)>> {
-    let operands = node.inputs.iter().map(|name| values.get(name).or_else(|| constants.get(name))).collect();
+    let operands = node.inputs.iter().map(|name| lookup(name, [values, constants])).collect();
     evaluate_on(device, node, operands, [values, constants], checks)
 }
 
@@ -60,7 +61,7 @@ fn results<'a>(
     scopes: [&Values; 2],
     checks: &'a Checks,
 ) -> Result<Vec<Value>> {
-    let find = |name: &str| scopes.iter().find_map(|scope| scope.get(name));
+    let find = |name: &str| lookup(name, scopes);
     let output = node
         .requantize
         .as_ref()

@@ -73,11 +73,18 @@ pub(super) fn matmul(step: &Step<'_>) -> Result<Results> {
         return Ok((step.run(&step.prepared()?)?, Fill::Copies));
     }
     check_unquantized(step, a)?;
+    let (length, is_float) = (step.length, b.value.tensor()?.dtype().is_float());
     let left = match a.fill {
         Fill::Zeros => a.value.clone(),
-        _ => a.with_zeros(step.length, [a.rank() - 1].into_iter())?,
+        _ => a.with_zeros(length, [a.rank() - 1].into_iter())?,
     };
-    Ok((step.run(&[Some(left), Some(b.with_copies(step.length)?)])?, Fill::Copies))
+    // Zero times an infinity that the padding repeats is NaN. Behind a softmax that is accepted, since masking attention's
+    // values would copy them in every layer.
+    let right = match is_float && a.fill != Fill::Zeros {
+        true => b.with_zeros(length, [b.rank().saturating_sub(2)].into_iter())?,
+        false => b.with_copies(length)?,
+    };
+    Ok((step.run(&[Some(left), Some(right)])?, Fill::Copies))
 }
 
 /// Hides the padded keys behind the operator's own mask.

@@ -2,16 +2,13 @@
 
 use super::{
     length::{Length, Linear},
-    operand::{Fill, Operand, bounded_like, pick},
+    operand::{Fill, Operand, bounded, pick},
     step::{Results, Step},
 };
 use crate::{
     Tensor,
     error::Result,
-    onnx::{
-        ops::{axis, counting, slice_axis},
-        value::Value,
-    },
+    onnx::ops::{axis, counting, slice_axis},
 };
 
 /// Each padded axis, with the number of positions on the axes before it.
@@ -44,7 +41,7 @@ pub(super) fn reshape(step: &Step<'_>) -> Result<Results> {
     let padding = length.shortfall.mul(x_block.slope as i32)?;
     let sources = unpadded.div(&length.actual(x_block)?)?.mul(&padding)?.add(&unpadded)?;
     let picked = pick(&x.value.reshape(&[count])?, 0, &sources)?;
-    step.give(bounded_like(&x.value, picked.tensor()?.reshape(y.value.shape())?)?)
+    step.give(bounded(&x.value, picked.reshape(y.value.shape())?))
 }
 
 /// Where a slice starts or ends on an axis, unless it is clamped for only some of the lengths.
@@ -80,9 +77,9 @@ pub(super) fn slice(step: &Step<'_>) -> Result<Results> {
     for (index, (start, end)) in starts.into_iter().zip(ends).enumerate() {
         let along = axis(axes.get(index).copied().unwrap_or(index as i64), x.rank())?;
         let (size, stride) = (sizes[along], steps.get(index).copied().unwrap_or(1));
-        let at_capacity = slice_axis(&y, along, [start.at_capacity, end.at_capacity, stride]);
+        let bounds = [start.at_capacity, end.at_capacity, stride];
         if [size, start, end].iter().all(|number| number.slope == 0) {
-            y = bounded(&y, at_capacity?);
+            y = bounded(&y, slice_axis(&y, along, bounds)?);
             sizes[along].at_capacity = y.shape()[along] as i64;
             continue;
         }
@@ -96,18 +93,12 @@ pub(super) fn slice(step: &Step<'_>) -> Result<Results> {
             return step.refuse("it is empty at some lengths");
         }
         y = match start.slope == 0 && (count.slope == 0 || end == size) {
-            true => bounded(&y, at_capacity?),
+            true => bounded(&y, slice_axis(&y, along, bounds)?),
             false => pick(&y, along, &length.positions(count)?.add(&length.actual(start)?)?)?,
         };
         sizes[along] = count;
     }
     step.give(y)
-}
-
-/// `part` with the bound of the value that it was cut from.
-fn bounded(whole: &Value, mut part: Value) -> Value {
-    part.limit(whole.magnitude());
-    part
 }
 
 /// Joins the parts with their padding, and then closes the gaps.

@@ -153,18 +153,17 @@ impl Operand {
         let clear =
             |x: Tensor, axis: usize| length.is_real(self.size(axis), self.rank() - 1 - axis)?.select(&x, 0);
         let x = self.with_copies(length)?;
-        bounded_like(&x, axes.into_iter().try_fold(x.plain()?, clear)?)
+        Ok(bounded(&x, x.like(axes.into_iter().try_fold(x.plain()?, clear)?)?))
     }
 }
 
 /// The positions of `x` along an axis that `indices` list.
 pub(super) fn pick(x: &Value, axis: usize, indices: &Tensor) -> Result<Value> {
-    bounded_like(x, x.tensor()?.gather(axis as isize, indices)?)
+    Ok(bounded(x, x.like(x.tensor()?.gather(axis as isize, indices)?)?))
 }
 
-/// A value of the type of `x`, which holds no larger number than `x` does.
-pub(super) fn bounded_like(x: &Value, tensor: Tensor) -> Result<Value> {
-    let mut y = x.like(tensor)?;
-    y.limit(x.magnitude());
-    Ok(y)
+/// `part`, which holds no larger number than `whole` does, with the bound of that.
+pub(super) fn bounded(whole: &Value, mut part: Value) -> Value {
+    part.limit(whole.magnitude());
+    part
 }
