@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from common import median_us, wall_us
+from common import bench_times, median_us, wall_us
 from networks import NETWORKS, build, export, input_file, model_file
 
 RUNS = [
@@ -27,14 +27,6 @@ RUNS = [
     ("tensor8-wgsl", "int8"),
     ("tensor8-native", "f16"),
 ]
-# The suffix of each row's case, and the words that follow its time in the output of `tensor8 bench`.
-BENCH_LINES = {
-    "": "by the GPU",
-    "_latency": "from the call",
-    "_end_to_end": "from inputs",
-    "_paced": "until the outputs are ready, with a pause",
-}
-MICROSECONDS = {"ns": 1e-3, "µs": 1.0, "ms": 1e3, "s": 1e6}
 
 Times = dict[str, float]
 
@@ -46,8 +38,7 @@ def tensor8_us(binary: Path, path: str, file: Path, profiles: Path) -> Times:
         raise RuntimeError(done.stderr.strip())
     with profiles.open("a") as log:
         log.write(f"=== {file.stem} {path}\n{done.stdout}")
-    found = {kind: re.search(rf"([\d.]+)(\w+) {words}", done.stdout) for kind, words in BENCH_LINES.items()}
-    return {kind: float(match[1]) * MICROSECONDS[match[2]] for kind, match in found.items() if match}
+    return bench_times(done.stdout)
 
 
 def ort_us(file: Path, x: Path) -> Times:
