@@ -6,7 +6,7 @@ layout(constant_id = 102) const uint MASK_FORM = GENERIC;
 layout(constant_id = 103) const uint HAS_LENGTH = GENERIC;
 const uint ZERO_IF_MASKED = 1, ZERO = 2;
 
-const uint SIGN_BIT = 0x80000000u, INFINITY_BITS = 0x7f800000u, NAN_BITS = 0x7fc00000u;
+const uint INFINITY_BITS = 0x7f800000u, NAN_BITS = 0x7fc00000u;
 const float LOWEST_FLOAT = -3.4028234663852886e38;
 
 struct Params {
@@ -38,7 +38,8 @@ layout(binding = 2) readonly buffer Values { vec4 v[]; };
 layout(binding = 3) readonly buffer Mask { float mask[]; };
 layout(binding = 4) readonly buffer Length { uint earlier_keys; };
 layout(binding = 5) writeonly buffer Results { vec4 y[]; };
-layout(binding = 6) buffer Range { uint range[2]; };
+#define RANGE_BINDING 6
+#include "measure.glsl"
 
 // The parameters, with whatever is specialized folded in, and with the length of a cache added.
 Params p;
@@ -88,25 +89,9 @@ float inverse_of(float total) {
     return size == 0 || size > INFINITY_BITS ? uintBitsToFloat(is_zero ? 0 : NAN_BITS) : 1.0 / total;
 }
 
-// Among the bits of floats, the largest uint is the most negative float, and the largest int is the most positive.
-uint most_negative = SIGN_BIT;
-int most_positive = 0;
-
 void store_quad(uint query, uint quad, vec4 four) {
     if (query < p.queries && quad < p.value_quads) {
         y[((batch * p.queries + query) * p.heads + head) * p.value_quads + quad] = four;
-        [[unroll]] for (uint lane = 0; lane < 4; lane++) {
-            most_negative = max(most_negative, floatBitsToUint(four[lane]));
-            most_positive = max(most_positive, floatBitsToInt(four[lane]));
-        }
-    }
-}
-
-// Every invocation of the subgroup must call this together.
-void store_range() {
-    uvec2 sizes = subgroupMax(uvec2(most_negative - SIGN_BIT, most_positive));
-    if (gl_SubgroupInvocationID < 2) {
-        uint side = gl_SubgroupInvocationID;
-        atomicMax(range[side], side == 0 ? sizes.x : sizes.y, gl_ScopeQueueFamily, gl_StorageSemanticsNone, gl_SemanticsRelaxed);
+        measure(four);
     }
 }

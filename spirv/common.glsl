@@ -2,7 +2,7 @@
 
 const uint F32 = 0, F16 = 1, I8 = 2, I32 = 3;
 
-const uint GENERIC = 0xffffffffu;
+const uint GENERIC = 0xffffffffu, SIGN_BIT = 0x80000000u;
 
 uint known(uint constant, uint pushed) { return constant == GENERIC ? pushed : constant; }
 uint div_ceil(uint value, uint divisor) { return (value + divisor - 1) / divisor; }

@@ -1,8 +1,20 @@
 // Turns the sums of a convolution or a matrix product into results, and stores them. wgsl/gemm/common.wgsl is the WGSL version.
 
 layout(binding = 3) readonly buffer InputEncodings { Encoding input_encodings[]; };
+#ifdef WITH_RANGE
+// The range of the results takes the residual's binding.
+#define RANGE_BINDING 4
+#include "measure.glsl"
+
+ivec4 residual_at(uint at) { return ivec4(0); }
+#else
 layout(binding = 4) readonly buffer ResidualBytes { int residual_bytes[]; };
 layout(binding = 4) readonly buffer ResidualWords { ivec4 residual_words[]; };
+
+ivec4 residual_at(uint at) { return Y_TYPE == I8 ? ivec4(residual_bytes[at]) : residual_words[at]; }
+void measure(vec4 four) {}
+void store_range() {}
+#endif
 layout(binding = 5) writeonly buffer OutputBytes { int y_bytes[]; };
 layout(binding = 5) writeonly buffer OutputHalves { ivec2 y_halves[]; };
 layout(binding = 5) writeonly buffer OutputWords { ivec4 y_words[]; };
@@ -62,7 +74,7 @@ uint requantize(ivec4 sums, vec4 multiplier, ByteRange range) {
 // Tests the bits, because a driver may assume that no float is NaN and fold `isnan` to false.
 bvec4 are_nan(vec4 four) { return greaterThan(floatBitsToUint(four) & 0x7fffffffu, uvec4(0x7f800000u)); }
 
-vec4 activate(vec4 real, vec2 bounds) { return mix(clamp(real, bounds.x, bounds.y), real, are_nan(real)); }
+vec4 activate(vec4 real, vec2 bounds) { return has_flag(BOUNDED) ? mix(clamp(real, bounds.x, bounds.y), real, are_nan(real)) : real; }
 
 // Returns an output quad as it is stored, in the first one, two or four words. `residual` is in the same form.
 ivec4 encode(ivec4 sums, ivec4 residual, Epilogue e) {
@@ -90,6 +102,27 @@ int look_up(uint bytes) {
 ivec4 totals[TOTALS];
 uint total_rows[TOTALS];
 
+vec4 gate_argument(vec4 x, vec3 terms) {
+    // A term of 0 must not meet an infinity.
+    vec4 finite = clamp(x, -3e38, 3e38);
+    return fma(fma(terms.z * finite, finite, terms.yyyy), finite, terms.xxxx);
+}
+
+// Applies the activation to `totals`, which hold floats by now.
+void apply_gate() {
+    Gate gate = table.gate;
+    vec4 x[TOTALS];
+    [[unroll]] for (uint i = 0; i < TOTALS; i++) x[i] = intBitsToFloat(totals[i]);
+    [[dont_flatten]] if (gate.curve == NORMAL_CURVE) {
+        [[unroll]] for (uint i = 0; i < TOTALS; i++) x[i] *= normal_distribution(gate.terms.y * x[i]);
+    } else if (gate.curve == SIGMOID_CURVE) {
+        [[unroll]] for (uint i = 0; i < TOTALS; i++) x[i] *= sigmoid(gate_argument(x[i], gate.terms));
+    } else {
+        [[unroll]] for (uint i = 0; i < TOTALS; i++) x[i] *= clamp(gate_argument(x[i], gate.terms), 0.0, 1.0);
+    }
+    [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] = floatBitsToInt(x[i]);
+}
+
 // Stores those of `totals` that lie within the problem. Each stage runs over all of them without a branch
 // in between, so that their latencies overlap.
 void store_totals(uint quad, Epilogue e) {
@@ -106,7 +139,7 @@ void store_totals(uint quad, Epilogue e) {
         [[unroll]] for (uint i = 0; i < TOTALS; i++) {
             uint pitch = Y_TYPE == I8 && has_flag(BROADCASTS_RESIDUAL) ? 0 : residual_pitch();
             uint at = rows[i] == NO_ROW ? 0 : rows[i] * pitch + quad;
-            residuals[i] = POST_OP != ADD_RESIDUAL ? ivec4(0) : Y_TYPE == I8 ? ivec4(residual_bytes[at]) : residual_words[at];
+            residuals[i] = POST_OP == ADD_RESIDUAL ? residual_at(at) : ivec4(0);
         }
         [[dont_flatten]] if (HAS_ROW_SCALES && scales_late(ROW_SCALES)) {
             [[unroll]] for (uint i = 0; i < TOTALS; i++) {
@@ -122,6 +155,7 @@ void store_totals(uint quad, Epilogue e) {
             }
             [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i] = encode(totals[i], residuals[i], e);
         }
+        if (POST_OP == APPLY_GATE) apply_gate();
         [[dont_flatten]] if (Y_TYPE == I8 && has_flag(LOOKS_UP)) {
             [[unroll]] for (uint i = 0; i < TOTALS; i++) totals[i].x = look_up(totals[i].x);
         }
@@ -132,6 +166,7 @@ void store_totals(uint quad, Epilogue e) {
                 if (Y_TYPE == I8) y_bytes[at] = totals[i].x;
                 else if (Y_TYPE == F16) y_halves[at] = totals[i].xy;
                 else y_words[at] = totals[i];
+                measure(intBitsToFloat(totals[i]));
             }
         }
     }

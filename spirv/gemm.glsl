@@ -5,12 +5,13 @@
 // the loads and the epilogue.
 
 #include "common.glsl"
+#include "curves.glsl"
 #include "exact.glsl"
 
 layout(constant_id = 20) const uint ASYMMETRIC = 0;
 layout(constant_id = 22) const uint Y_TYPE = 2;
 layout(constant_id = 23) const uint POST_OP = 0;
-const uint ADD_RESIDUAL = 1, QUANTIZE_FLOATS = 2;
+const uint ADD_RESIDUAL = 1, QUANTIZE_FLOATS = 2, APPLY_GATE = 3;
 
 #ifdef HALVES
 const bool FLOATS = true;
@@ -30,6 +31,7 @@ layout(constant_id = 125) const uint OUT_START = GENERIC;
 layout(constant_id = 126) const uint MATRIX_ROWS = GENERIC;
 layout(constant_id = 127) const uint SPLITS = GENERIC;
 const uint LOOKS_UP = 1u << 30, BROADCASTS_RESIDUAL = 1u << 29, DYNAMIC_INPUT = 1u << 28, ROW_SCALES = 1u << 27, BATCHED = 1u << 26;
+const uint BOUNDED = 1u << 25;
 
 struct Gemm {
     uint in_pitch;
@@ -64,6 +66,13 @@ struct AddPlan {
     ByteRange range;
 };
 
+struct Gate {
+    vec3 terms;
+    uint curve;
+};
+
+const uint NORMAL_CURVE = 0, SIGMOID_CURVE = 1;
+
 layout(binding = 0) readonly buffer InputChunks { uvec4 x_chunks[]; };
 layout(binding = 0) readonly buffer InputWords { uint x_words[]; };
 layout(binding = 1) readonly buffer Weights { uvec4 weights[]; };
@@ -78,6 +87,7 @@ layout(binding = 2) readonly buffer Table {
     uint zero;
     vec2 sum_bounds;
     Encoding encoding;
+    Gate gate;
     Channels quads[];
 } table;
 
@@ -176,7 +186,7 @@ void find_work() {
         known(OUT_PITCH, pushed.out_pitch),
         known(OUT_START, pushed.out_start),
         known(MATRIX_ROWS, pushed.matrix_rows),
-        flags % BATCHED);
+        flags % BOUNDED);
     load_geometry();
 
     uint index = workgroup_index();

@@ -208,4 +208,5 @@ void main() {
         }
         store_totals(quad, epilogue);
     }
+    store_range();
 }

@@ -32,6 +32,8 @@ mod onnx;
 #[cfg(feature = "onnx")]
 mod onnx_extending;
 #[cfg(feature = "onnx")]
+mod onnx_gates;
+#[cfg(feature = "onnx")]
 mod onnx_lengths;
 #[cfg(feature = "onnx")]
 mod onnx_values;

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tensor8::{
-    Addition, Axes, Conv2d, ConvAlgorithm,
+    Addition, Attention, Axes, Conv2d, ConvAlgorithm,
     DType::{self, F32, I8, U8},
     Device, Linear, Norm, Pairing, Pool1d, Pool2d, Program, Quant, Result, Rotary, Tensor,
     internals::{self, LayerPlan},
@@ -10,7 +10,7 @@ use tensor8::{
 
 use crate::support::{
     CRAMPED_BYTES, Host, HostQuant, assert_same, full, on_both_wgsl_paths, on_cramped_devices, on_every_path,
-    specialized_on_every_path, tensor,
+    seeds, specialized_on_every_path, tensor,
 };
 
 fn random(device: &Device, seed: u64, dtype: DType, shape: &[usize]) -> Tensor {
@@ -191,6 +191,17 @@ fn attention_cancels_its_transposes() {
 }
 
 #[test]
+fn attention_reads_its_heads_from_slices_of_one_projection() {
+    let attend = |x: &Tensor| {
+        let heads =
+            |part: isize| x.slice(-1, 16 * part..16 * (part + 1))?.reshape([2, 70, 2, 8])?.transpose(1, 2);
+        heads(0)?.attention(&heads(1)?, &heads(2)?, &Attention::new())?.transpose(1, 2)
+    };
+    on_every_path(|device| assert_eq!(check(&random(device, 0, F32, &[2, 70, 48]), attend), ["attention"]));
+    on_cramped_devices(|device| drop(check(&random(device, 0, F32, &[2, 70, 48]), attend)));
+}
+
+#[test]
 fn a_formula_reads_its_operands_through_their_views() {
     type Case = fn(&Tensor) -> Result<Tensor>;
     let cases: [Case; 4] = [
@@ -269,6 +280,32 @@ fn a_dynamic_layer_matches_one_with_constant_scales() {
             let known = x.quantize(Quant::from_range(U8, bounds[0], bounds[1]).unwrap()).unwrap();
             let expected = Host::read(&known.linear(&weights, &linear).unwrap());
             assert_same(&Host::read(&layer(&x).unwrap()), &expected, rows);
+        }
+    });
+}
+
+/// Only the SPIR-V kernel on matrix units finds one. The bias puts the largest result in the last column.
+#[test]
+fn a_product_finds_its_range_at_every_tile_edge() {
+    on_every_path(|device| {
+        let plans = |a: &Tensor, b: &Tensor| LayerPlan::all_for_product(a, b).unwrap();
+        let count = plans(&random(device, 0, U8, &[1, 48]), &random(device, 0, I8, &[48, 4])).len();
+        for turn in (0..count).step_by(if full() { 1 } else { 5 }) {
+            for [rows, columns] in [[1, 4], [131, 132], [9, 7]] {
+                let bias =
+                    tensor(device, &Vec::from_iter((0..columns).map(|at| (at * at) as f32)), [columns]);
+                let (x, weights) =
+                    (random(device, 0, U8, &[rows, 48]), random(device, 1, F32, &[48, columns]));
+                let weights = weights.quantize(Quant::i8(0.02, turn as i8 % 2)).unwrap();
+                let plan = plans(&x, &weights)[turn];
+                let linear = plan.force_product(Linear::new().bias(&bias));
+                let operations =
+                    check(&x, |x| x.matmul_with(&weights, &linear)?.quantize_dynamic(U8)?.dequantize());
+                let measures = plan.to_string().starts_with("matrix") && columns % 4 == 0;
+                let dispatches =
+                    operations.iter().filter(|operation| *operation == "quantize_dynamic").count();
+                assert_eq!(dispatches == 1, measures, "{plan}: {operations:?}");
+            }
         }
     });
 }
@@ -355,6 +392,35 @@ fn a_q8_bias_and_the_activation_after_it_join_a_product() {
     };
     on_every_path(case);
     on_cramped_devices(case);
+}
+
+/// As ConvNeXt's scaled residual. The first operand holds every byte, and meets every byte of the second.
+#[test]
+fn a_q8_addition_joins_the_chain_before_it() {
+    let case = |device: &Device| {
+        let rng = &mut Rng::with_seed(0);
+        let all = Vec::from_iter(i8::MIN..=i8::MAX);
+        let x = tensor(device, &all.repeat(256), [256, 256]).with_quant(Quant::i8(0.25, -3)).unwrap();
+        // Powers of two make ties.
+        let drawn = seeds(4).map(|_| [(); 2].map(|()| (rng.f32() * 8.0 - 6.0).exp2()));
+        for (turn, [other, result]) in
+            [[0.5, 1.0], [1e-6, 0.3], [900.0, 2e-3]].into_iter().chain(drawn).enumerate()
+        {
+            let column = tensor(device, &Vec::from_iter(0..=u8::MAX), [256, 1]);
+            let column = column.with_quant(Quant::u8(other, 200)).unwrap();
+            let sum = match turn % 2 {
+                0 => Addition::new().output(Quant::i8(result, 9)),
+                _ => Addition::new().relu().output(Quant::u8(result, 31)),
+            };
+            let operations =
+                check(&x, |x| x.mul(0.7)?.quantize(Quant::u8(0.125, 99))?.add_with(&column, &sum));
+            assert_eq!(operations, ["mul + quantize + add"]);
+        }
+    };
+    on_both_wgsl_paths(case);
+    if full() {
+        specialized_on_every_path(case);
+    }
 }
 
 #[test]

@@ -24,6 +24,7 @@ static MAP: Measurable = measurable!(
     "map",
     Code::Wgsl(&[
         wgsl!("exact"),
+        wgsl!("curves"),
         wgsl!("map/fixed_point"),
         wgsl!("map/math"),
         wgsl!("map/functions"),

@@ -1,6 +1,6 @@
 //! Kernels that can find the range of their results as they write them. `wgsl/dynamic/measure.wgsl` explains how.
 //!
-//! No kernel on matrix units can: naga then picks the Vulkan memory model, under which its atomics on buffers are invalid.
+//! No WGSL kernel on matrix units can: naga then picks the Vulkan memory model, under which its atomics on buffers are invalid.
 
 use super::{array::Array, clear::cleared};
 use crate::{

@@ -57,7 +57,7 @@ params! {
 }
 
 /// The quads that an invocation may hold.
-const HELD: [usize; 4] = [2, 4, 8, 16];
+const HELD: [usize; 5] = [2, 3, 4, 8, 16];
 /// In the `apply` kernel, the quads down a column for which an invocation loads the statistics once.
 const RUN: usize = 8;
 
@@ -207,5 +207,7 @@ fn team_for(length: usize) -> Option<(usize, usize)> {
         .min(32)
         .max(quads.div_ceil(4).next_power_of_two())
         .min(WORKGROUP);
+    // Many models have rows of three times a power of two, which would leave a quarter of that team idle.
+    let lanes = if 3 * (lanes / 2) >= quads { lanes / 2 } else { lanes };
     HELD.into_iter().find(|held| lanes * held >= quads).map(|held| (lanes, held))
 }

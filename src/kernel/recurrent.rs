@@ -25,6 +25,7 @@ static RECURRENT: Kernel = Kernel {
     code: Code::Wgsl(&[
         wgsl!("exact"),
         wgsl!("map/fixed_point"),
+        wgsl!("curves"),
         wgsl!("map/math"),
         wgsl!("reduce/team"),
         wgsl!("recurrent"),

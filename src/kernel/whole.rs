@@ -74,7 +74,7 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         &Op::ClampQ8(clamp) => clamp_q8(stream, x, clamp),
         Op::Conv(op) => conv::run(stream, op, operands),
         Op::Excite(op) => conv::excite(stream, op, operands),
-        Op::MatMul(op) => matmul::run(stream, op, operands),
+        Op::MatMul(op) => return results(matmul::run(stream, op, operands, wants_range)?),
         Op::Attention(op) => return results(attention(stream, op, &all(), None, wants_range)?),
         Op::PackedProduct(op) => packed::product(stream, op, operands),
         Op::PackedGather(op) => packed::gather(stream, op, &all()),

@@ -25,3 +25,21 @@ impl Default for Clamp {
         Self::NONE
     }
 }
+
+/// The activation `x * curve(a + b * x + c * x³)`. GELU in both of its forms, SiLU and hard-swish are all of this kind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Gate {
+    pub curve: Curve,
+    /// `[a, b, c]`
+    pub terms: [f32; 3],
+}
+
+/// A function that rises from 0 to 1. `wgsl/gemm/channels.wgsl` has the same numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Curve {
+    /// The normal distribution's cumulative function. Its argument has only the linear term.
+    Normal,
+    Sigmoid,
+    /// Its argument, clamped.
+    Ramp,
+}

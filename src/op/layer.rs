@@ -1,6 +1,6 @@
 //! What a convolution and a matrix product have in common: their operands, their epilogue and the choice of kernel.
 
-use super::activation::Clamp;
+use super::activation::{Clamp, Gate};
 use crate::dtype::DType;
 
 /// A layer's operands are at the positions that the constants give.
@@ -31,6 +31,11 @@ impl Layer {
     pub fn plain(dtype: DType) -> Self {
         Self { clamp: Clamp::NONE, dtype, post_op: PostOp::None, choice: Choice::Fastest }
     }
+
+    /// The bounds of the layer's own result, and of its sum with a residual.
+    pub fn clamps(&self) -> [Clamp; 2] {
+        [self.clamp, if let PostOp::Add(clamp) = self.post_op { clamp } else { Clamp::NONE }]
+    }
 }
 
 /// What the kernel goes on to do with its own result, in place of a second kernel. It rounds that result first,
@@ -42,6 +47,8 @@ pub(crate) enum PostOp {
     Add(Clamp),
     /// Quantizes `f32`.
     Quantize,
+    /// Applies an activation to `f32`. Only this one may round differently than a second kernel would.
+    Gate(Gate),
 }
 
 /// Which kernel runs.

@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::graph::{Graph, Id};
+use super::{
+    addition,
+    graph::{Graph, Id},
+};
 use crate::op::formula::{Argument, MAX_OPERANDS, MAX_STEPS, Map};
 
 pub(super) fn fuse_chains(mut graph: Graph) -> Graph {
@@ -27,7 +30,8 @@ pub(super) fn fuse_chains(mut graph: Graph) -> Graph {
 
 /// The formula of node `id` with that of `producer` written into it, if that pays and fits.
 fn inlined(graph: &Graph, uses: &[usize], id: Id, producer: Id) -> Option<(Id, Map, Vec<Id>)> {
-    let ((mut outer, outer_operands), (inner, inner_operands)) = (graph.as_map(id)?, graph.as_map(producer)?);
+    let as_map = |id: Id| graph.as_map(id).or_else(|| addition::as_map(graph, id));
+    let ((mut outer, outer_operands), (inner, inner_operands)) = (as_map(id)?, as_map(producer)?);
     let is_only_user =
         uses[producer] == outer_operands.iter().filter(|&&operand| operand == producer).count();
     let operands = [inner_operands.as_slice(), &outer_operands].concat();

@@ -2,6 +2,7 @@
 //!
 //! [`optimize`] rewrites the graph of operations. [`concat`] guides its lowering, and [`schedule`], [`overlap`] and [`memory`] work on its dispatches.
 
+mod addition;
 mod attention;
 #[cfg(test)]
 mod builder;
@@ -11,6 +12,7 @@ mod dead;
 mod epilogue;
 mod excite;
 mod fold;
+mod gates;
 pub(crate) mod graph;
 mod layout;
 mod lookup;
@@ -47,6 +49,8 @@ pub(crate) fn optimize(graph: Graph, options: Options) -> Graph {
         lookup::fuse_lookups,
         requantize::fuse_quantizations,
         chains::fuse_chains,
+    ];
+    let after_chains: &[Pass] = &[
         layout::keep_channels_last,
         excite::fuse_excitations,
         views::fold_into_formulas,
@@ -55,8 +59,10 @@ pub(crate) fn optimize(graph: Graph, options: Options) -> Graph {
     ];
     let passes = match options {
         Options { unfused: true, .. } => folding.to_vec(),
-        Options { reassociate: false, .. } => [folding, fusion].concat(),
-        Options { reassociate: true, .. } => [folding, reassociation, fusion].concat(),
+        Options { reassociate: false, .. } => [folding, fusion, after_chains].concat(),
+        Options { reassociate: true, .. } => {
+            [folding, reassociation, fusion, &[gates::fuse_gates], after_chains].concat()
+        }
     };
     passes.into_iter().fold(graph, |graph, pass| dead::drop_dead(pass(graph)))
 }

@@ -12,7 +12,7 @@ pub(super) fn fuse_ranges(mut graph: Graph) -> Graph {
         let producer = before_moves(&graph, x);
         let earlier = &mut graph.nodes[producer];
         match earlier.op() {
-            Some(op @ (Op::Map(_) | Op::Normalize { .. } | Op::Attention(_))) => {
+            Some(op @ (Op::Map(_) | Op::Normalize { .. } | Op::Attention(_) | Op::MatMul(_))) => {
                 earlier.source = Source::Op(Op::WithRange(Box::new(op.clone())));
             }
             Some(Op::WithRange(_)) => {}

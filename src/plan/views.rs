@@ -74,6 +74,12 @@ pub(super) fn fold_into_attention(mut graph: Graph) -> Graph {
             operands[AttentionOp::VALUES] = values.earliest(&graph);
         }
 
+        // The heads may be cut from slices of one projection.
+        if let Some(Op::Attention(_)) = node.op() {
+            operands =
+                Vec::from_iter(operands.into_iter().map(|x| before_copies(&graph, x, View::keeps_last_axis)));
+        }
+
         let node = &mut graph.nodes[id];
         if let Source::Op(Op::Attention(op) | Op::Attend(Attend { new: op, .. })) = &mut node.source {
             redirect(&mut node.operands, &mut op.views, operands);

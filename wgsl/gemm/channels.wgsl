@@ -13,6 +13,16 @@ struct Channels {
     weight_zero: vec4i,
 }
 
+// The activation x * curve(terms.x + terms.y * x + terms.z * x^3).
+struct Gate {
+    terms: vec3f,
+    curve: u32,
+}
+
+// As `Curve` in src/op/activation.rs. Any other curve is the ramp.
+const NORMAL_CURVE = 0u;
+const SIGMOID_CURVE = 1u;
+
 struct Table {
     // Where a layer has one, the 256 bytes that replace those of a Q8 result. The stored byte is the index.
     lookup: array<u32, 64>,
@@ -24,11 +34,12 @@ struct Table {
     integer_bounds: vec2i,
     // For the post-op. `addition` adds a Q8 residual to the output of `rounded_bits`. `zero` is 0, to stop the
     // compiler from fusing operations. `sum_bounds` clamps the sum with a float residual. `encoding` quantizes a
-    // float result.
+    // float result, and `gate` is its activation.
     addition: AddPlan,
     zero: u32,
     sum_bounds: vec2f,
     encoding: Encoding,
+    gate: Gate,
     // [matrix][quad]
     quads: array<Channels>,
 }

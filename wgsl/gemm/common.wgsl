@@ -33,6 +33,8 @@ const BROADCASTS_RESIDUAL = 1u << 29;
 const DYNAMIC_INPUT = 1u << 28;
 const ROW_SCALES = 1u << 27;
 const BATCHED = 1u << 26;
+// A float result has bounds. This is the lowest flag.
+const BOUNDED = 1u << 25;
 
 override IN_PITCH = GENERIC;
 override BLOCK_INPUTS = GENERIC;
@@ -53,7 +55,7 @@ fn gemm() -> Gemm {
         known(OUT_PITCH, pushed.out_pitch),
         known(OUT_START, pushed.out_start),
         known(MATRIX_ROWS, pushed.matrix_rows),
-        known(SPLITS, pushed.splits) % BATCHED,
+        known(SPLITS, pushed.splits) % BOUNDED,
     );
 }
 
@@ -68,6 +70,7 @@ fn has_flag(flag: u32) -> bool { return (known(SPLITS, params.gemm.splits) & fla
 // The values of POST_OP: a fused step that follows the layer. The layer's result is first rounded as if it were stored.
 const ADD_RESIDUAL = 1u;
 const QUANTIZE_FLOATS = 2u;
+const APPLY_GATE = 3u;
 
 // If DROPS_ROWS, the `output_row` of a row that is not stored.
 const NO_ROW = 0xffffffffu;
@@ -112,13 +115,32 @@ fn look_up(bytes: u32) -> u32 {
     return look_up_byte(bytes) | (look_up_byte(bytes >> 8) << 8) | (look_up_byte(bytes >> 16) << 16) | (look_up_byte(bytes >> 24) << 24);
 }
 
+// Without bounds, the XOR keeps fast math from regrouping two additions.
+fn bounded(real: vec4f, bounds: vec2f) -> vec4f {
+    if has_flag(BOUNDED) { return activate(real, bounds.x, bounds.y); }
+    return bitcast<vec4f>(bitcast<vec4u>(real) ^ vec4u(table.zero));
+}
+
+fn gated(x: vec4f) -> vec4f {
+    // A term of 0 must not meet an infinity.
+    let finite = clamp(x, vec4f(-3e38), vec4f(3e38));
+    let terms = table.gate.terms;
+    let u = fma(fma(terms.z * finite, finite, terms.yyyy), finite, terms.xxxx);
+    if table.gate.curve == NORMAL_CURVE {
+        return x * vec4f(normal_distribution(u.x), normal_distribution(u.y), normal_distribution(u.z), normal_distribution(u.w));
+    }
+    if table.gate.curve == SIGMOID_CURVE { return x * vec4f(sigmoid(u.x), sigmoid(u.y), sigmoid(u.z), sigmoid(u.w)); }
+    return x * saturate(u);
+}
+
 // `other` is the index of the residual.
 fn encode_real(sums: vec4f, other: u32, channels: Channels) -> YQuad {
     // XOR with a zero that is known only at run time stops the compiler from fusing the product and the bias into an
     // fma.
     let product = bitcast<vec4f>(bitcast<vec4u>(sums * channels.scale) ^ vec4u(table.zero));
-    var real = activate(product + channels.float_bias, table.float_bounds.x, table.float_bounds.y);
-    if POST_OP == ADD_RESIDUAL { real = activate(real + vec4f(decode_y(residual[other])), table.sum_bounds.x, table.sum_bounds.y); }
+    var real = bounded(product + channels.float_bias, table.float_bounds);
+    if POST_OP == ADD_RESIDUAL { real = bounded(real + vec4f(decode_y(residual[other])), table.sum_bounds); }
+    if POST_OP == APPLY_GATE { real = gated(real); }
     if POST_OP == QUANTIZE_FLOATS { return repack_y(look_up(encode_i8(quantize_quad(real, table.encoding)))); }
     return encode_y(vec4<YValue>(real));
 }

@@ -17,6 +17,11 @@ struct Params {
     high: f32,
     sum_low: f32,
     sum_high: f32,
+    // The fields of a `Gate`.
+    curve: u32,
+    gate_constant: f32,
+    gate_linear: f32,
+    gate_cubic: f32,
 }
 
 const NO_BIAS = 0u;
@@ -43,6 +48,7 @@ fn write_head() {
     table.zero = 0;
     table.sum_bounds = vec2f(params.sum_low, params.sum_high);
     table.encoding = last_encoding;
+    table.gate = Gate(vec3f(params.gate_constant, params.gate_linear, params.gate_cubic), params.curve);
     // Exact divisions are slow, and a dynamically quantized layer comes here on every run.
     if params.result == BYTE_RESULT {
         table.bytes = byte_range(y_encoding, params.low, params.high);

@@ -197,7 +197,7 @@ fn execute(index: u32, step: u32) {
         result_type = extractBits(step, 7, 3);
         let value = evaluate(step % 64, (step & 64) != 0, result_type, argument(step, 0), argument(step, 1), argument(step, 2));
         // As `opaque`: no two steps share a rounding, so a chain gives the same bits whether or not it is fused.
-        result = narrow(value, result_type) ^ vec4u(params.zero);
+        result = narrow(value, result_type) ^ vec4u(select(0, params.zero, result_type <= F16));
         registers[4 + index] = result;
     }
 }

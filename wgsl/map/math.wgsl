@@ -94,11 +94,6 @@ fn sine(x: f32, cosine: bool) -> f32 {
     return select(odd, even, (quadrant & 1) != 0) * select(1.0, -1.0, (quadrant & 2) != 0);
 }
 
-fn sigmoid(x: f32) -> f32 {
-    let small = exp(-abs(x));
-    return select(1.0, small, x < 0) / (1 + small);
-}
-
 // The built-in overflows to NaN on some GPUs, and cancels near zero on others.
 fn hyperbolic_tangent(x: f32) -> f32 {
     let q = x * x;
@@ -107,19 +102,8 @@ fn hyperbolic_tangent(x: f32) -> f32 {
     return select(sign(x) * (1 - small) / (1 + small), series, abs(x) < 0.3);
 }
 
-// 1 - erf(x) for x >= 0, within 1.5e-7: formula 7.1.26 of Abramowitz and Stegun.
-fn error_tail(x: f32) -> f32 {
-    let t = 1 / (1 + 0.3275911 * x);
-    return t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)))) * exp(-x * x);
-}
-
 fn error_function(x: f32) -> f32 {
     let q = x * x;
     let series = 1.1283791671 * x * (1 + q * (-1.0 / 3 + q * (1.0 / 10 + q * (-1.0 / 42 + q * (1.0 / 216 - q * (1.0 / 1320))))));
     return select(sign(x) * (1 - error_tail(abs(x))), series, abs(x) < 0.5);
-}
-
-fn normal_distribution(x: f32) -> f32 {
-    let tail = 0.5 * error_tail(abs(x) * 0.70710678119);
-    return select(1 - tail, tail, x < 0);
 }

@@ -60,8 +60,11 @@ fn run(workgroup: u32, thread: u32, subgroup_size: u32) {
         if has_bias() { held[i] += load_bias(places(i, lane, lanes)); }
     }
     for (var i = 0u; i < HELD; i++) {
-        store(first, places(i, lane, lanes), length, held[i]);
-        measure(held[i], places(i, lane, lanes) < vec4u(length));
+        // A compiler may not unroll a loop that quantizes, and an index that varies would then move `held` out of the registers.
+        let own = select(i, 0, Y_TYPE == I8);
+        store(first, places(i, lane, lanes), length, held[own]);
+        measure(held[own], places(i, lane, lanes) < vec4u(length));
+        for (var later = 1u; later < select(0, HELD, Y_TYPE == I8); later++) { held[later - 1] = held[later]; }
     }
     store_range(thread);
 }

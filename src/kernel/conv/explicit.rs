@@ -71,7 +71,7 @@ pub(super) fn convolve(
         });
         let own =
             Operands { x: &patches, residual: residual.as_ref().or(operands.residual), ..operands.clone() };
-        let y = Destination { buffer: band_of(&y.buffer, y.pitch), ..*y };
+        let y = Destination { buffer: band_of(&y.buffer, y.pitch), ..y.clone() };
         kernel = Some(product.multiply(stream, &own, plan, &y)?);
     }
     Ok(kernel.map(|kernel| format!("im2col + {kernel}").into()))

@@ -69,6 +69,7 @@ fn every_choice_fits_its_device_and_is_a_checked_variant() {
                     loads: Loads::Whole,
                     asymmetric: false,
                     post_op: PostOp::None,
+                    measures: false,
                 };
                 let listed = checked.contains(&(shaders::KERNELS.variant)(algorithm, types));
                 assert!(fits(algorithm, &caps) && listed, "{algorithm} for {dtype} {layer:?} on {device}");

@@ -44,7 +44,7 @@ pub(super) fn nanoseconds(caps: &Caps, problem: &Problem, Plan { algorithm, spli
         Algorithm::Matrix(tile) => {
             let [down, across, slices] = tile.subgroups.map(f64::from);
             let (sums, threads) = (rows * channels * slices, f64::from(tile.threads()));
-            let registers = 64.0 * threads + sums + 4.0 * (rows + channels) * chunks;
+            let registers = (64.0 * threads + sums + 4.0 * (rows + channels) * chunks).min(256.0 * threads);
             let resident = (SHARED_BYTES / (tile.scratch_bytes() as usize + RESERVED_BYTES))
                 .min(REGISTERS / registers as usize);
             let fragment_loads = chunks * (rows * across + channels * down);

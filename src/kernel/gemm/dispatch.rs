@@ -13,7 +13,7 @@ use crate::{
     error::Result,
     gpu::{Buffer, Dispatch, Stream, params::Params},
     kernel::{array::Array, workgroups_for},
-    op::layer::PostOp,
+    op::{activation::Clamp, layer::PostOp},
 };
 
 /// Where a layer writes: a range of channels in each row of a buffer.
@@ -23,12 +23,18 @@ pub(in crate::kernel) struct Destination {
     /// In elements, and multiples of four: the distance between rows, and the first channel.
     pub pitch: usize,
     pub start: usize,
+    /// For the range of the results, if the kernel is to find it. A layer with a residual cannot.
+    pub range: Option<Buffer>,
 }
 
 impl Destination {
+    pub fn new(buffer: Buffer, pitch: usize) -> Self {
+        Self { buffer, pitch, start: 0, range: None }
+    }
+
     /// All of a channels-last array.
     pub fn whole(y: &Array) -> Self {
-        Self { buffer: y.buffer.clone(), pitch: y.pitch(), start: 0 }
+        Self::new(y.buffer.clone(), y.pitch())
     }
 }
 
@@ -72,6 +78,10 @@ impl Prepared<'_> {
             (late.is_some_and(|encoding| encoding.entries == 1), shaders::DYNAMIC_INPUT),
             (late.is_some_and(|encoding| encoding.entries > 1), shaders::ROW_SCALES),
             (matrices > 1, shaders::BATCHED),
+            (
+                operands.layer.dtype.is_float() && operands.layer.clamps() != [Clamp::NONE; 2],
+                shaders::BOUNDED,
+            ),
         ];
         let common = GemmParams {
             in_pitch: self.in_pitch as u32,
@@ -93,16 +103,12 @@ impl Prepared<'_> {
             loads: self.loads,
             asymmetric: operands.has_weight_zero_points(stream)?,
             post_op: operands.layer.post_op,
+            measures: y.range.is_some(),
         };
         let run = |variant, [first, second]: [&Buffer; 2], output: &Buffer, workgroups| {
-            let inputs = &[first, second, &table, encodings, residual];
-            stream.dispatch(Dispatch {
-                variant,
-                params: params(common),
-                inputs,
-                outputs: &[output],
-                workgroups,
-            })
+            let buffers = [first, second, &table, encodings, y.range.as_ref().unwrap_or(residual), output];
+            let (inputs, outputs) = buffers.split_at(if types.measures { 4 } else { 5 });
+            stream.dispatch(Dispatch { variant, params: params(common), inputs, outputs, workgroups })
         };
         let sum_into = |output: &Buffer, types| {
             stream.announce(self.operations);

@@ -12,7 +12,10 @@ use crate::{
         shader::{Kernel, Variant, wgsl},
     },
     kernel::{FLOAT_TYPES, STORED_TYPES},
-    op::{activation::Clamp, layer::PostOp},
+    op::{
+        activation::{Clamp, Curve, Gate},
+        layer::PostOp,
+    },
 };
 
 params! {
@@ -35,6 +38,10 @@ pub(super) const BROADCASTS_RESIDUAL: u32 = 1 << 29;
 pub(super) const DYNAMIC_INPUT: u32 = 1 << 28;
 pub(super) const ROW_SCALES: u32 = 1 << 27;
 pub(super) const BATCHED: u32 = 1 << 26;
+pub(super) const BOUNDED: u32 = 1 << 25;
+
+/// A gate's curve and terms are in the layer's table, so one variant serves them all.
+pub(in crate::kernel) const ANY_GATE: PostOp = PostOp::Gate(Gate { curve: Curve::Ramp, terms: [0.0; 3] });
 
 /// The kernels of one geometry.
 pub(in crate::kernel) struct Kernels {
@@ -60,6 +67,7 @@ macro_rules! kernel {
         kernel!(@ $name, $suffix, $crate::gpu::shader::Code::Wgsl(&[
             wgsl!("exact"),
             wgsl!("add_common"),
+            wgsl!("curves"),
             wgsl!("position"),
             wgsl!("gemm/channels"),
             wgsl!("gemm/common"),
@@ -124,6 +132,8 @@ pub(in crate::kernel) struct Types {
     /// Whether byte inputs meet weights that may have zero points.
     pub asymmetric: bool,
     pub post_op: PostOp,
+    /// Whether the kernel finds the range of its results.
+    pub measures: bool,
 }
 
 impl Types {
@@ -141,6 +151,7 @@ impl Types {
             PostOp::None => 0,
             PostOp::Add(_) => 1,
             PostOp::Quantize => 2,
+            PostOp::Gate(_) => 3,
         };
         variant.constant("POST_OP", number)
     }
@@ -211,6 +222,7 @@ impl Kernels {
             (DType::F32, PostOp::None),
             (DType::F16, PostOp::None),
             (DType::F32, add),
+            (DType::F32, ANY_GATE),
             (DType::I8, PostOp::Quantize),
         ];
         let of_bytes = [(DType::I32, PostOp::None), (DType::I8, PostOp::None), (DType::I8, add)];
@@ -222,7 +234,15 @@ impl Kernels {
         };
         for (y, post_op) in of_floats.into_iter().chain(of_bytes) {
             for (&loads, asymmetric) in loads.iter().flat_map(|loads| [(loads, false), (loads, true)]) {
-                let types = Types { x: DType::I8, weights: DType::I8, y, loads, asymmetric, post_op };
+                let types = Types {
+                    x: DType::I8,
+                    weights: DType::I8,
+                    y,
+                    loads,
+                    asymmetric,
+                    post_op,
+                    measures: false,
+                };
                 list(types, &mut tiles.clone().map(Algorithm::Dot).chain(on_matrices(caps.matrix, true)));
             }
         }
@@ -230,7 +250,7 @@ impl Kernels {
             for weights in [DType::F32, DType::F16, DType::I8] {
                 let suits_units = x == DType::F16 && weights != DType::F32;
                 for &loads in loads.iter().filter(|&&loads| loads != Loads::Narrow) {
-                    let types = Types { x, weights, y, loads, asymmetric: false, post_op };
+                    let types = Types { x, weights, y, loads, asymmetric: false, post_op, measures: false };
                     list(types, &mut on_matrices(caps.half_matrix, false).filter(|_| suits_units));
                 }
             }

@@ -20,7 +20,7 @@ use crate::{
         relayout::relayout,
         workgroups_for,
     },
-    op::{activation::Clamp, layer::PostOp},
+    op::layer::PostOp,
 };
 
 pub(in crate::kernel) static PREPARE: Kernel = Kernel {
@@ -31,7 +31,7 @@ pub(in crate::kernel) static PREPARE: Kernel = Kernel {
 };
 
 /// The sizes of the head of `Table`, and of one `Channels`.
-const HEAD_BYTES: u64 = 256 + 80;
+const HEAD_BYTES: u64 = 256 + 96;
 const QUAD_BYTES: u64 = 80;
 
 params! {
@@ -48,6 +48,10 @@ params! {
         pushed high: f32,
         pushed sum_low: f32,
         pushed sum_high: f32,
+        pushed curve: u32,
+        pushed gate_constant: f32,
+        pushed gate_linear: f32,
+        pushed gate_cubic: f32,
     }
 }
 
@@ -91,7 +95,11 @@ pub(in crate::kernel) fn prepare(
     let residual =
         operands.residual.map_or(Ok(y.clone()), |residual| residual.encoding_or_identity(stream))?;
     let last = operands.last.as_ref().map_or(&y, |(_, encoding)| encoding);
-    let sum_clamp = if let PostOp::Add(clamp) = operands.layer.post_op { clamp } else { Clamp::NONE };
+    let [clamp, sum_clamp] = operands.layer.clamps();
+    let (curve, [gate_constant, gate_linear, gate_cubic]) = match operands.layer.post_op {
+        PostOp::Gate(gate) => (gate.curve as u32, gate.terms),
+        _ => Default::default(),
+    };
     let Weights { channels, matrices, depth, .. } = *read;
     // The shader does not read what is absent, so any buffer stands in.
     let absent = WeightSums { buffer: x.table.clone(), summed: 0, pitch: 0 };
@@ -109,10 +117,14 @@ pub(in crate::kernel) fn prepare(
             DType::I32 => 1,
             DType::I8 | DType::U8 | DType::Bool => 2,
         },
-        low: operands.layer.clamp.low,
-        high: operands.layer.clamp.high,
+        low: clamp.low,
+        high: clamp.high,
         sum_low: sum_clamp.low,
         sum_high: sum_clamp.high,
+        curve,
+        gate_constant,
+        gate_linear,
+        gate_cubic,
     };
     let (bias, sums) = (bias.as_ref().map_or(&x.table, |bias| &bias.buffer), sums.buffer);
 

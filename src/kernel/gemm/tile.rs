@@ -53,12 +53,16 @@ pub(crate) struct MatrixTile {
 const MATRIX_TILES: &[([u32; 3], [u32; 3])] = &[
     ([2, 2, 1], [4, 4, 2]), // 128 x 128 x 64: the most work for each byte loaded
     ([2, 4, 1], [4, 2, 4]), // 128 x 128 x 128: the same where each multiprocessor gets only one
+    ([2, 2, 1], [5, 4, 2]), // 160 x 128 x 64: this and the next two leave less of the last wave idle, for some numbers of rows
+    ([2, 2, 1], [3, 4, 2]), // 96 x 128 x 64
+    ([2, 2, 1], [3, 4, 4]), // 96 x 128 x 128
     ([2, 2, 1], [4, 2, 2]), // 128 x 64 x 64
     ([2, 2, 1], [4, 2, 1]), // 128 x 64 x 32: stems
     ([4, 1, 1], [2, 2, 1]), // 128 x 32 x 32: small groups
     ([2, 2, 1], [2, 2, 2]), // 64 x 64 x 64
     ([2, 2, 2], [2, 2, 2]), // 64 x 64 x 128
     ([1, 2, 4], [3, 2, 1]), // 48 x 64 x 128: where that leaves fewer multiprocessors idle
+    ([1, 2, 4], [3, 1, 2]), // 48 x 32 x 256: the same for long sums
     ([2, 2, 1], [1, 1, 4]), // 32 x 32 x 128
     ([1, 1, 4], [1, 2, 2]), // 16 x 32 x 256: few rows and long sums
     ([1, 1, 8], [1, 1, 2]), // 16 x 16 x 512

@@ -107,7 +107,7 @@ impl StandIns {
             x: like(operands.x)?,
             weights: like(operands.weights)?,
             residual: operands.residual.map(residual),
-            y: Destination { buffer: now.allocate(buffer.bytes())?, pitch, start: 0 },
+            y: Destination::new(now.allocate(buffer.bytes())?, pitch),
         })
     }
 

@@ -15,6 +15,7 @@ use super::{
         operands::{Operands, factors},
         plan,
     },
+    measure::Measured,
     relayout::relayout,
     view::reshape,
 };
@@ -25,7 +26,12 @@ use crate::{
     shape::Shape,
 };
 
-pub(super) fn run(stream: &Stream, op: &MatMulOp, operands: &[Option<&Array>]) -> Result<Array> {
+pub(super) fn run(
+    stream: &Stream,
+    op: &MatMulOp,
+    operands: &[Option<&Array>],
+    wants_range: bool,
+) -> Result<Measured> {
     let factors = factors(stream, operands, |granularity| op.keeps_integers(granularity))?;
     // The kernels store whole quads, so other rows are padded as the pixels of an image are.
     let columns = op.columns();
@@ -38,9 +44,16 @@ pub(super) fn run(stream: &Stream, op: &MatMulOp, operands: &[Option<&Array>]) -
     let operands = &Operands::new(op.layer, &factors, residual.as_ref(), operands);
 
     let y = Array::allocate(stream, as_rows(op.rows())?, operands.result_type(), layout)?;
-    let destination = Destination { buffer: y.buffer.clone(), pitch: y.strides()[0], start: 0 };
     let product = Product::new(op.views.clone());
-    let kernel = product.multiply(stream, operands, plan::best(stream, &product, operands)?, &destination)?;
-    let y = Array { kernel: Some(kernel), ..y }.encoded(operands.result_encoding());
-    reshape(stream, &y, &op.output)
+    let plan = plan::best(stream, &product, operands)?;
+    // The kernel would take a row's padding for results.
+    let measures = wants_range && layout == Layout::Dense && shaders::can_measure(stream, plan, operands);
+    let Measured { y, range } = Measured::new(stream, y, measures)?;
+    let destination = Destination {
+        range: range.as_ref().map(|range| range.buffer.clone()),
+        ..Destination::new(y.buffer.clone(), y.strides()[0])
+    };
+    let kernel = Some(product.multiply(stream, operands, plan, &destination)?);
+    let y = Array { kernel, ..y }.encoded(operands.result_encoding());
+    Ok(Measured { y: reshape(stream, &y, &op.output)?, range })
 }

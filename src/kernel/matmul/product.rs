@@ -119,7 +119,7 @@ impl Product {
             let stored = Array { dtype: DType::I8, ..weights.clone().encoded(None) };
             let operands = &Operands::plain(&ones, &stored, DType::I32);
             let buffer = stream.allocate(problem.matrices as u64 * pitch as u64 * size_of::<i32>() as u64)?;
-            let y = Destination { buffer, pitch, start: 0 };
+            let y = Destination::new(buffer, pitch);
             let splits = Algorithm::Vector.least_splits(&stream.caps, &product.sizes([DType::I8; 2]));
             product.multiply(stream, operands, Plan { algorithm: Algorithm::Vector, splits }, &y)?;
             Ok(y.buffer)
