@@ -144,6 +144,17 @@ void multiply(uint input_cell, uint weight_cell) {
     }
 }
 
+// Weights that are not in the GPU's cache would cost each step a trip to memory. So at the start, all invocations of the grid
+// together read one word of every 64 bytes. Returns bits that depend on those loads.
+uint touch_weights() {
+    uint lines = uint(weights.length()) / 4, invocations = gl_NumWorkGroups.x * gl_NumWorkGroups.y * THREADS, bits = 0;
+    [[unroll]] for (uint i = 0; i < 3; i++) {
+        uint line = i * invocations + workgroup_index() * THREADS + gl_LocalInvocationIndex;
+        if (line < lines) bits |= weights[4 * line].x;
+    }
+    return bits;
+}
+
 void main() {
     find_work();
     IF_ASYMMETRIC(clear_row_sums());
@@ -164,6 +175,8 @@ void main() {
     aim(work.first_step);
     prefetch(0);
     Epilogue epilogue = load_epilogue(quad);
+    // Tall tiles are chosen for many rows, where only the first wave finds the weights cold.
+    if (TILE_M <= 64 && work.depth > 2 * CHUNKS) next_weights[0].x |= touch_weights() & table.zero;
     pad(padding);
     aim(work.first_step + 1);
     stash();

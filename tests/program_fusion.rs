@@ -4,7 +4,8 @@ use fastrand::Rng;
 use tensor8::{
     Addition, Attention, Axes, Conv2d, ConvAlgorithm,
     DType::{self, F32, I8, U8},
-    Device, Linear, Norm, Pairing, Pool1d, Pool2d, Program, Quant, Result, Rotary, Tensor,
+    Device, Interpolation, Linear, Norm, Pairing, Pool1d, Pool2d, Program, Quant, Resize, Result, Rotary,
+    Tensor,
     internals::{self, LayerPlan},
 };
 
@@ -442,6 +443,25 @@ fn a_global_average_writes_bytes() {
     });
 }
 
+/// Doubling weighs by quarters, so with the input's own scale many results are ties.
+#[test]
+fn a_resize_writes_bytes() {
+    let dispatches = |device: &Device, channels: usize, is_channels_last: bool| {
+        let x = random(device, 0, U8, &[2, channels, 9, 7]);
+        let operations = check(&x, |x| {
+            let x = if is_channels_last { x.max_pool2d(&Pool2d::new(1))? } else { x.clone() };
+            let doubled = x.resize([2, channels, 18, 14], &Resize::new(Interpolation::Linear))?;
+            doubled.quantize(x.quant().unwrap())
+        });
+        operations.iter().filter(|operation| *operation == "resize + quantize").count()
+    };
+    on_both_wgsl_paths(|device| {
+        let cases = [(5, false), (3, true), (30, true), (21, true)];
+        assert_eq!(cases.map(|(channels, is_last)| dispatches(device, channels, is_last)), [1; 4]);
+    });
+    on_cramped_devices(|device| _ = dispatches(device, 30, true));
+}
+
 #[test]
 fn a_norm_reads_and_writes_bytes() {
     let case = |device: &Device| {
@@ -526,6 +546,8 @@ fn squeeze_and_excitation_is_one_dispatch_after_the_mean() {
                 hidden.conv2d(&second, &Conv2d::new().bias(&second_bias).output(Quant::i8(0.1, -3)))?;
             x.mul(&gates.sigmoid()?.quantize(Quant::u8(1.0 / 255.0, 0))?)?.quantize(Quant::i8(0.011, 5))
         };
+        let with_shortcut = |x: &Tensor| block(x)?.add_with(x, &Addition::new().output(Quant::i8(0.05, 0)));
+        assert_eq!(check(&x, with_shortcut).last().unwrap(), "add");
         check(&x, block);
         let y = Program::trace([x.spec()], |[x]| block(&x)).unwrap().run([&x]).unwrap();
         y.kernel().unwrap().starts_with("conv_excite")

@@ -92,6 +92,20 @@ fn quantize_i8(value: f32, encoding: Encoding) -> i32 {
 // Whether the reciprocal of a scale is far from overflow and underflow. A negative scale counts as unusual too.
 fn are_ordinary(scales: vec4f) -> bool { return all(bitcast<vec4u>(scales) - (27u << 23) < vec4u(200u << 23)); }
 
+// For quotients that lie near the half between two whole numbers, whose sum is `odd`: whether IEEE's quotient rounds away
+// from zero. The scales are ordinary.
+fn rounds_outward(four: vec4f, scales: vec4f, odd: vec4u) -> vec4<bool> {
+    let a = bitcast<vec4u>(four) & vec4u(~SIGN_BIT);
+    let b = bitcast<vec4u>(scales);
+    let dividend = (a & vec4u(0x7fffff)) | vec4u(0x800000);
+    let divisor = (b & vec4u(0x7fffff)) | vec4u(0x800000);
+    // 4 * divisor * (quotient - half). Both terms wrap, but their difference is small.
+    let excess = bitcast<vec4i>((dividend << (((a >> vec4u(23)) + 2 - (b >> vec4u(23))) & vec4u(31))) - 2 * odd * divisor);
+    // Within half an ULP of the half, IEEE's quotient is that half, which goes to the even number.
+    let is_tie = vec4u(abs(excess)) <= (divisor >> ((23 - firstLeadingBit(odd)) & vec4u(31)));
+    return select(excess > vec4i(0), (odd & vec4u(2)) != vec4u(0), is_tie);
+}
+
 // `quantize_i8` of each lane, nearly always without a division.
 //
 // A product with the device's reciprocal is within 4 ULP of IEEE's quotient. So that quotient lies between the products
@@ -100,11 +114,15 @@ fn quantize_lanes(four: vec4f, scales: vec4f, zeros: vec4i) -> vec4i {
     let inverse = 1 / scales;
     let low = bitcast<vec4u>(four * (inverse * (1 - 0x1p-20)) + ROUNDER);
     let high = bitcast<vec4u>(four * (inverse * (1 + 0x1p-20)) + ROUNDER);
+    var rounded = low;
+    if any(low != high) {
+        let odd = vec4u(abs(bitcast<vec4i>(low + high - 2 * ROUNDER_BITS)));
+        rounded = select(low, high, rounds_outward(four, scales, odd));
+    }
     // A value that is huge or not finite changes the sum's exponent.
-    let doubts = (low ^ high) | ((low ^ vec4u(ROUNDER_BITS)) & vec4u(SIGN_BIT | INFINITY_BITS));
-    var bytes = clamp(bitcast<vec4i>(low - ROUNDER_BITS) + zeros, vec4i(-128), vec4i(127));
+    let doubts = (low ^ vec4u(ROUNDER_BITS)) & vec4u(SIGN_BIT | INFINITY_BITS);
+    var bytes = clamp(bitcast<vec4i>(rounded - ROUNDER_BITS) + zeros, vec4i(-128), vec4i(127));
     if (doubts.x | doubts.y | doubts.z | doubts.w) != 0 || !are_ordinary(scales) {
-        // A short dispatch lasts as long as its slowest invocation, so only the lanes in doubt divide.
         for (var lane = 0u; lane < 4; lane++) {
             if doubts[lane] != 0 || !are_ordinary(scales) {
                 bytes = select(bytes, vec4i(quantize_i8(lane_of(four, lane), Encoding(lane_of(scales, lane), zeros[lane]))), is_lane(lane));

@@ -11,15 +11,25 @@ struct Params {
     taps: u32,
     // Whether `inner` is a multiple of four, so that the lanes of a quad share their taps.
     in_quads: u32,
+    // The quads in a pixel of each side, where bytes may have more padding than floats. 1 unless they are channels-last.
+    x_pitch: u32,
+    y_pitch: u32,
+    // The encoding of an output of bytes.
+    y_scale: f32,
+    y_zero: i32,
+    // 0, to stop the compiler from fusing operations.
+    zero: u32,
 }
 
 override TAPS = GENERIC;
 override IN_QUADS = GENERIC;
+override X_PITCH = GENERIC;
+override Y_PITCH = GENERIC;
 
 @group(0) @binding(0) var<storage, read> x: array<u32>;
 @group(0) @binding(1) var<storage, read> indices: array<i32>;
 @group(0) @binding(2) var<storage, read> weights: array<f32>;
-@group(0) @binding(3) var<storage, read_write> y: array<XQuad>;
+@group(0) @binding(3) var<storage, read_write> y: array<YQuad>;
 
 // The first tap of an element of the output, and the index of position 0 of its line in the input.
 fn locate(element: u32) -> vec2u {
@@ -50,6 +60,12 @@ fn main(grid: Grid, @builtin(local_invocation_index) thread: u32) {
         for (var tap = 0u; tap < known(TAPS, params.taps); tap++) {
             sums += vec4f(term(starts[0], tap), term(starts[1], tap), term(starts[2], tap), term(starts[3], tap));
         }
-        y[quad] = encode_x(sums);
+        var result = vec4<YValue>(sums);
+        if Y_TYPE == I8 {
+            let stored = bitcast<vec4f>(bitcast<vec4u>(sums) ^ vec4u(params.zero));
+            result = vec4<YValue>(quantize_quad(stored, Encoding(params.y_scale, params.y_zero)));
+        }
+        let pitch = known(X_PITCH, params.x_pitch);
+        y[quad / pitch * known(Y_PITCH, params.y_pitch) + quad % pitch] = encode_y(result);
     }
 }

@@ -67,7 +67,7 @@ pub(super) fn run(stream: &Stream, op: &Op, operands: &[Option<&Array>]) -> Resu
         Op::Concat { axis, shape } => concat(stream, &all(), *axis, shape),
         Op::Gather { axis, shape } => gather(stream, x, operand(1), *axis, shape),
         Op::Interpolate { axis, shape, fill } => {
-            interpolate(stream, x, [operand(1), operand(2)], *axis, shape, *fill)
+            interpolate(stream, x, [operand(1), operand(2)], (*axis, shape), *fill, quantization(3))
         }
         Op::Map(formula) => return results(map(stream, formula, &all(), wants_range)?),
         &Op::AddQ8(clamp) => add_q8(stream, x, operand(1), clamp, output(2).0, output(2).1),

@@ -65,7 +65,8 @@ pub(crate) enum Op {
     Concat { axis: usize, shape: Shape },
     /// `x, indices`
     Gather { axis: usize, shape: Shape },
-    /// `x, indices, weights`, of which the last two are `[positions, taps]`. An index of -1 reads `fill`.
+    /// `x, indices, weights, qparams?`. The indices and the weights are `[positions, taps]`, and an index of -1 reads `fill`.
+    /// Only the planner gives `qparams`.
     Interpolate { axis: usize, shape: Shape, fill: f32 },
     /// The formula's operands.
     Map(formula::Map),
@@ -156,7 +157,7 @@ impl Op {
     pub fn output_qparams(&self) -> Option<usize> {
         match self {
             Self::Reduce { .. } => Some(1),
-            Self::Normalize { .. } => Some(3),
+            Self::Normalize { .. } | Self::Interpolate { .. } => Some(3),
             _ => None,
         }
     }

@@ -8,7 +8,19 @@ use super::{
 };
 use crate::op::formula::{Argument, MAX_OPERANDS, MAX_STEPS, Map};
 
-pub(super) fn fuse_chains(mut graph: Graph) -> Graph {
+/// A node's work as a formula and its operands.
+type AsMap = fn(&Graph, Id) -> Option<(Map, Vec<Id>)>;
+
+pub(super) fn fuse_chains(graph: Graph) -> Graph {
+    join(graph, Graph::as_map)
+}
+
+/// Lets Q8 additions join the chains too. This comes later, since it would hide the product of a squeeze-and-excitation block.
+pub(super) fn fuse_additions(graph: Graph) -> Graph {
+    join(graph, |graph, id| graph.as_map(id).or_else(|| addition::as_map(graph, id)))
+}
+
+fn join(mut graph: Graph, as_map: AsMap) -> Graph {
     let mut uses = graph.uses();
     for id in 0..graph.nodes.len() {
         // Taking in one operand may leave this node the only user of another.
@@ -16,7 +28,7 @@ pub(super) fn fuse_chains(mut graph: Graph) -> Graph {
             .ids()
             .collect::<Vec<_>>()
             .into_iter()
-            .find_map(|operand| inlined(&graph, &uses, id, operand))
+            .find_map(|operand| inlined(&graph, as_map, &uses, [id, operand]))
         {
             let earlier = graph.nodes[producer].clone();
             graph.nodes[id].ids().chain(earlier.ids()).for_each(|operand| uses[operand] -= 1);
@@ -29,9 +41,14 @@ pub(super) fn fuse_chains(mut graph: Graph) -> Graph {
 }
 
 /// The formula of node `id` with that of `producer` written into it, if that pays and fits.
-fn inlined(graph: &Graph, uses: &[usize], id: Id, producer: Id) -> Option<(Id, Map, Vec<Id>)> {
-    let as_map = |id: Id| graph.as_map(id).or_else(|| addition::as_map(graph, id));
-    let ((mut outer, outer_operands), (inner, inner_operands)) = (as_map(id)?, as_map(producer)?);
+fn inlined(
+    graph: &Graph,
+    as_map: AsMap,
+    uses: &[usize],
+    [id, producer]: [Id; 2],
+) -> Option<(Id, Map, Vec<Id>)> {
+    let ((mut outer, outer_operands), (inner, inner_operands)) =
+        (as_map(graph, id)?, as_map(graph, producer)?);
     let is_only_user =
         uses[producer] == outer_operands.iter().filter(|&&operand| operand == producer).count();
     let operands = [inner_operands.as_slice(), &outer_operands].concat();
@@ -55,6 +72,7 @@ fn inlined(graph: &Graph, uses: &[usize], id: Id, producer: Id) -> Option<(Id, M
     }
     outer.formula.steps.splice(..0, inner.formula.steps);
     outer.formula.table = outer.formula.table.or(inner.formula.table);
+    outer.channels_last |= inner.channels_last && inner.shape == outer.shape;
     Some((producer, outer, operands))
 }
 

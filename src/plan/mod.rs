@@ -53,6 +53,7 @@ pub(crate) fn optimize(graph: Graph, options: Options) -> Graph {
     let after_chains: &[Pass] = &[
         layout::keep_channels_last,
         excite::fuse_excitations,
+        chains::fuse_additions,
         views::fold_into_formulas,
         repeats::merge_repeats,
         ranges::fuse_ranges,

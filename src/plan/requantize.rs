@@ -1,4 +1,4 @@
-//! Moves a quantization into the norm or the global average before it, whose kernel then writes bytes.
+//! Moves a quantization into the norm, the resize or the global average before it, whose kernel then writes bytes.
 
 use super::graph::{Graph, Node, Scales};
 use crate::{
@@ -39,6 +39,7 @@ fn takes_quantization(graph: &Graph, node: &Node) -> bool {
             over_pixels && node.ids().all(|x| is_q8(&graph.nodes[x]))
         }
         Some(Op::Normalize { rows, .. }) => rows.inner == 1 && rows.length.is_multiple_of(4),
+        Some(Op::Interpolate { .. }) => true,
         _ => false,
     };
     suits && node.value.dtype == DType::F32

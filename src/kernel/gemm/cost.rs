@@ -35,9 +35,9 @@ pub(super) fn nanoseconds(caps: &Caps, problem: &Problem, Plan { algorithm, spli
     let steps = algorithm.steps(problem).div_ceil(splits) as f64;
     let [rows, channels, chunks] = algorithm.tile().unwrap_or_default().map(|size| size as f64);
     // With at most four int8 channels, each 16-byte chunk takes four loads. Otherwise a row shorter than 64 bytes
-    // costs as much to load as one of 64.
+    // costs nearly as much to load as one of 64.
     let narrow = problem.is_bytes() && problem.groups * problem.group_in <= 4;
-    let loads = if narrow { (2.44 * rows + channels) * chunks } else { (rows + channels) * chunks.max(4.0) };
+    let loads = if narrow { (2.44 * rows + channels) * chunks } else { (rows + channels) * chunks.max(3.5) };
     let products = rows * channels * chunks;
 
     let (resident, latency, work) = match algorithm {
