@@ -1,7 +1,7 @@
 //! Runs the test suite on one driver.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     io::{BufRead as _, BufReader},
     process::{Command, Stdio},
 };
@@ -54,11 +54,24 @@ impl Args {
     }
 }
 
+/// The tests' devices keep what they compile, which in a full run on lavapipe comes to over 24 GB. So the tests with these
+/// names get a process for each list, and all others a last one.
+const PARTS: [&[&str]; 2] = [&["conv"], &["differential::", "matmul::", "onnx"]];
+
 pub fn run(args: &Args) -> Result<()> {
     ensure_adapter()?;
+    if !args.full || !args.harness.is_empty() {
+        return run_with(args, &args.harness);
+    }
+    let others = Vec::from_iter(PARTS.concat().into_iter().flat_map(|name| ["--skip", name]));
+    let outcomes = Vec::from_iter(PARTS.into_iter().chain([&others[..]]).map(|part| run_with(args, part)));
+    outcomes.into_iter().collect()
+}
+
+fn run_with(args: &Args, harness: &[impl AsRef<OsStr>]) -> Result<()> {
     let mut test = process::cargo("test");
     test.args(process::EVERYTHING).args(args.no_doc.then_some("--tests"));
-    test.args(["--no-fail-fast", "--"]).args(&args.harness);
+    test.args(["--no-fail-fast", "--"]).args(harness);
     if args.gl {
         test.env("WGPU_BACKEND", "gl").env("TENSOR8_TEST_PATHS", "portable");
     } else if !args.paths.is_empty() {
