@@ -102,7 +102,7 @@ fn rounds_outward(four: vec4f, scales: vec4f, odd: vec4u) -> vec4<bool> {
     // 4 * divisor * (quotient - half). Both terms wrap, but their difference is small.
     let excess = bitcast<vec4i>((dividend << (((a >> vec4u(23)) + 2 - (b >> vec4u(23))) & vec4u(31))) - 2 * odd * divisor);
     // Within half an ULP of the half, IEEE's quotient is that half, which goes to the even number.
-    let is_tie = vec4u(abs(excess)) <= (divisor >> ((23 - firstLeadingBit(odd)) & vec4u(31)));
+    let is_tie = vec4u(abs(excess)) <= (divisor >> ((countLeadingZeros(odd) - 8) & vec4u(31)));
     return select(excess > vec4i(0), (odd & vec4u(2)) != vec4u(0), is_tie);
 }
 
