@@ -26,7 +26,13 @@ def time_case(binary: Path, case: Path) -> None:
     run = partial(peer.run, [peer.get_outputs()[0].name], feeds)
     theirs = median_us(partial(wall_us, run), seconds=1)
 
-    command = [str(binary), "bench", str(model), "--input", *(f"{name}={file}" for name, file in files.items())]
+    command = [
+        str(binary),
+        "bench",
+        str(model),
+        "--input",
+        *(f"{name}={file}" for name, file in files.items()),
+    ]
     ours = bench_times(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout)
     dtype = "int8" if "int8" in model.stem else "f32"
     for name, us in [("ort-webgpu", theirs), ("tensor8-native", ours["_end_to_end"])]:
