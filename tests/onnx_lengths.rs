@@ -141,7 +141,8 @@ fn an_encoder_shares_a_program_among_lengths_and_keeps_its_attention_fused() {
     let programs = Vec::from_iter((1..=24).map(program));
     let capacities = HashSet::<usize>::from_iter(programs[6..].iter().map(|own| own.inputs()[0].shape()[1]));
     assert_eq!(capacities, HashSet::from([8, 16, 24]));
-    assert_eq!(operations(&programs[20]).iter().filter(|name| name.contains("attention")).count(), 1);
+    let runs = |method: &str| operations(&programs[20]).iter().any(|name| name.contains(method));
+    assert!(runs("attention") && !runs("softmax"));
     assert_error(run(&model, &encoder_inputs(31)), "Model::run", &["Add node", "31"]);
 }
 
