@@ -19,6 +19,10 @@ mod elementwise;
 #[cfg(feature = "onnx")]
 mod endurance;
 mod faults;
+mod fusion_bytes;
+mod fusion_chains;
+mod fusion_layers;
+mod fusion_ranges;
 #[cfg(feature = "gguf")]
 mod gguf;
 mod host;
@@ -43,7 +47,6 @@ mod packed;
 mod patches;
 mod pool;
 mod program;
-mod program_fusion;
 mod quant;
 #[cfg(feature = "onnx")]
 mod quantizer;

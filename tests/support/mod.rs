@@ -3,6 +3,7 @@
 pub mod application;
 pub mod child;
 pub mod conv_case;
+pub mod fusion;
 mod host;
 #[cfg(feature = "onnx")]
 pub mod onnx_file;
