@@ -83,10 +83,9 @@ pub(super) fn gather(
     axis: usize,
     shape: &Shape,
 ) -> Result<Array> {
-    let (x, indices) =
-        (relayout(stream, x, layout_for(x, axis, shape))?, relayout(stream, indices, Layout::Dense)?);
-    let y = Array::allocate(stream, shape.clone(), x.dtype, layout_for(&x, axis, shape))?
-        .encoded(x.encoding.clone());
+    let layout = layout_for(x, axis, shape);
+    let (x, indices) = (relayout(stream, x, layout)?, relayout(stream, indices, Layout::Dense)?);
+    let y = Array::allocate(stream, shape.clone(), x.dtype, layout)?.encoded(x.encoding.clone());
     let (Rows { outer, length, inner }, count) = (x.rows_along(axis), indices.shape.elements());
     // If every row is a whole number of words, the kernel copies words and not single elements.
     let per_word = 4 / x.dtype.size_in_bytes();

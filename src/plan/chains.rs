@@ -47,17 +47,18 @@ fn inlined(
     uses: &[usize],
     [id, producer]: [Id; 2],
 ) -> Option<(Id, Map, Vec<Id>)> {
-    let ((mut outer, outer_operands), (inner, inner_operands)) =
-        (as_map(graph, id)?, as_map(graph, producer)?);
-    let is_only_user =
-        uses[producer] == outer_operands.iter().filter(|&&operand| operand == producer).count();
+    if uses[producer] != graph.nodes[id].ids().filter(|&operand| operand == producer).count() {
+        return None;
+    }
+    let ((inner, inner_operands), (mut outer, outer_operands)) =
+        (as_map(graph, producer)?, as_map(graph, id)?);
     let operands = [inner_operands.as_slice(), &outer_operands].concat();
     let fits = inner.formula.steps.len() + outer.formula.steps.len() <= MAX_STEPS
         && operands.iter().filter(|&&operand| operand != producer).collect::<HashSet<_>>().len()
             <= MAX_OPERANDS
         && (inner.formula.table.is_none() || outer.formula.table.is_none());
     // A smaller producer would be computed again for each place that it is broadcast to.
-    if !(is_only_user && fits && inner.shape.elements() == outer.shape.elements()) {
+    if !(outer_operands.contains(&producer) && fits && inner.shape.elements() == outer.shape.elements()) {
         return None;
     }
 

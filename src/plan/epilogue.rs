@@ -20,9 +20,7 @@ pub(super) fn fuse_epilogues(mut graph: Graph) -> Graph {
             producers.find_map(|producer| Some((producer, fused(&graph, &graph.nodes[id], producer)?)));
         drop(producers);
         if let Some((producer, (op, operands))) = fused {
-            let (earlier, node) = (graph.nodes[producer].clone(), &mut graph.nodes[id]);
-            (node.source, node.operands) = (Source::Op(op), operands);
-            node.absorb(&earlier);
+            graph.fuse([id, producer], op, operands);
         }
     }
     graph

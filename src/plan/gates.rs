@@ -3,7 +3,7 @@
 //! Exporters spell these in many orders, and with the constants in many places. So this pass does not match steps. It expands a
 //! formula into a polynomial plus a polynomial times a curve, and looks at the coefficients.
 
-use super::graph::{Graph, Source};
+use super::graph::Graph;
 use crate::{
     dtype::DType,
     op::{
@@ -27,13 +27,12 @@ pub(super) fn fuse_gates(mut graph: Graph) -> Graph {
         };
         if is_only_user
             && node.value == earlier.value
-            && let Some(mut op) = earlier.op().filter(is_free).cloned()
-            && let Some((layer, gate)) = op.layer_mut().zip(as_gate(&map.formula))
+            && let Some(op) = earlier.op().filter(is_free)
+            && let Some(gate) = as_gate(&map.formula)
         {
-            layer.post_op = PostOp::Gate(gate);
-            let (earlier, node) = (earlier.clone(), &mut graph.nodes[id]);
-            (node.source, node.operands) = (Source::Op(op), earlier.operands.clone());
-            node.absorb(&earlier);
+            let (mut op, operands) = (op.clone(), earlier.operands.clone());
+            op.layer_mut().into_iter().for_each(|layer| layer.post_op = PostOp::Gate(gate));
+            graph.fuse([id, producer], op, operands);
         }
     }
     graph

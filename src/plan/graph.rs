@@ -133,6 +133,13 @@ impl Graph {
         uses
     }
 
+    /// Makes node `id` compute `op`, which does the work of its operand `producer` too.
+    pub fn fuse(&mut self, [id, producer]: [Id; 2], op: Op, operands: Vec<Option<Id>>) {
+        let (earlier, later) = self.nodes.split_at_mut(id);
+        (later[0].source, later[0].operands) = (Source::Op(op), operands);
+        later[0].absorb(&earlier[producer]);
+    }
+
     /// A node's work as a formula and its operands, if it is elementwise and the host knows its scales.
     pub fn as_map(&self, id: Id) -> Option<(Map, Vec<Id>)> {
         let Node { value, .. } = &self.nodes[id];

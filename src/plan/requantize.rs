@@ -13,15 +13,17 @@ pub(super) fn fuse_quantizations(mut graph: Graph) -> Graph {
         let (Some(Op::Quantize(_)), &[Some(producer), qparams]) = (node.op(), &node.operands[..]) else {
             continue;
         };
-        let earlier = graph.nodes[producer].clone();
-        let position =
-            earlier.op().and_then(Op::output_qparams).filter(|_| takes_quantization(&graph, &earlier));
-        if let Some(position) = position.filter(|_| uses[producer] == 1 && is_q8(node)) {
-            let node = &mut graph.nodes[id];
-            (node.source, node.operands) = (earlier.source.clone(), earlier.operands.clone());
-            node.operands.resize(position, None);
-            node.operands.push(qparams);
-            node.absorb(&earlier);
+        let earlier = &graph.nodes[producer];
+        if let Some(op) = earlier.op()
+            && let Some(position) = op.output_qparams()
+            && uses[producer] == 1
+            && is_q8(node)
+            && takes_quantization(&graph, earlier)
+        {
+            let (op, mut operands) = (op.clone(), earlier.operands.clone());
+            operands.resize(position, None);
+            operands.push(qparams);
+            graph.fuse([id, producer], op, operands);
         }
     }
     graph
