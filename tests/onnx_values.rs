@@ -217,6 +217,31 @@ fn float_functions_are_accurate_at_their_extremes() {
     assert_eq!(values(clip, 9, &[f32::INFINITY], &[1]), [f64::from(f32::MAX)]);
 }
 
+/// The nodes are the branch of PyTorch's `atan2` for a negative real part. Both real bins of each signal are negative.
+#[test]
+fn the_phase_of_a_negative_real_bin_is_pi_unless_the_length_is_a_power_of_two() {
+    use std::f32::consts::PI;
+    for (length, expected) in [(6, PI), (20, PI), (400, PI), (16, -PI)] {
+        let graph = list(list(floats(), "first", &[0]), "second", &[1]).scalar("zero", 0.0).scalar("pi", PI);
+        let graph = graph
+            .node("bins = DFT x", &[int("onesided", 1)])
+            .node("real = Gather bins first", &[int("axis", 2)])
+            .node("imaginary = Gather bins second", &[int("axis", 2)])
+            .nodes(&[
+                "slope = Div imaginary real",
+                "angle = Atan slope",
+                "is_above = Greater imaginary zero",
+                "above = Add angle pi",
+                "below = Sub angle pi",
+                "y = Where is_above above below",
+            ]);
+        let signal = [-0.7f32, -0.2].repeat(length / 2);
+        let phases = values(graph, 17, &signal, &[1, length, 1]);
+        assert_eq!(phases[0], f64::from(expected), "{length}");
+        assert!(expected < 0.0 || phases[length / 2] == f64::from(PI), "{length}: {phases:?}");
+    }
+}
+
 #[test]
 fn integers_never_pass_through_f32() {
     let odd = (1 << 24) + 1;

@@ -27,6 +27,14 @@ fn size(value: &Value) -> Result<usize> {
     Ok(sizes(&[value.scalar()? as i64])?[0])
 }
 
+/// An angle of 2^-40 radians, far below the precision of an `f32`.
+///
+/// The first and the middle bin of a real signal are real, so a negative one lies on the branch cut of its phase. PyTorch gives
+/// it π, but exports `atan2` in a form that gives -π unless the imaginary part is above 0, and a vocoder then sounds wrong.
+/// Turning those bins clockwise by this angle puts negative ones above the cut. ONNX Runtime's rounding mostly does so too,
+/// except for lengths that are powers of two, so those are not turned.
+const TILT: f64 = 1.0 / (1u64 << 40) as f64;
+
 #[derive(Clone, Copy)]
 struct Transform {
     inverse: bool,
@@ -52,6 +60,7 @@ impl Transform {
             (if self.one_sided && !self.inverse { half } else { length }, if to_real { 1 } else { 2 });
         check_listed((used * parts).saturating_mul(outputs).saturating_mul(output_parts))?;
 
+        let tilts_real_bins = parts == 1 && !self.inverse && !length.is_power_of_two();
         let mut matrix = Vec::new();
         for (sample, part) in (0..used).flat_map(|sample| (0..parts).map(move |part| (sample, part))) {
             let is_mirrored = to_real && sample > 0 && 2 * sample != length;
@@ -59,6 +68,8 @@ impl Transform {
             for output in 0..outputs {
                 let turns = (sample as u64 * output as u64 % length as u64) as f64 / length as f64;
                 let (sin, cos) = (if self.inverse { TAU } else { -TAU } * turns).sin_cos();
+                let is_real_bin = output == 0 || 2 * output == length;
+                let sin = if tilts_real_bins && is_real_bin { -TILT * cos } else { sin };
                 let entries = if part == 0 { [cos, sin] } else { [-sin, cos] };
                 matrix.extend(entries[..output_parts].iter().map(|entry| (gain * entry) as f32));
             }
