@@ -217,13 +217,13 @@ fn float_functions_are_accurate_at_their_extremes() {
     assert_eq!(values(clip, 9, &[f32::INFINITY], &[1]), [f64::from(f32::MAX)]);
 }
 
-/// The nodes are the branch of PyTorch's `atan2` for a negative real part. Both real bins of each signal are negative.
+/// The nodes are the branch of PyTorch's `atan2` for a negative real part.
 #[test]
-fn the_phase_of_a_negative_real_bin_is_pi_unless_the_length_is_a_power_of_two() {
-    use std::f32::consts::PI;
-    for (length, expected) in [(6, PI), (20, PI), (400, PI), (16, -PI)] {
-        let graph = list(list(floats(), "first", &[0]), "second", &[1]).scalar("zero", 0.0).scalar("pi", PI);
+fn a_spectrum_has_pytorchs_phases_unless_its_length_is_a_power_of_two() {
+    let phases = |pair: [f32; 2], length: usize| {
+        let graph = list(list(floats(), "first", &[0]), "second", &[1]).scalar("zero", 0.0);
         let graph = graph
+            .scalar("pi", std::f32::consts::PI)
             .node("bins = DFT x", &[int("onesided", 1)])
             .node("real = Gather bins first", &[int("axis", 2)])
             .node("imaginary = Gather bins second", &[int("axis", 2)])
@@ -235,11 +235,17 @@ fn the_phase_of_a_negative_real_bin_is_pi_unless_the_length_is_a_power_of_two() 
                 "below = Sub angle pi",
                 "y = Where is_above above below",
             ]);
-        let signal = [-0.7f32, -0.2].repeat(length / 2);
-        let phases = values(graph, 17, &signal, &[1, length, 1]);
-        assert_eq!(phases[0], f64::from(expected), "{length}");
-        assert!(expected < 0.0 || phases[length / 2] == f64::from(PI), "{length}: {phases:?}");
+        values(graph, 17, &pair.repeat(length / 2), &[1, length, 1])
+    };
+    let pi = f64::from(std::f32::consts::PI);
+    for length in [6, 20, 400] {
+        let found = phases([-0.7, -0.2], length);
+        assert_eq!([found[0], found[length / 2]], [pi; 2], "both real bins of {length} are negative");
+        // The middle bin of a constant cancels exactly.
+        let found = phases([0.5, 0.5], length);
+        assert!(found.iter().all(|phase| phase.is_finite()), "{length}: {found:?}");
     }
+    assert_eq!(phases([-0.7, -0.2], 16)[0], -pi);
 }
 
 #[test]

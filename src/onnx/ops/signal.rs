@@ -27,13 +27,12 @@ fn size(value: &Value) -> Result<usize> {
     Ok(sizes(&[value.scalar()? as i64])?[0])
 }
 
-/// An angle of 2^-40 radians, far below the precision of an `f32`.
+/// Added to the imaginary parts of a real signal's bins, where it shows only in those that are 0.
 ///
-/// The first and the middle bin of a real signal are real, so a negative one lies on the branch cut of its phase. PyTorch gives
-/// it π, but exports `atan2` in a form that gives -π unless the imaginary part is above 0, and a vocoder then sounds wrong.
-/// Turning those bins clockwise by this angle puts negative ones above the cut. ONNX Runtime's rounding mostly does so too,
-/// except for lengths that are powers of two, so those are not turned.
-const TILT: f64 = 1.0 / (1u64 << 40) as f64;
+/// The first and the middle bin are real, so a negative one lies on the branch cut of its phase. PyTorch gives it π, but exports
+/// `atan2` in a form that gives -π unless the imaginary part is above 0, and NaN if both parts are 0. A vocoder then sounds wrong.
+/// ONNX Runtime's rounding mostly avoids both, except for lengths that are powers of two, which get no offset here either.
+const IMAGINARY_OFFSET: f32 = f32::MIN_POSITIVE;
 
 #[derive(Clone, Copy)]
 struct Transform {
@@ -60,7 +59,7 @@ impl Transform {
             (if self.one_sided && !self.inverse { half } else { length }, if to_real { 1 } else { 2 });
         check_listed((used * parts).saturating_mul(outputs).saturating_mul(output_parts))?;
 
-        let tilts_real_bins = parts == 1 && !self.inverse && !length.is_power_of_two();
+        let has_offset = parts == 1 && !self.inverse && !length.is_power_of_two();
         let mut matrix = Vec::new();
         for (sample, part) in (0..used).flat_map(|sample| (0..parts).map(move |part| (sample, part))) {
             let is_mirrored = to_real && sample > 0 && 2 * sample != length;
@@ -68,15 +67,20 @@ impl Transform {
             for output in 0..outputs {
                 let turns = (sample as u64 * output as u64 % length as u64) as f64 / length as f64;
                 let (sin, cos) = (if self.inverse { TAU } else { -TAU } * turns).sin_cos();
-                let is_real_bin = output == 0 || 2 * output == length;
-                let sin = if tilts_real_bins && is_real_bin { -TILT * cos } else { sin };
+                // The rounded sine of π would outweigh the offset.
+                let sin = if has_offset && turns == 0.5 { 0.0 } else { sin };
                 let entries = if part == 0 { [cos, sin] } else { [-sin, cos] };
                 matrix.extend(entries[..output_parts].iter().map(|entry| (gain * entry) as f32));
             }
         }
         let matrix = Tensor::from_slice(x.device(), &matrix, [used * parts, outputs * output_parts])?;
         let rows = x.slice(-2, ..used as isize)?.reshape([outer.iter().product(), used * parts])?;
-        rows.matmul(&matrix)?.reshape([outer, &[outputs, output_parts]].concat())
+        let bins = rows.matmul(&matrix)?.reshape([outer, &[outputs, output_parts]].concat())?;
+        if has_offset {
+            bins.add(&Tensor::from_slice(x.device(), &[0.0, IMAGINARY_OFFSET], [2])?)
+        } else {
+            Ok(bins)
+        }
     }
 }
 
