@@ -1,4 +1,5 @@
 // Quantizes a float to the same byte on every device. The WGSL version, wgsl/exact.wgsl, explains the method.
+// It also has a shortcut for ties, where this one always divides.
 
 struct Encoding {
     float scale;

@@ -123,6 +123,9 @@ void stash() {
     }
 }
 
+// The subgroup's place in the workgroup, and whether it has one.
+uint subgroup_m, subgroup_n, slice;
+bool multiplies;
 Sums sums[FRAGMENTS_M * FRAGMENTS_N];
 
 // One step of one subgroup, whose first rows are at these cells.
@@ -145,7 +148,7 @@ void multiply(uint input_cell, uint weight_cell) {
 }
 
 // Weights that are not in the GPU's cache would cost each step a trip to memory. So at the start, all invocations of the grid
-// together read one word of every 64 bytes. Returns bits that depend on those loads.
+// together read one word of every 64 bytes, as far as three words each reach. Returns bits that depend on those loads.
 uint touch_weights() {
     uint lines = uint(weights.length()) / 4, invocations = gl_NumWorkGroups.x * gl_NumWorkGroups.y * THREADS, bits = 0;
     [[unroll]] for (uint i = 0; i < 3; i++) {
@@ -155,16 +158,48 @@ uint touch_weights() {
     return bits;
 }
 
+// Runs the epilogue on row `i` of every subgroup's fragments.
+//
+// The layout of a cooperative matrix across invocations is unspecified, so the sums pass through workgroup
+// memory. Each invocation then handles one quad of channels, so that the stores coalesce.
+void finish_fragments(uint i, uint column, Epilogue epilogue) {
+    barrier();
+    // `sums` stays in registers only while its indices are constants, which `i` need not be.
+    [[unroll]] for (uint k = 0; k < FRAGMENTS_M; k++) {
+        if (multiplies && k == i) {
+            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+                uint at = (slice * STAGED_ROWS + subgroup_m * MATRIX_M) * STAGED_PITCH + (subgroup_n * FRAGMENTS_N + j) * MATRIX_N / 4;
+                coopMatStore(sums[k * FRAGMENTS_N + j], scratch, at, STAGED_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+            }
+        }
+    }
+    barrier();
+    [[unroll]] for (uint t = 0; t < TOTALS; t++) {
+        uint row = t * ROW_STRIDE + gl_LocalInvocationIndex / COLUMNS;
+        uint at = row % STAGED_ROWS * STAGED_PITCH + column;
+        uvec4 total = scratch[at];
+        [[unroll]] for (uint s = 1; s < SLICES; s++) {
+            uvec4 part = scratch[at + s * STAGED_ROWS * STAGED_PITCH];
+            total = FLOATS ? floatBitsToUint(uintBitsToFloat(total) + uintBitsToFloat(part)) : total + part;
+        }
+        totals[t] = ivec4(total);
+        uint tile_row = (row / MATRIX_M * FRAGMENTS_M + i) * MATRIX_M + row % MATRIX_M;
+        IF_ASYMMETRIC(totals[t] -= epilogue.channels.weight_zero * row_sums[tile_row % TILE_M]);
+        total_rows[t] = STAGED_ROWS % ROW_STRIDE != 0 && row >= STAGED_ROWS ? NO_ROW : work.first_row + tile_row;
+    }
+    store_totals(work.first_quad + column, epilogue);
+}
+
 void main() {
     find_work();
     IF_ASYMMETRIC(clear_row_sums());
     uint padding = table.padding;
     uint column = gl_LocalInvocationIndex % COLUMNS, quad = work.first_quad + column;
 
-    uint subgroup_n = gl_SubgroupID % SUBGROUPS_N;
-    uint subgroup_m = gl_SubgroupID / SUBGROUPS_N % SUBGROUPS_M;
-    uint slice = gl_SubgroupID / (SUBGROUPS_N * SUBGROUPS_M);
-    bool multiplies = SURPLUS_SUBGROUPS == 0 || slice < SLICES;
+    subgroup_n = gl_SubgroupID % SUBGROUPS_N;
+    subgroup_m = gl_SubgroupID / SUBGROUPS_N % SUBGROUPS_M;
+    slice = gl_SubgroupID / (SUBGROUPS_N * SUBGROUPS_M);
+    multiplies = SURPLUS_SUBGROUPS == 0 || slice < SLICES;
     uint input_cell = subgroup_m * FRAGMENTS_M * MATRIX_M * ROW_CELLS + slice * SLICE_DEPTH * MATRIX_CELLS;
     uint weight_cell = (TILE_M + subgroup_n * FRAGMENTS_N * MATRIX_N) * ROW_CELLS + slice * SLICE_DEPTH * MATRIX_CELLS;
 
@@ -195,31 +230,14 @@ void main() {
     IF_ASYMMETRIC(sum_rows());
     if (multiplies) multiply(input_cell, weight_cell);
 
-    // The layout of a cooperative matrix across invocations is unspecified, so the sums pass through workgroup
-    // memory. Each invocation then handles one quad of channels, so that the stores coalesce.
-    [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
-        barrier();
-        if (multiplies) {
-            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
-                uint at = (slice * STAGED_ROWS + subgroup_m * MATRIX_M) * STAGED_PITCH + (subgroup_n * FRAGMENTS_N + j) * MATRIX_N / 4;
-                coopMatStore(sums[i * FRAGMENTS_N + j], scratch, at, STAGED_PITCH, gl_CooperativeMatrixLayoutRowMajor);
-            }
-        }
-        barrier();
-        [[unroll]] for (uint t = 0; t < TOTALS; t++) {
-            uint row = t * ROW_STRIDE + gl_LocalInvocationIndex / COLUMNS;
-            uint at = row % STAGED_ROWS * STAGED_PITCH + column;
-            uvec4 total = scratch[at];
-            [[unroll]] for (uint s = 1; s < SLICES; s++) {
-                uvec4 part = scratch[at + s * STAGED_ROWS * STAGED_PITCH];
-                total = FLOATS ? floatBitsToUint(uintBitsToFloat(total) + uintBitsToFloat(part)) : total + part;
-            }
-            totals[t] = ivec4(total);
-            uint tile_row = (row / MATRIX_M * FRAGMENTS_M + i) * MATRIX_M + row % MATRIX_M;
-            IF_ASYMMETRIC(totals[t] -= epilogue.channels.weight_zero * row_sums[tile_row % TILE_M]);
-            total_rows[t] = STAGED_ROWS % ROW_STRIDE != 0 && row >= STAGED_ROWS ? NO_ROW : work.first_row + tile_row;
-        }
-        store_totals(quad, epilogue);
+    // A long epilogue is faster as a loop than written out, by up to a tenth of a whole model, and a short one slower. NVIDIA's
+    // compiler crashes if `only_requantizes` is a `const` of specialization constants.
+    const uint QUADS = FRAGMENTS_M * TOTALS;
+    bool only_requantizes = Y_TYPE == I8 && POST_OP == 0 && SPLITS != GENERIC && !has_flag(LOOKS_UP);
+    if (QUADS > 16 || (!only_requantizes && QUADS >= 8)) {
+        [[dont_unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) finish_fragments(i, column, epilogue);
+    } else {
+        [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) finish_fragments(i, column, epilogue);
     }
     store_range();
 }
