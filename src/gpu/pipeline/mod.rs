@@ -43,7 +43,8 @@ pub enum Specialization {
     /// A few generic pipelines serve every geometry.
     Never,
     /// Generic pipelines give the first result. Specialized ones then compile on other threads, and take over
-    /// as they finish. [`Device::settle`](crate::Device::settle) waits for them.
+    /// as they finish. [`Device::settle`](crate::Device::settle) waits for them. Where a program would compile a generic
+    /// pipeline for one geometry alone, it compiles the specialized one at once, which is quicker.
     #[default]
     Background,
     /// Each new geometry is compiled before it first runs.
@@ -97,7 +98,21 @@ impl Pipelines {
     /// Compiles on all cores what [`get`](Self::get) would wait for. A failure shows in that call.
     pub fn precompile<'a>(&self, keys: impl Iterator<Item = &'a Key>) {
         let mut seen = HashSet::new();
-        let mut needed = Vec::from_iter(keys.flat_map(|key| self.slots_for(key)).map(|(needed, _)| needed));
+        let keys = Vec::from_iter(keys.filter(|&key| seen.insert(key)));
+        let mut needed = Vec::from_iter(keys.iter().flat_map(|key| {
+            let is_alone = || keys.iter().filter(|other| other.variant == key.variant).count() == 1;
+            // A generic pipeline takes longer to compile than a specialized one, so it pays only from the second geometry on. Its
+            // slot is made all the same, to tell the next program that its geometry is a second one.
+            if self.specialization == Specialization::Background
+                && self.slots.get(&key.generic()).is_none()
+                && is_alone()
+            {
+                self.slot(&key.generic()).and_then(|_| self.slot(key))
+            } else {
+                self.slots_for(key).map(|(needed, _)| needed)
+            }
+        }));
+        let mut seen = HashSet::new();
         needed.retain(|slot| !slot.is_done() && seen.insert(Arc::as_ptr(slot)));
         self.compile_all(&needed);
     }
@@ -121,26 +136,27 @@ impl Pipelines {
         thread::for_each("compiler", slots.iter(), |slot| drop(slot.compile(&self.compiler)));
     }
 
+    fn slot(&self, key: &Key) -> Result<Arc<Slot>> {
+        self.slots.get_or_insert(key, || Ok(Slot::new(key.clone())), |_| key.estimated_bytes())
+    }
+
     /// The slot that must be compiled before `key` can run, and the one that will replace it.
     fn slots_for(&self, key: &Key) -> Result<(Arc<Slot>, Option<Arc<Slot>>)> {
-        let slot = |key: &Key| {
-            self.slots.get_or_insert(key, || Ok(Slot::new(key.clone())), |_| key.estimated_bytes())
-        };
         let known = self.slots.get(key);
         match (self.specialization, known) {
             (_, Some(known)) if known.ready().is_some() => Ok((known, None)),
-            (Specialization::UpFront, _) => Ok((slot(key)?, None)),
+            (Specialization::UpFront, _) => Ok((self.slot(key)?, None)),
             (Specialization::Background, known) if !key.fixed.is_empty() => {
                 // In a full cache a geometry is compiled only on its second use. Otherwise a caller who cycles
                 // through more geometries than fit would keep the compiler busy for ever.
                 let is_wanted = known.is_some() || !self.slots.is_full_for(key.estimated_bytes());
-                let coming = slot(key)?;
+                let coming = self.slot(key)?;
                 if is_wanted && !coming.requested.swap(true, Ordering::Relaxed) {
                     self.background.defer(&coming);
                 }
-                Ok((slot(&key.generic())?, Some(coming)))
+                Ok((self.slot(&key.generic())?, Some(coming)))
             }
-            _ => Ok((slot(&key.generic())?, None)),
+            _ => Ok((self.slot(&key.generic())?, None)),
         }
     }
 
