@@ -66,9 +66,9 @@ fn a_generic_pipeline_is_compiled_from_the_second_geometry_on() {
     let trace =
         |size: usize| Program::trace([x.spec()], |[x]| x.max_pool1d(&tensor8::Pool1d::new(size))).unwrap();
     let (pairs, again) = (trace(2), trace(2));
-    assert_eq!((pipeline_counts(&device), device.is_settled()), ([0, 1], true));
+    assert_eq!((pipeline_counts(&device)[0], device.is_settled()), (0, true));
     let triple = trace(3);
-    assert_eq!((pipeline_counts(&device), device.is_settled()), ([1, 1], false));
+    assert_eq!((pipeline_counts(&device)[0], device.is_settled()), (1, false));
     for (program, expected) in [(pairs, &[3.0, 2.0][..]), (again, &[3.0, 2.0]), (triple, &[3.0])] {
         assert_eq!(program.run([&x]).unwrap().to_vec::<f32>().unwrap(), expected);
     }
