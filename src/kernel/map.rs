@@ -15,7 +15,7 @@ use crate::{
         shader::{Access::Read, Code, Variant, wgsl},
     },
     op::{
-        formula::{Argument, Formula, MAX_OPERANDS, MAX_STEPS, Map},
+        formula::{Argument, Formula, Function, MAX_OPERANDS, MAX_STEPS, Map, Step},
         view::View,
     },
 };
@@ -69,16 +69,28 @@ enum Reading {
 /// With fewer chunks than this for each multiprocessor, a GPU does better with four times the invocations.
 const FEWEST_CHUNKS: usize = 512;
 
-fn variant(y: DType, software: bool, measures: bool) -> Variant {
+/// Whether `long_function` in `wgsl/map/functions.wgsl` computes the step.
+fn is_long(step: &Step) -> bool {
+    use Function::{Atan, Cos, Expm1, Log, Log1p, Pow, Rem, Sin};
+    !step.integers && matches!(step.function, Pow | Rem | Log | Log1p | Expm1 | Atan | Sin | Cos)
+}
+
+fn variant(y: DType, software: bool, long_functions: bool, measures: bool) -> Variant {
     // The interpreter stores bits, and is slow to compile. So results of 32 bits share one pipeline.
     let y = if y == DType::F32 { DType::I32 } else { y };
-    MAP.variant(measures).element("y", y).constant("SOFTWARE", software)
+    MAP.variant(measures)
+        .element("y", y)
+        .constant("SOFTWARE", software)
+        .constant("LONG_FUNCTIONS", long_functions)
 }
 
 pub(crate) fn variants() -> Vec<Variant> {
     let results =
         [(DType::F16, false), (DType::I8, false), (DType::I32, false), (DType::F32, true)].into_iter();
-    results.flat_map(|(y, measures)| [false, true].map(|software| variant(y, software, measures))).collect()
+    let flags = [[false, false], [false, true], [true, false], [true, true]];
+    results
+        .flat_map(|(y, measures)| flags.map(|[software, long]| variant(y, software, long, measures)))
+        .collect()
 }
 
 /// An operand as the result sees it. Strides count elements, and wrap where they are negative.
@@ -184,7 +196,8 @@ pub(super) fn evaluate(
     let inputs: [_; MAX_OPERANDS + 1] =
         std::array::from_fn(|index| operands.get(index).map_or(&table, |operand| &operand.array.buffer));
     let (dtype, invocations) = (y.dtype, y.quads().div_ceil(if walk == Walk::Chunks { 4 } else { 1 }));
-    let variant = |measures| variant(dtype, stream.caps.software, measures);
+    let variant =
+        |measures| variant(dtype, stream.caps.software, formula.steps.iter().any(is_long), measures);
     result.fill(stream, variant, params, &inputs, workgroups_for(invocations))
 }
 

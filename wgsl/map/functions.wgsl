@@ -149,8 +149,7 @@ fn of_floats(function: u32, a: f32, b: f32, c: f32) -> f32 {
         case SUB { return a - b; }
         case MUL { return a * b; }
         case DIV { return divide(a, b); }
-        case POW { return power(a, b); }
-        case REM { return float_remainder(a, b); }
+        case POW, REM, LOG, LOG1P, EXPM1, ATAN, SIN, COS { if bool(LONG_FUNCTIONS) { return long_function(function, a, b); } }
         case NEG { return from_bits(bitcast<u32>(a) ^ SIGN_BIT); }
         case ABS { return from_bits(magnitude_bits(a)); }
         case MIN { value = select(min(a, b), b, is_nan(b)); }
@@ -158,11 +157,6 @@ fn of_floats(function: u32, a: f32, b: f32, c: f32) -> f32 {
         case CLAMP { value = min(max(a, b), c); }
         case SQRT { value = select(select(a, sqrt(a), is_finite(a)), nan(), a < 0); }
         case EXP { value = exp(a); }
-        case LOG { value = logarithm(a); }
-        case LOG1P { value = select(logarithm(1 + a), log_one_plus(a), abs(a) < 0.25); }
-        case EXPM1 { value = exp_minus_one(a); }
-        case ATAN { value = arctangent(a); }
-        case SIN, COS { value = sine(a, function == COS); }
         case TANH { value = hyperbolic_tangent(a); }
         case ERF { value = error_function(a); }
         case FLOOR { value = floor(a); }
@@ -178,5 +172,20 @@ fn of_floats(function: u32, a: f32, b: f32, c: f32) -> f32 {
         default { value = select(a, a * b, a < 0); }
     }
     // A GPU's minimum, maximum and clamp drop NaN.
+    return select(value, a, is_nan(a));
+}
+
+// These have much code, which makes a generic pipeline slow to compile. So only the variants with LONG_FUNCTIONS hold them.
+fn long_function(function: u32, a: f32, b: f32) -> f32 {
+    var value: f32;
+    switch function {
+        case POW { return power(a, b); }
+        case REM { return float_remainder(a, b); }
+        case LOG { value = logarithm(a); }
+        case LOG1P { value = select(logarithm(1 + a), log_one_plus(a), abs(a) < 0.25); }
+        case EXPM1 { value = exp_minus_one(a); }
+        case ATAN { value = arctangent(a); }
+        default { value = sine(a, function == COS); }
+    }
     return select(value, a, is_nan(a));
 }
