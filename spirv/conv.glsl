@@ -4,6 +4,7 @@
 
 layout(constant_id = 21) const uint NARROW = 0;
 layout(constant_id = 25) const uint PHASED = 0;
+layout(constant_id = 26) const uint NARROW_TRANSPOSED = 0;
 
 struct Params {
     Window window;
@@ -21,6 +22,8 @@ uint block_chunks, row_chunks;
 
 void load_geometry() {
     w = specialize(params.window);
+    // A narrow chunk locates four taps. With code for both directions, its generic pipeline takes nearly twice as long to compile.
+    if (NARROW != 0) w.transposed = NARROW_TRANSPOSED;
     periods = uvec3(1);
     row_kernel = w.kernel;
     if (PHASED != 0) {

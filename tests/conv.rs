@@ -156,6 +156,18 @@ fn transposed_convolutions_run_by_phases() {
     });
 }
 
+/// So few input channels are loaded four taps at a time, and do not run by phases.
+#[test]
+fn transposed_convolutions_of_three_byte_channels() {
+    let mut window = Window::same(&[3, 5]);
+    window.stride = vec![2, 3];
+    let geometry =
+        Geometry { transposed: Some(vec![1, 0]), window, ..Geometry::same(&[4, 3], &[3, 5], [1, 3, 10]) };
+    let case = ConvCase::new(0, geometry, Q8, false);
+    let some = |plans: Vec<LayerPlan>| plans.into_iter().step_by(if full() { 1 } else { 4 }).collect();
+    on_every_path(|device| assert!(!case.check(device, &Kernels::Forced(&some)).is_empty()));
+}
+
 /// A phase with fewer taps must not multiply the input by the zeros that pad its weights.
 #[test]
 fn infinity_reaches_only_the_outputs_under_its_window() {

@@ -84,7 +84,9 @@ impl Geometry for ConvShape {
             in_pitch: x.pitch() / plan.algorithm.chunk_lanes(&problem).min(x.pitch()),
             loads: match matrices {
                 2.. => Loads::Phased,
-                _ if x.dtype.is_byte() && x.pitch() == 4 => Loads::Narrow,
+                _ if x.dtype.is_byte() && x.pitch() == 4 => {
+                    Loads::Narrow { transposed: self.is_transposed() }
+                }
                 _ => Loads::Whole,
             },
             pads: !self.window.is_pointwise() || self.unfolded_taps > 1,

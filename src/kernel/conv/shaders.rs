@@ -38,10 +38,12 @@ fn variant(algorithm: Algorithm, types: Types) -> Variant {
         let variant = locate(types.apply(DIRECT_KERNEL.variant().with(lanes)), Loads::Whole);
         return variant.constant("RUN", run).constant("TEAM", team);
     }
-    let is_narrow = types.loads == Loads::Narrow;
+    let is_narrow = matches!(types.loads, Loads::Narrow { .. });
     let variant = locate(KERNELS.common_variant(algorithm, types), types.loads).constant("NARROW", is_narrow);
     match algorithm {
-        Algorithm::Matrix(_) | Algorithm::Dot(_) => variant,
+        Algorithm::Matrix(_) | Algorithm::Dot(_) => {
+            variant.constant("NARROW_TRANSPOSED", types.loads == Loads::Narrow { transposed: true })
+        }
         _ if is_narrow => variant.with(wgsl!("conv/narrow")),
         _ if bytes => variant.with(wgsl!("conv/wide")),
         Algorithm::WgslMatrix(..) => variant.with(wgsl!("conv/chunks_half")),
@@ -52,5 +54,7 @@ fn variant(algorithm: Algorithm, types: Types) -> Variant {
 /// Every variant, with the tiles that these capabilities allow.
 pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
     let helpers = filter::variants().into_iter().chain([table::PREPARE.variant()]);
-    helpers.chain(KERNELS.variants(caps, &DIRECT, &[Loads::Whole, Loads::Narrow, Loads::Phased])).collect()
+    let [narrow, narrow_transposed] = [false, true].map(|transposed| Loads::Narrow { transposed });
+    let loads = [Loads::Whole, narrow, narrow_transposed, Loads::Phased];
+    helpers.chain(KERNELS.variants(caps, &DIRECT, &loads)).collect()
 }

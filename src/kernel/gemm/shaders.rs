@@ -115,7 +115,7 @@ pub(in crate::kernel) enum Loads {
     /// One load for each.
     Whole,
     /// A convolution's pixel is one quad of bytes, and a chunk is four taps.
-    Narrow,
+    Narrow { transposed: bool },
     /// A transposed convolution runs by phases.
     Phased,
     /// A product's chunks may be gathered or cut short, and its rows may have their own scales.
@@ -249,7 +249,7 @@ impl Kernels {
         for (x, (y, post_op)) in FLOAT_TYPES.into_iter().flat_map(|x| of_floats.map(|result| (x, result))) {
             for weights in [DType::F32, DType::F16, DType::I8] {
                 let suits_units = x == DType::F16 && weights != DType::F32;
-                for &loads in loads.iter().filter(|&&loads| loads != Loads::Narrow) {
+                for &loads in loads.iter().filter(|loads| !matches!(loads, Loads::Narrow { .. })) {
                     let types = Types { x, weights, y, loads, asymmetric: false, post_op, measures: false };
                     list(types, &mut on_matrices(caps.half_matrix, false).filter(|_| suits_units));
                 }
