@@ -1,5 +1,7 @@
 //! Elementwise chains, and the views that kernels read in place.
 
+use std::{sync::mpsc, thread, time::Duration};
+
 use fastrand::Rng;
 use tensor8::{
     Addition, Attention, Conv2d,
@@ -45,6 +47,23 @@ fn an_elementwise_chain_is_one_dispatch() {
     if full() {
         specialized_on_every_path(case);
     }
+}
+
+/// A driver that cannot fold the interpreter away may take hours.
+#[test]
+fn the_longest_formula_is_specialized_in_time() {
+    let (done, wait) = mpsc::channel();
+    thread::spawn(move || {
+        specialized_on_every_path(|device| {
+            let x = tensor(device, &[0.0f32, 1.0, -2.0], [3]);
+            let chain = |[x]: [Tensor; 1]| (0..6).try_fold(x, |y, _| y.mul(2.0)?.add(1.0));
+            let program = Program::trace([x.spec()], chain).unwrap();
+            assert_eq!(internals::operations(&program).len(), 1);
+            assert_eq!(program.run([&x]).unwrap().to_vec::<f32>().unwrap(), [63.0, 127.0, -65.0]);
+        });
+        done.send(()).unwrap();
+    });
+    wait.recv_timeout(Duration::from_secs(300)).unwrap();
 }
 
 #[test]

@@ -184,9 +184,12 @@ fn load_operands(first: u32) {
     load(3, forms().w, vec4u(at[0].w, at[1].w, at[2].w, at[3].w));
 }
 
+// Some bits of a step. SwiftShader does not fold `extractBits`, and its time to compile then grows exponentially with the steps.
+fn field(step: u32, first: u32, count: u32) -> u32 { return (step >> first) & ((1u << count) - 1); }
+
 // Past the registers come the constants.
 fn argument(step: u32, position: u32) -> vec4u {
-    let index = extractBits(step, 10 + 6 * position, 6);
+    let index = field(step, 10 + 6 * position, 6);
     if index < 16 { return registers[index % 16]; }
     return vec4u(table.constants[max(index, 16) - 16]);
 }
@@ -194,7 +197,7 @@ fn argument(step: u32, position: u32) -> vec4u {
 // A step is 6 bits of function, 1 for integer arguments, 3 for the result's type, and 6 for each argument.
 fn execute(index: u32, step: u32) {
     if step != 0 {
-        result_type = extractBits(step, 7, 3);
+        result_type = field(step, 7, 3);
         let value = evaluate(step % 64, (step & 64) != 0, result_type, argument(step, 0), argument(step, 1), argument(step, 2));
         // As `opaque`: no two steps share a rounding, so a chain gives the same bits whether or not it is fused.
         result = narrow(value, result_type) ^ vec4u(select(0, params.zero, result_type <= F16));
