@@ -34,11 +34,17 @@ mod normalize;
 #[cfg(feature = "onnx")]
 mod onnx;
 #[cfg(feature = "onnx")]
+mod onnx_control;
+#[cfg(feature = "onnx")]
 mod onnx_extending;
 #[cfg(feature = "onnx")]
 mod onnx_gates;
 #[cfg(feature = "onnx")]
 mod onnx_lengths;
+#[cfg(feature = "onnx")]
+mod onnx_loading;
+#[cfg(feature = "onnx")]
+mod onnx_random;
 #[cfg(feature = "onnx")]
 mod onnx_values;
 #[cfg(feature = "ort")]

@@ -1,33 +1,13 @@
-//! Small models of the kinds that get wrong answers or needless refusals from other runtimes, with the right values.
+//! Small models of the kinds that get wrong answers from other runtimes, with the right values.
 
-use tensor8::{Element, Result, Tensor, f16, internals, onnx::Model};
+use tensor8::{f16, internals, onnx::Model};
 
 use crate::support::{
     Host, assert_close, assert_error, device,
-    onnx_file::{
-        BOOL, DOUBLE, FLOAT, FLOAT16, Graph, INT8, INT32, INT64, external_value, int, ints, real, subgraph,
-        text,
-    },
+    onnx_file::{FLOAT, FLOAT16, Graph, INT8, INT32, INT64, int, ints, real, text},
+    onnx_unary::{floats, from_to, output, values},
     tensor,
 };
-
-/// A graph from `x`, of any shape, to `y`.
-fn from_to(x: i64, y: i64) -> Graph {
-    Graph::default().open_input("x", x).output("y", y)
-}
-
-fn floats() -> Graph {
-    from_to(FLOAT, FLOAT)
-}
-
-fn output<T: Element>(graph: Graph, opset: i64, x: &[T], shape: &[usize]) -> Result<Tensor> {
-    Ok(Model::from_bytes(device(), graph.file(opset))?.run([("x", &tensor(device(), x, shape))])?[0].clone())
-}
-
-#[track_caller]
-fn values<T: Element>(graph: Graph, opset: i64, x: &[T], shape: &[usize]) -> Vec<f64> {
-    Host::read(&output(graph, opset, x, shape).unwrap())
-}
 
 fn list(graph: Graph, name: &str, values: &[i64]) -> Graph {
     graph.constant(name, INT64, &[values.len() as i64], values)
@@ -297,120 +277,6 @@ fn int64_max_serves_as_a_bound() {
 }
 
 #[test]
-fn what_exporters_write_is_taken() {
-    let window = [text("auto_pad", "SAME_UPPER"), ints("pads", &[0, 1]), ints("kernel_shape", &[2])];
-    let cases: [(Graph, &[f64]); 9] = [
-        (
-            floats()
-                .constant("w", FLOAT, &[1, 1, 2], &[1f32; 2])
-                .node("y = Conv x w", &[text("auto_pad", "")]),
-            &[3.0, 5.0],
-        ),
-        (floats().node("y = MaxPool x", &window), &[2.0, 3.0, 3.0]),
-        (
-            floats()
-                .constant::<f32>("none", FLOAT, &[0, 0], &[])
-                .node("y = Concat none x", &[int("axis", 1)]),
-            &[1.0, 2.0, 3.0],
-        ),
-        (floats().nodes(&["y = Dropout x"]), &[1.0, 2.0, 3.0]),
-        (floats().scalar("c", 3.0).nodes(&["y = Mean x c"]), &[2.0, 2.5, 3.0]),
-        (
-            floats()
-                .constant("complex", 14, &[1], &[0u64])
-                .nodes(&["unused = StringNormalizer x", "y = Neg x"]),
-            &[-1.0, -2.0, -3.0],
-        ),
-        (from_to(FLOAT, 0).nodes(&["y = Neg x"]), &[-1.0, -2.0, -3.0]),
-        (floats().sparse("c", &[3], &[(1, 5.0)]).nodes(&["y = Add x c"]), &[1.0, 7.0, 3.0]),
-        (
-            (floats().constant("c", DOUBLE, &[], &[0.5f64]).nodes(&["m = Mul d c"]))
-                .node("d = Cast x", &[int("to", DOUBLE)])
-                .node("y = Cast m", &[int("to", FLOAT)]),
-            &[0.5, 1.0, 1.5],
-        ),
-    ];
-    for (index, (graph, expected)) in cases.into_iter().enumerate() {
-        assert_eq!(values(graph, 21, &[1f32, 2.0, 3.0], &[1, 1, 3]), expected, "case {index}");
-    }
-    let squeezed = output(floats().node("y = Squeeze x", &[ints("axes", &[])]), 11, &[1f32, 2.0], &[1, 2, 1]);
-    assert_eq!(squeezed.unwrap().shape(), [2]);
-}
-
-#[test]
-fn large_constants_and_windows_run() {
-    let count = (1 << 22) + 1;
-    let graph = floats().constant(
-        "mask",
-        BOOL,
-        &[count as i64],
-        &Vec::from_iter((0..count).map(|index| index as u8 % 2)),
-    );
-    let graph = graph.scalar("zero", 0.0).nodes(&["w = Where mask x zero", "y = ReduceSum w"]);
-    assert_eq!(values(graph, 21, &[1f32], &[]), [f64::from(1 << 21)]);
-    let range =
-        from_to(INT64, INT64).constant("start", INT64, &[], &[0i64]).constant("step", INT64, &[], &[1i64]);
-    assert_eq!(
-        values(range.nodes(&["r = Range start x step", "y = ReduceMax r"]), 21, &[5_000_000], &[]),
-        [4_999_999.0]
-    );
-    for operator in ["AveragePool", "MaxPool"] {
-        let graph = floats().node(&format!("y = {operator} x"), &[ints("kernel_shape", &[200, 200])]);
-        assert_close(&values(graph, 21, &vec![2f32; 40_000], &[1, 1, 200, 200]), &[2.0], |_| 1e-4, operator);
-    }
-}
-
-#[test]
-fn a_local_function_is_inlined_and_may_not_recurse() {
-    let file = |line: &str| {
-        floats().nodes(&["y = local.Twice x"]).file_with_function("Twice", &Graph::default().nodes(&[line]))
-    };
-    let model = Model::from_bytes(device(), file("b = Add a a")).unwrap();
-    assert_eq!(Host::read(&model.run([("x", &tensor(device(), &[1f32, 2.0], [2]))]).unwrap()[0]), [2.0, 4.0]);
-    assert_error(
-        Model::from_bytes(device(), file("b = local.Twice a")),
-        "Model::from_bytes",
-        &["nest over 32"],
-    );
-}
-
-#[test]
-fn an_attribute_may_be_external() {
-    let folder = tempfile::tempdir().unwrap();
-    let graph = from_to(INT64, FLOAT).node("y = ConstantOfShape x", &[external_value("value", "data")]);
-    std::fs::write(folder.path().join("data"), 7f32.to_le_bytes()).unwrap();
-    std::fs::write(folder.path().join("model.onnx"), graph.file(21)).unwrap();
-    let model = Model::load(device(), folder.path().join("model.onnx")).unwrap();
-    assert_eq!(Host::read(&model.run([("x", &tensor(device(), &[2], [1]))]).unwrap()[0]), [7.0, 7.0]);
-}
-
-#[cfg(unix)]
-#[test]
-fn a_model_and_its_data_may_be_links_into_one_folder() {
-    let root = tempfile::tempdir().unwrap();
-    let graph = floats().external("c", &[1], &[("location", "data")]).nodes(&["y = Add x c"]);
-    for (name, bytes) in [("model.onnx", graph.file(21)), ("data", 5f32.to_le_bytes().to_vec())] {
-        let [blob, link] = ["blobs", "snapshot"].map(|folder| root.path().join(folder).join(name));
-        [&blob, &link].into_iter().for_each(|file| std::fs::create_dir_all(file.parent().unwrap()).unwrap());
-        std::fs::write(&blob, bytes).unwrap();
-        std::os::unix::fs::symlink(blob, link).unwrap();
-    }
-    let model = Model::load(device(), root.path().join("snapshot/model.onnx")).unwrap();
-    assert_eq!(Host::read(&model.run([("x", &tensor(device(), &[1f32], [1]))]).unwrap()[0]), [6.0]);
-}
-
-#[test]
-fn a_size_may_depend_on_data() {
-    let model =
-        Model::from_bytes(device(), from_to(FLOAT, INT64).nodes(&["y = NonZero x"]).file(21)).unwrap();
-    for (x, expected) in
-        [([0f32, 3.0, 0.0, -1.0], &[1.0, 3.0][..]), ([0.0; 4], &[]), ([1.0, 0.0, 2.0, 0.0], &[0.0, 2.0])]
-    {
-        assert_eq!(Host::read(&model.run([("x", &tensor(device(), &x, [4]))]).unwrap()[0]), expected);
-    }
-}
-
-#[test]
 fn a_scatter_keeps_the_last_update_and_checks_its_indices() {
     let graph = from_to(INT64, FLOAT).constant("d", FLOAT, &[3], &[0f32; 3]).constant(
         "u",
@@ -425,86 +291,4 @@ fn a_scatter_keeps_the_last_update_and_checks_its_indices() {
         "Model::run",
         &["ScatterElements node \"y\"", "sizes [3]"],
     );
-}
-
-#[test]
-fn a_loop_ends_at_its_condition_or_at_the_limit() {
-    let body = Graph::default().input("i", INT64, &[]).input("go", BOOL, &[]).input("v", FLOAT, &[]);
-    let body =
-        body.output("more", BOOL).output("next", FLOAT).nodes(&["next = Add v x", "more = Less next ten"]);
-    let graph = floats()
-        .scalar("ten", 10.0)
-        .constant("yes", BOOL, &[], &[1u8])
-        .node("y = Loop  yes x", &[subgraph("body", &body)]);
-    let model = Model::from_bytes(device(), graph.file(21)).unwrap().loop_limit(20);
-    let run = |step: f32| model.run([("x", &tensor(device(), &[step], []))]);
-    assert_eq!(Host::read(&run(3.0).unwrap()[0]), [12.0]);
-    assert_error(run(0.0), "Model::run", &["Loop node \"y\"", "limit of 20 iterations"]);
-
-    // The future is `Send`, so another thread may await it.
-    let run_async = |step: f32| {
-        let x = tensor(device(), &[step], []);
-        let future = model.run_async([("x", &x)]);
-        std::thread::scope(|scope| scope.spawn(|| pollster::block_on(future)).join().unwrap())
-    };
-    assert_eq!(Host::read(&run_async(4.0).unwrap()[0]), [12.0]);
-    assert_error(run_async(0.0), "Model::run_async", &["limit of 20 iterations"]);
-}
-
-#[test]
-fn what_a_subgraph_lacks_is_named_at_load() {
-    let branch = |line: &str| Graph::default().output("r", FLOAT).nodes(&[line]);
-    let branches = [
-        subgraph("then_branch", &branch("r = Frobnicate x")),
-        subgraph("else_branch", &branch("r = Twiddle x")),
-    ];
-    let graph = floats().input("c", BOOL, &[]).node("y = If c", &branches);
-    assert_error(
-        Model::from_bytes(device(), graph.file(21)),
-        "Model::from_bytes",
-        &["Frobnicate", "Twiddle"],
-    );
-}
-
-#[test]
-fn random_numbers_follow_their_distribution_and_their_seed() {
-    let x = tensor(device(), &vec![0.25f32; 1 << 16], [1 << 16]);
-    for (operator, mean, variance) in
-        [("RandomNormalLike", 0.0, 1.0), ("RandomUniformLike", 0.5, 1.0 / 12.0), ("Bernoulli", 0.25, 0.1875)]
-    {
-        let two_runs = |seed: f32| {
-            let graph = floats().node(&format!("y = {operator} x"), &[real("seed", seed)]);
-            let model = Model::from_bytes(device(), graph.file(21)).unwrap();
-            [(); 2].map(|()| Host::read(&model.run([("x", &x)]).unwrap()[0]))
-        };
-        let runs = two_runs(1.0);
-        assert!(runs == two_runs(1.0) && runs[0] != runs[1] && runs[0] != two_runs(2.0)[0], "{operator}");
-        let [first, second] = &runs;
-        let average =
-            |term: &dyn Fn(usize) -> f64| (1..first.len()).map(term).sum::<f64>() / first.len() as f64;
-        let moments = [
-            average(&|at| first[at]),
-            average(&|at| (first[at] - mean).powi(2) / variance),
-            average(&|at| (first[at] - mean) * (first[at - 1] - mean) / variance),
-            average(&|at| (first[at] - mean) * (second[at] - mean) / variance),
-        ];
-        assert_close(&moments, &[mean, 1.0, 0.0, 0.0], |_| 0.02, operator);
-    }
-}
-
-#[test]
-fn multinomial_draws_each_class_as_often_as_its_probability() {
-    const SAMPLES: usize = 1 << 14;
-    let chances = [[0.5, 0.0, 0.375, 0.125], [0.0, 0.0, 0.0, 1.0f32]];
-    let logits = Vec::from_iter(chances.as_flattened().iter().map(|chance| chance.ln() + 3.0));
-    let graph = from_to(FLOAT, INT32)
-        .node("y = Multinomial x", &[real("seed", 1.0), int("sample_size", SAMPLES as i64)]);
-    let drawn = output(graph, 21, &logits, &[2, 4]).unwrap().to_vec::<i32>().unwrap();
-    assert_eq!(drawn.len(), 2 * SAMPLES);
-    for (row, chances) in drawn.chunks(SAMPLES).zip(chances) {
-        for (class, chance) in (0..).zip(chances) {
-            let share = row.iter().filter(|&&sample| sample == class).count() as f32 / SAMPLES as f32;
-            assert!((share - chance).abs() <= 0.1 * chance, "class {class}: {share}, not {chance}");
-        }
-    }
 }

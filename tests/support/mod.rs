@@ -7,6 +7,8 @@ pub mod fusion;
 mod host;
 #[cfg(feature = "onnx")]
 pub mod onnx_file;
+#[cfg(feature = "onnx")]
+pub mod onnx_unary;
 pub mod random_graph;
 
 use std::{
