@@ -27,6 +27,7 @@ struct Params {
     uint mask_form;
     uint has_length;
     uint undefined_rows;
+    uint zero;
 };
 
 #define PARAMS_BINDING 7

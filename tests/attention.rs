@@ -96,10 +96,63 @@ fn sizes_around_the_tiles() {
         }
         let wide: &[_] = if full() { &[[36, 128], [3, 132], [4, 256], [4, 261]] } else { &[] };
         for &features in [[1, 3], [28, 60], [32, 64], [36, 68]].iter().chain(wide) {
-            for (queries, dtype) in [(5, F32), (9, F32), (9, F16)] {
-                Case { features, queries, dtype, keys: 70, ..PLAIN }.check(device);
+            for (queries, dtype, keys) in [(5, F32, 70), (9, F32, 70), (9, F16, 70), (9, F32, 20)] {
+                Case { features, queries, dtype, keys, ..PLAIN }.check(device);
             }
         }
+    });
+}
+
+#[test]
+fn few_keys() {
+    let check = |device: &Device| {
+        for (queries, keys) in [(7, 15), (8, 16), (9, 17), (17, 32), (40, 3)] {
+            for (mask, causal) in [(None, true), (Some(Bool), false), (Some(F32), true)] {
+                Case { batch: 2, group: 3, queries, keys, features: [64, 20], causal, mask, ..PLAIN }
+                    .check(device);
+            }
+        }
+    };
+    on_both_wgsl_paths(check);
+    specialized_on_every_path(check);
+}
+
+/// Keys that have much in common, as a trained model's do, give scores near 100 that differ by little. Rounding each of those
+/// only once would leave the results 1e-6 off.
+#[test]
+fn large_scores_of_few_keys_keep_their_differences() {
+    let check = |device: &Device| {
+        let (rng, keys, features) = (&mut Rng::with_seed(0), 32, 64);
+        let [q, k, v] = [(); 3].map(|()| Host::random(rng, F32, &[1, 1, keys, features]));
+        // With 12 bits in each factor, products are exact whether or not the device fuses them with their sums.
+        let [q, k] = [q, k].map(|x| Host {
+            values: x.values.iter().map(|value| ((value + 3.5) * 512.0).round() / 512.0).collect(),
+            ..x
+        });
+        let expected = Vec::from_iter(q.values.chunks(features).flat_map(|query| {
+            let score = |key: &[f64]| query.iter().zip(key).map(|(a, b)| a * b).sum::<f64>() / 8.0;
+            attend(&Vec::from_iter(k.values.chunks(features).map(score)), &v.values)
+        }));
+        let y = q.upload(device).attention(&k.upload(device), &v.upload(device), &Attention::new()).unwrap();
+        assert_close(&Host::read(&y), &expected, |_| 4e-7, "large scores");
+    };
+    on_both_wgsl_paths(check);
+    specialized_on_every_path(check);
+}
+
+#[test]
+fn scores_of_few_keys_survive_cancellation_and_may_be_huge() {
+    on_both_wgsl_paths(|device| {
+        let (q, v) =
+            (tensor(device, &[1.0f32; 3], [1, 1, 1, 3]), tensor(device, &[2.0f32, 6.0], [1, 1, 2, 1]));
+        let run = |keys: [f32; 6]| {
+            Host::read(
+                &q.attention(&tensor(device, &keys, [1, 1, 2, 3]), &v, &Attention::new().scale(1.0)).unwrap(),
+            )
+        };
+        assert_close(&run([1e12, -1e12, 200.0, 0.0, 0.0, 200.0]), &[4.0], |_| 1e-6, "cancelling terms");
+        assert_same(&run([1e12, 0.0, 200.0, 0.0, 0.0, 0.0]), &[2.0], "a huge score");
+        assert_same(&run([f32::NEG_INFINITY, 1.0, 1.0, 0.0, 0.0, 0.0]), &[6.0], "an infinite key");
     });
 }
 
@@ -154,11 +207,13 @@ fn rising_scores_and_an_infinite_value() {
 #[test]
 fn a_dynamic_quantization_gets_its_range_from_attention() {
     on_both_wgsl_paths(|device| {
-        let x = Host::random(&mut Rng::with_seed(0), F32, &[2, 3, 70, 12]).upload(device);
         let block =
             |x: &Tensor| x.attention(x, x, &Attention::new())?.quantize_dynamic(DType::U8)?.dequantize();
-        let program = Program::trace([x.spec()], |[x]| block(&x)).unwrap();
-        assert_same(&Host::read(&program.run([&x]).unwrap()), &Host::read(&block(&x).unwrap()), "fused");
+        for keys in [9, 70] {
+            let x = Host::random(&mut Rng::with_seed(0), F32, &[2, 3, keys, 12]).upload(device);
+            let program = Program::trace([x.spec()], |[x]| block(&x)).unwrap();
+            assert_same(&Host::read(&program.run([&x]).unwrap()), &Host::read(&block(&x).unwrap()), keys);
+        }
     });
 }
 
@@ -167,16 +222,30 @@ fn extreme_scores() {
     on_both_wgsl_paths(|device| {
         let values = tensor(device, &[2.0f32, 6.0], [1, 1, 2, 1]);
         let hidden = f32::NEG_INFINITY;
-        // The kernel on matrix units takes many queries of `f16`, in which the lowest `f32` is infinite.
-        for (copies, dtype, lowest) in [(1, F32, f32::MIN), (3, F32, f32::MIN), (3, F16, -65504.0)] {
+        // The kernels on matrix units take many queries, and the one for few keys takes few features. In `f16` the lowest
+        // `f32` is infinite.
+        for (copies, features, dtype, lowest) in
+            [(1, 1, F32, f32::MIN), (1, 68, F32, f32::MIN), (3, 68, F32, f32::MIN), (3, 1, F16, -65504.0)]
+        {
             let mask = [hidden, hidden, lowest, lowest, lowest, 0.0, f32::NAN, 0.0, f32::INFINITY, 0.0];
-            let (zeros, values) =
-                (Tensor::zeros(device, dtype, [1, 1, 5 * copies, 1]).unwrap(), values.cast(dtype).unwrap());
+            let [q, k] =
+                [5 * copies, 2].map(|rows| Tensor::zeros(device, dtype, [1, 1, rows, features]).unwrap());
             let options = Attention::new().mask(&tensor(device, &mask.repeat(copies), [5 * copies, 2]));
-            let y = zeros.attention(&values, &values, &options).unwrap();
+            let y = q.attention(&k, &values.cast(dtype).unwrap(), &options).unwrap();
             let expected = [0.0, 4.0, 6.0, f64::NAN, f64::NAN].repeat(copies);
             assert_same(&Host::read(&y), &expected, "the rows of the mask");
         }
+    });
+}
+
+/// Exporters hide keys with a huge finite number. A query from which it hides all of them averages the values, as in plain `f32`.
+#[test]
+fn a_huge_mask_absorbs_the_scores() {
+    on_both_wgsl_paths(|device| {
+        let (k, v) =
+            (tensor(device, &[0.25f32, 0.75], [1, 1, 2, 1]), tensor(device, &[2.0f32, 6.0], [1, 1, 2, 1]));
+        let options = Attention::new().mask(&tensor(device, &[-1e9, f32::MIN], [2, 1]));
+        assert_close(&Host::read(&k.attention(&k, &v, &options).unwrap()), &[4.0; 2], |_| 1e-6, "the mean");
     });
 }
 

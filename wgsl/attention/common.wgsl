@@ -1,5 +1,5 @@
-// softmax(scale * Q K^T + mask) V in one pass over the keys, with an online softmax. All sums are f32. A workgroup owns
-// TILE_Q queries of one head, which the kernel defines.
+// softmax(scale * Q K^T + mask) V in one pass over the keys. All sums are f32. A workgroup owns TILE_Q queries of one
+// head, which the kernel defines. A kernel that walks the keys in tiles uses an online softmax.
 //
 // Q, K and V are read in place through strides. Their features are contiguous, and a whole number of quads. The
 // output is [batch][query][head][feature].
@@ -29,6 +29,8 @@ struct Params {
     has_length: u32,
     // As `UndefinedRows` in src/op/attention.rs.
     undefined_rows: u32,
+    // Always 0, which the compiler cannot know.
+    zero: u32,
 }
 
 override KEY_QUADS = GENERIC;

@@ -49,6 +49,7 @@ pub(super) fn dispatch(
         mask_form: mask.as_ref().map_or(0, |mask| 1 + u32::from(quad_strides(mask).is_some())),
         has_length: length.is_some().into(),
         undefined_rows: op.undefined_rows as u32,
+        zero: 0,
     };
     // The shader does not read an absent mask or length, so Q stands in.
     let [mask, length] =
@@ -56,13 +57,13 @@ pub(super) fn dispatch(
     let inputs = [&q.0, &k.0, &v.0, mask, length];
     let types = [operands[AttentionOp::QUERIES].dtype, operands[AttentionOp::KEYS].dtype];
     let y = Array::allocate(stream, op.output()?, types[0], Layout::Dense)?;
-    let has_range = matches!(algorithm, Algorithm::Spirv(..));
-    let Measured { y, range } = Measured::new(stream, y, wants_range && has_range)?;
-    // Where no range is wanted, the kernel leaves that binding alone.
-    let unused = || stream.allocate(size_of::<[u32; 2]>() as u64);
-    let last = has_range
-        .then(|| range.as_ref().map_or_else(unused, |range| Ok(range.buffer.clone())))
-        .transpose()?;
+    let Measured { y, range } = Measured::new(stream, y, wants_range && algorithm.can_measure())?;
+    let last = match (&range, algorithm) {
+        (Some(range), _) => Some(range.buffer.clone()),
+        // The SPIR-V kernel has a binding for the range even where it leaves that alone.
+        (None, Algorithm::Spirv(..)) => Some(stream.allocate(size_of::<[u32; 2]>() as u64)?),
+        (None, _) => None,
+    };
     let outputs = &Vec::from_iter([&y.buffer].into_iter().chain(&last));
     stream.announce(op.operations());
     let workgroups = batches * heads * queries.div_ceil(algorithm.tile());

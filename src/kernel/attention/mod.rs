@@ -43,6 +43,9 @@ pub(super) fn attention(
 fn choose(stream: &Stream, op: &AttentionOp, types: [DType; 2]) -> Result<Algorithm> {
     let ([batch, heads, queries, depth], [.., keys, features]) =
         (op.sizes(AttentionOp::QUERIES), op.sizes(AttentionOp::VALUES));
+    if let Some(short) = Algorithm::short(types, keys, depth.max(features)) {
+        return Ok(short);
+    }
     let (software, self_tests) = (stream.caps.software, &stream.pipelines.self_tests);
     let suits_units = queries >= FEWEST_MATRIX_QUERIES && (!software || keys <= MOST_SOFTWARE_MATRIX_KEYS);
     // A CPU adapter takes many seconds to compile the SPIR-V kernel.

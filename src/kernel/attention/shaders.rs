@@ -10,7 +10,10 @@ use crate::{
             Code, Kernel, Variant, spirv_code, wgsl,
         },
     },
-    kernel::half_tile::with_matrices,
+    kernel::{
+        half_tile::with_matrices,
+        measure::{Measurable, measurable},
+    },
 };
 
 static PLAIN: Kernel = Kernel {
@@ -19,6 +22,12 @@ static PLAIN: Kernel = Kernel {
     bindings: &[Read, Read, Read, Read, Read, Write],
     params: Params::block,
 };
+static SHORT: Measurable = measurable!(
+    "attention_short",
+    Code::Wgsl(&[wgsl!("attention/common"), wgsl!("attention/short")]),
+    [Read, Read, Read, Read, Read],
+    Params::block
+);
 pub(super) static MATRIX: Kernel = Kernel {
     name: "attention_matrix",
     code: Code::Wgsl(&[wgsl!("attention/common"), wgsl!("attention/matrix")]),
@@ -52,19 +61,24 @@ params! {
         fixed mask_form: u32,
         fixed has_length: u32,
         pushed undefined_rows: u32,
+        pushed zero: u32,
     }
 }
 
 /// The numbers of slices, each of which is the features that a workgroup sums at once.
 const SLICES: [usize; 3] = [1, 2, 4];
-/// As in both WGSL shaders.
+/// As in the WGSL shaders.
 const THREADS: u32 = 128;
 /// As in the SPIR-V shader.
 const SUBGROUPS: u32 = 4;
+/// As in `wgsl/attention/short.wgsl`.
+const MOST_SHORT_KEYS: usize = 32;
+const MOST_SHORT_FEATURES: usize = 64;
 
 /// A kernel, with its slices.
 #[derive(Clone, Copy)]
 pub(super) enum Algorithm {
+    Short,
     Plain(usize),
     Matrix(usize, WgslMatrices),
     /// With its invocations.
@@ -72,6 +86,13 @@ pub(super) enum Algorithm {
 }
 
 impl Algorithm {
+    /// For these types of the queries and of the keys, where keys and values have at most this many features. `None` if the
+    /// kernel does not take those types, or cannot hold that many keys or features.
+    pub fn short(types: [DType; 2], keys: usize, features: usize) -> Option<Self> {
+        (types == [F32; 2] && keys <= MOST_SHORT_KEYS && features <= MOST_SHORT_FEATURES)
+            .then_some(Self::Short)
+    }
+
     /// For values with this many features.
     pub fn plain(features: usize) -> Self {
         Self::Plain(features.div_ceil(64).next_power_of_two())
@@ -109,15 +130,21 @@ impl Algorithm {
     /// The queries of a workgroup.
     pub fn tile(self) -> usize {
         match self {
+            Self::Short => 8,
             Self::Plain(_) => 32,
             Self::Matrix(..) => 64,
             Self::Spirv(_, units, _) => (SUBGROUPS * units.m) as usize,
         }
     }
 
-    /// Only the SPIR-V kernel `measures`.
+    /// Whether the kernel can find the range of its results.
+    pub fn can_measure(self) -> bool {
+        matches!(self, Self::Short | Self::Spirv(..))
+    }
+
     pub fn variant(self, [x, keys]: [DType; 2], measures: bool) -> Variant {
         let (variant, slices) = match self {
+            Self::Short => return SHORT.variant(measures).element("x", x).element("k", keys),
             Self::Spirv(slices, units, threads) => {
                 return SPIRV
                     .variant()
@@ -143,7 +170,7 @@ fn tile_keys(slices: usize, units: MatrixUnits) -> u32 {
 }
 
 pub(crate) fn variants(caps: &Caps) -> Vec<Variant> {
-    let mut variants = Vec::new();
+    let mut variants = Vec::from([false, true].map(|measures| Algorithm::Short.variant([F32; 2], measures)));
     for slices in SLICES {
         for types in [[F32; 2], [F16; 2], [F32, F16]] {
             let in_wgsl =

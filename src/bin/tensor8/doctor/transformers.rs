@@ -4,7 +4,6 @@ use tensor8::{Attention, DType, Device, Projection, Result, State, WeightFormat,
 
 use super::data::{Outcome, noise, random, to_byte, upload};
 
-const POSITIONS: usize = 70;
 const FEATURES: usize = 24;
 const SCALE: f32 = 0.125;
 
@@ -22,15 +21,15 @@ fn attended(x: &[f32]) -> Vec<f32> {
     (0..rows.len()).flat_map(one).collect()
 }
 
-pub fn attention(device: &Device, dtype: DType) -> Result<Outcome> {
-    let (x, input) = random(device, &[1, 1, POSITIONS, FEATURES], dtype, 1)?;
+pub fn attention(device: &Device, dtype: DType, positions: usize) -> Result<Outcome> {
+    let (x, input) = random(device, &[1, 1, positions, FEATURES], dtype, 1)?;
     let found = input.attention(&input, &input, &Attention::new().causal().scale(SCALE))?;
     Outcome::within(if dtype == DType::F16 { 2e-3 } else { 2e-5 }, found, attended(&x))
 }
 
 /// A prompt, and then one more token.
 pub fn decoding(device: &Device) -> Result<Outcome> {
-    let (x, state) = (noise(POSITIONS * FEATURES, 1), State::new(device, [1, 128, 1, FEATURES])?);
+    let (x, state) = (noise(70 * FEATURES, 1), State::new(device, [1, 128, 1, FEATURES])?);
     let step = |rows: &[f32]| {
         let tokens = upload(device, rows, &[rows.len() / FEATURES, 1, FEATURES], DType::F32)?;
         let y = state.attend(0, [&tokens; 3], &Attention::new().causal().scale(SCALE))?;
