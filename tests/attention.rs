@@ -106,7 +106,7 @@ fn sizes_around_the_tiles() {
 #[test]
 fn few_keys() {
     let check = |device: &Device| {
-        for (queries, keys) in [(7, 15), (8, 16), (9, 17), (17, 32), (40, 3)] {
+        for (queries, keys) in [(7, 15), (8, 16), (9, 17), (16, 32), (13, 3)] {
             for (mask, causal) in [(None, true), (Some(Bool), false), (Some(F32), true)] {
                 Case { batch: 2, group: 3, queries, keys, features: [64, 20], causal, mask, ..PLAIN }
                     .check(device);
@@ -123,7 +123,7 @@ fn few_keys() {
 fn large_scores_of_few_keys_keep_their_differences() {
     let check = |device: &Device| {
         let (rng, keys, features) = (&mut Rng::with_seed(0), 32, 64);
-        let [q, k, v] = [(); 3].map(|()| Host::random(rng, F32, &[1, 1, keys, features]));
+        let [q, k, v] = [16, keys, keys].map(|rows| Host::random(rng, F32, &[1, 1, rows, features]));
         // With 12 bits in each factor, products are exact whether or not the device fuses them with their sums.
         let [q, k] = [q, k].map(|x| Host {
             values: x.values.iter().map(|value| ((value + 3.5) * 512.0).round() / 512.0).collect(),

@@ -19,6 +19,11 @@ use crate::{
     shape::Shape,
 };
 
+/// The kernel for few keys has the least latency, but does the most work for a score. It is the fastest with up to this many
+/// workgroups to a multiprocessor.
+const MOST_SHORT_WORKGROUPS: usize = 3;
+/// Up to this many queries leave half of a larger tile empty, so the kernel for few keys takes them at any batch size.
+const FEW_QUERIES: usize = 16;
 /// With fewer queries, nearly all of a tile on matrix units would be empty.
 const FEWEST_MATRIX_QUERIES: usize = 9;
 /// Mesa 22 ends an invocation's loops after this many iterations in all.
@@ -43,7 +48,11 @@ pub(super) fn attention(
 fn choose(stream: &Stream, op: &AttentionOp, types: [DType; 2]) -> Result<Algorithm> {
     let ([batch, heads, queries, depth], [.., keys, features]) =
         (op.sizes(AttentionOp::QUERIES), op.sizes(AttentionOp::VALUES));
-    if let Some(short) = Algorithm::short(types, keys, depth.max(features)) {
+    let workgroups = |algorithm: Algorithm| batch * heads * queries.div_ceil(algorithm.tile());
+    let multiprocessors = stream.caps.multiprocessors as usize;
+    if let Some(short) = Algorithm::short(types, keys, depth.max(features))
+        && (queries <= FEW_QUERIES || workgroups(short) <= MOST_SHORT_WORKGROUPS * multiprocessors)
+    {
         return Ok(short);
     }
     let (software, self_tests) = (stream.caps.software, &stream.pipelines.self_tests);
@@ -56,8 +65,7 @@ fn choose(stream: &Stream, op: &AttentionOp, types: [DType; 2]) -> Result<Algori
         && self_tests.is_usable(SPIRV.name, || Ok(spirv_self_test(&stream.immediate())? == Some(true)))?
     {
         // Where each workgroup has a multiprocessor to itself, more invocations shorten its loads.
-        let is_sparse =
-            batch * heads * queries.div_ceil(spirv.tile()) <= stream.caps.multiprocessors as usize;
+        let is_sparse = workgroups(spirv) <= multiprocessors;
         return Ok(Algorithm::spirv(&stream.caps, depth.max(features), is_sparse).unwrap_or(spirv));
     }
     let in_wgsl = || {

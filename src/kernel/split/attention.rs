@@ -1,4 +1,4 @@
-//! Splits attention between batches, heads and queries. A softmax is never split, so no result changes.
+//! Splits attention between batches, heads and queries. A softmax is never split.
 
 use std::ops::Range;
 
