@@ -118,7 +118,7 @@ fn few_keys() {
 }
 
 /// Keys that have much in common, as a trained model's do, give scores near 100 that differ by little. Rounding each of those
-/// only once would leave the results 1e-6 off.
+/// only once would leave a result 3e-6 off. Summing the values in `f32` leaves up to 5e-7 by itself.
 #[test]
 fn large_scores_of_few_keys_keep_their_differences() {
     let check = |device: &Device| {
@@ -134,7 +134,7 @@ fn large_scores_of_few_keys_keep_their_differences() {
             attend(&Vec::from_iter(k.values.chunks(features).map(score)), &v.values)
         }));
         let y = q.upload(device).attention(&k.upload(device), &v.upload(device), &Attention::new()).unwrap();
-        assert_close(&Host::read(&y), &expected, |_| 4e-7, "large scores");
+        assert_close(&Host::read(&y), &expected, |_| 1e-6, "large scores");
     };
     on_both_wgsl_paths(check);
     specialized_on_every_path(check);
