@@ -58,3 +58,20 @@ fn what_a_subgraph_lacks_is_named_at_load() {
         &["Frobnicate", "Twiddle"],
     );
 }
+
+#[test]
+fn subgraphs_nest_sixteen_deep() {
+    let load = |depth: usize| {
+        let branch = |line: &str| Graph::default().output("y", FLOAT).nodes(&[line]);
+        let choose = |graph: Graph, inner: &Graph| {
+            let branches = [subgraph("then_branch", inner), subgraph("else_branch", &branch("y = Abs x"))];
+            graph.node("y = If c", &branches)
+        };
+        let inner = (1..depth)
+            .fold(branch("y = Neg x"), |inner, _| choose(Graph::default().output("y", FLOAT), &inner));
+        Model::from_bytes(device(), choose(floats().input("c", BOOL, &[]), &inner).file(21))
+    };
+    let (x, c) = (tensor(device(), &[3.0f32], [1]), tensor(device(), &[true], []));
+    assert_eq!(Host::read(&load(16).unwrap().run([("x", &x), ("c", &c)]).unwrap()[0]), [-3.0]);
+    assert_error(load(17), "Model::from_bytes", &["subgraphs nest", "16"]);
+}
